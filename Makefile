@@ -2,26 +2,34 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PACKAGES := classad config protocol daemons client
 MYPY := "$(BIN)/mypy" --strict $(PACKAGES:%=-p pycondor.%)
-MARKS = not thorough
+INSTALL := "$(BIN)/python" -m pip install --quiet --no-cache-dir --editable
+# A worker takes whole files, whose tests share pools. There are more workers than cores, as many tests wait.
+PYTEST := "$(BIN)/pytest" -q -rsfE -n 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-all test-bundle lint fuzz bench chaos glidein clean
+# The tests start hundreds of interpreters, and each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-system test-bundle lint fuzz bench chaos glidein clean
 
 demo: .venv/installed
 	PATH="$(BIN):$$PATH" sh examples/demo.sh
 
-test: .venv/dev-installed
-	@tests/windows/wine try-install
-	@tests/containers/apptainer try-install
-	@tests/standard/criu try-install
-	@"$(BIN)/python" -m compileall -q $(PACKAGES) # Or each master would compile its own copy.
-	"$(BIN)/pytest" -q -rsfE -n 4 --dist loadfile --no-loadscope-reorder -m "$(MARKS)" $(PYTEST_ARGS)
+# The quick tests. They need no root and no system package, so a skip is a failure.
+test: .venv/test-installed
+	@"$(BIN)/python" -m compileall -q $(PACKAGES)
+	$(PYTEST) --no-skips --ignore tests/system $(PYTEST_ARGS)
 
-test-all: MARKS =
-test-all: test test-bundle
+# The slow tests, and those that need root or a system package. What the machine cannot run is skipped.
+test-system: .venv/dev-installed
+	@tests/system/windows/wine try-install
+	@tests/system/containers/apptainer try-install
+	@tests/system/standard/criu try-install
+	@"$(BIN)/python" -m compileall -q $(PACKAGES)
+	$(PYTEST) tests/system $(PYTEST_ARGS)
 
 test-bundle: .venv/dev-installed
-	tests/windows/wine install
-	"$(BIN)/pytest" -q tests/windows/slow_bundle.py
+	tests/system/windows/wine install
+	"$(BIN)/pytest" -q tests/system/windows/slow_bundle.py
 
 # mypy and the import rules need to see the source folders inside one named pycondor.
 lint: .venv/dev-installed
@@ -43,8 +51,8 @@ bench: .venv/installed
 	"$(BIN)/python" bench/web.py
 	"$(BIN)/python" bench/scale.py $(SCALE_ARGS)
 	"$(BIN)/python" bench/relay.py $(RELAY_ARGS)
-	@tests/windows/wine try-install
-	[ -n "$$(tests/windows/wine why-not)" ] || "$(BIN)/python" bench/windows.py
+	@tests/system/windows/wine try-install
+	[ -n "$$(tests/system/windows/wine why-not)" ] || "$(BIN)/python" bench/windows.py
 
 chaos: .venv/installed
 	"$(BIN)/python" bench/chaos.py $(CHAOS_ARGS)
@@ -59,13 +67,17 @@ clean:
 .venv/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "pycondor needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	"$(BIN)/python" -m pip install --quiet --editable .
+	$(INSTALL) .
+	touch $@
+
+.venv/test-installed: .venv/installed
+	$(INSTALL) '.[test]'
 	touch $@
 
 .venv/dev-installed: .venv/installed
-	"$(BIN)/python" -m pip install --quiet --editable '.[dev]'
-	touch $@
+	$(INSTALL) '.[dev]'
+	touch $@ .venv/test-installed
 
 .venv/fuzz-installed: .venv/installed
-	"$(BIN)/python" -m pip install --quiet --editable '.[fuzz]'
+	$(INSTALL) '.[fuzz]'
 	touch $@

@@ -19,8 +19,8 @@ from common import ROOT
 sys.path.insert(0, str(ROOT))
 
 from pycondor.client import EventType, JobStatus, PoolError
-from tests.networks.hosts import why_impossible
-from tests.networks.lab import Lab
+from tests.system.networks.hosts import why_impossible
+from tests.system.networks.lab import Lab
 
 SCRIPT = 'sleep "$2"; (cat input; echo "$1") | sha256sum > "result-$1"; echo "job $1"'
 LONGEST_GAP_S = 3.0  # Between faults, when no jobs finish.

@@ -20,8 +20,8 @@ from common import ROOT, spread
 
 sys.path.insert(0, str(ROOT))
 
-from tests.networks.hosts import why_impossible
-from tests.networks.lab import Lab, ways
+from tests.system.networks.hosts import why_impossible
+from tests.system.networks.lab import Lab, ways
 
 MIB = 2**20
 PATIENCE_S = 600

@@ -11,7 +11,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.pool.site import Site
-from tests.windows.harness import windows_node
+from tests.system.windows.harness import windows_node
 
 SLOTS = 8
 TIMED = f"""

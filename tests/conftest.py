@@ -14,17 +14,16 @@ LINUX_ONLY = [
     "daemons/test_daemons_owner.py",
     "daemons/test_daemons_power_linux.py",
     "daemons/test_daemons_submission.py",
-    "windows/test_wine_*.py",
 ]
 # Files that take long, or mostly wait. At the end of a parallel run they would leave a core idle.
 _FIRST = (
-    "tests/sim/test_sim_chaos.py",
-    "tests/windows/",
+    "tests/system/sim/",
+    "tests/system/windows/",
+    "tests/system/networks/",
+    "tests/system/upgrades/",
+    "tests/system/pool/",
     "tests/pool/",
-    "tests/networks/",
-    "tests/upgrades/",
 )
-_FIRST += ("tests/test_install.py", "tests/tools/", "tests/web/")
 _MARKS = {"linux_only": "linux", "windows_only": "win32"}
 
 
@@ -35,7 +34,6 @@ def pytest_configure(config):
         signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "heavy_io: too slow to be run under Wine")
     config.addinivalue_line("markers", "beyond_wine: needs what only real Windows has")
-    config.addinivalue_line("markers", "thorough: slow, so it is left to `make test-all`")
     for mark in _MARKS:
         config.addinivalue_line(
             "markers", f"{mark}: left out on the other system, without counting as a skip"

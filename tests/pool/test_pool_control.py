@@ -123,7 +123,6 @@ def test_restart_keeps_the_pid_the_lifeline_and_the_open_file_limit(new_node, us
     assert node.master.wait(PATIENCE_S) == 0
 
 
-@pytest.mark.thorough
 def test_a_peaceful_restart_is_given_up_if_the_configuration_breaks_meanwhile(new_node, user_of):
     node = new_node().start()
     user = user_of(node)
@@ -138,7 +137,6 @@ def test_a_peaceful_restart_is_given_up_if_the_configuration_breaks_meanwhile(ne
     assert user.finished(job)["NumJobStarts"] == 1
 
 
-@pytest.mark.thorough
 def test_a_node_whose_daemon_cannot_start_after_a_restart_says_why_and_can_be_mended(site):
     manager = site.found("manager")
     with closing(socket.create_server(("127.0.0.1", 0))) as taken:
@@ -253,7 +251,6 @@ def test_a_master_on_a_terminal_stops_when_that_closes(new_node):
     assert not any(map(is_alive, processes))
 
 
-@pytest.mark.thorough
 def test_the_manager_controls_every_node_and_a_worker_only_itself(site):
     manager = site.found()
     first, second = site.join("pc1.example.org"), site.join("pc2")

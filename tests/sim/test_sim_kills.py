@@ -84,7 +84,6 @@ def test_no_moment_of_stopping_a_machine_keeps_its_jobs_waiting():
 
 
 @pytest.mark.parametrize("end", [Node.stop, Node.crash])
-@pytest.mark.thorough
 def test_no_moment_of_ending_a_personal_pool_loses_a_job(end):
     def scenario(sim, jobs):
         end(sim.manager)

@@ -36,7 +36,6 @@ def test_a_revocation_outlasts_a_restart_of_the_manager(sim):
 
 
 @pytest.mark.parametrize("moments", range(0, 120, 6))
-@pytest.mark.thorough
 def test_a_rotation_ends_well_whenever_the_collector_or_a_master_dies(sim, moments):
     machine, user = sim.add_machine(), sim.add_user()
     user.submit(runs_for_s=100)

@@ -1,0 +1,26 @@
+"""The tests that tests/conftest.py leaves in on Windows, run there."""
+
+import os
+import re
+from pathlib import Path
+
+from tests.system.windows.harness import Pc
+
+PYTEST = ["-m", "pytest", "-q", "--no-skips", "--tb=short", "-p", "no:cacheprovider"]
+
+
+def test_the_platform_neutral_unit_tests_pass_on_windows(tmp_path):
+    pc = Pc(tmp_path / "pc")
+    try:
+        result = pc.python(
+            *PYTEST,
+            *("-m", "not heavy_io and not beyond_wine"),
+            cwd=Path(__file__).parents[3],
+            env=os.environ | {"PYCONDOR_TEST_EFFORT": "5"},
+            errors="replace",
+            timeout=380,
+        )
+    finally:
+        pc.switch_off()
+    assert result.returncode == 0, result.stdout[-20_000:] + result.stderr
+    assert int(re.search(r"(\d+) passed", result.stdout)[1]) > 1000
