@@ -37,7 +37,7 @@ from ..cli.service import Wishes
 
 _PACKAGES = (
     *("pycondor.classad", "pycondor.config", "pycondor.protocol", "pycondor.daemons"),
-    *("cryptography", "msgpack", "psutil", "regex", "win32api"),
+    *("cryptography", "msgpack", "psutil", "regex", "webencodings", "win32api"),
 )
 _RESTART_DELAYS_MS, _FAILURES_FORGOTTEN_S = (10_000, 60_000), 3600
 _START_PATIENCE_S, _POLL_S = 45.0, 0.2
