@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import time
 from collections.abc import Iterator, Mapping
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from ..config.home import ROLES_FILE, machine_home, node_home, read_roles
 from ..config.host import IS_WINDOWS, may_write
-from ..protocol.errors import Cause, PeerError, ProtocolError, Refused, Unreachable
+from ..protocol.errors import Cause, Crowded, PeerError, ProtocolError, Refused, Unreachable
 from ..protocol.host import connect_locally
 from ..protocol.identity import Role, Service
 from ..protocol.local import local_address
@@ -72,6 +73,11 @@ class Node:
         except BlockingIOError:
             pass  # Its backlog is full.
         except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE):
+                raise PoolError(
+                    f"this program is out of file descriptors ({error.strerror}). "
+                    "Make fewer calls at once, or raise its limit with `ulimit -n`."
+                ) from None
             raise PoolError(
                 f"the pool in {self.home} cannot be reached ({error.strerror or error}). "
                 "If it is another user's, set PYCONDOR_HOME to a folder of your own."
@@ -160,6 +166,8 @@ class Node:
         )
 
     def _no_daemon(self, service: Service, error: Unreachable) -> PoolError:
+        if isinstance(error, Crowded):
+            return PoolError(f"{error}. Try again later, or start pycondor-master with a higher limit.")
         role = (
             " Only a node with the submit role has one."
             if service is Service.SCHEDD and self.has_role

@@ -30,6 +30,7 @@ from ._transport import Silence
 
 # Even a wait with no time left hears the schedd's first answer.
 _LEAST_PATIENCE_S = 2.0
+_LONGEST_PAUSE_S = 2.0
 _LONGEST_OUTAGE_S = 600.0  # A laptop changes networks while it waits.
 
 
@@ -195,6 +196,7 @@ async def wait(
             others = f"keep {tally.unborn} more waiting" if tally.unborn else "no others remain"
             raise JobsHeldError(f"{tally.held} job(s) are held and {others}: {tally.held_reason}")
 
+    pause_s = RETRY_INTERVAL_S
     with as_pool_errors(Service.SCHEDD):
         while True:
             left_s = _LONGEST_OUTAGE_S if deadline is None else deadline - time.monotonic()
@@ -204,10 +206,11 @@ async def wait(
                     await channel.call(request, on_item=report, patience=patience)
                     return
                 except Unreachable:
-                    pass  # The queue outlives a restart of the schedd.
+                    pass  # The schedd is restarting, or needed the connection for another caller.
                 except Silence:
                     raise TimeoutError(f"the jobs had not left the queue after {timeout_s:g} s") from None
-            await node.transport.sleep(RETRY_INTERVAL_S)
+            await node.transport.sleep(pause_s)
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
 
 
 def _as_counts(tally: Tally) -> JobCounts:

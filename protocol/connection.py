@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, Self, cast
 
 from .command import Command, Ping, Reply
 from .complaints import Complaints
-from .errors import MAX_REASON_CHARACTERS, Cause, PeerError, ProtocolError, Refused, Unreachable
+from .errors import MAX_REASON_CHARACTERS, Cause, Crowded, PeerError, ProtocolError, Refused, Unreachable
 from .network import ip_of
 from .records import decode, encode
 from .session import (
@@ -40,8 +40,9 @@ class Incoming(Stream):
 
     task: asyncio.Task[None]
 
-    def __init__(self, connection: "Connection", call_id: int) -> None:
+    def __init__(self, connection: "Connection", call_id: int, command: str) -> None:
         super().__init__(connection, -call_id)
+        self.command = command
         self.connection = connection
         self.peer = connection.established.peer
 
@@ -108,6 +109,7 @@ class Connection(asyncio.Protocol):
         self.error: PeerError | None = None  # Set once the connection is closed.
         self.own_ip = self.far_ip = ""
         self.bytes_heard = 0
+        self.is_essential = False  # It is never closed to make room for another, however idle it is.
         self.on_settled: Callable[[], object] = lambda: None  # The handshake is over, one way or the other.
         self._log, self._complaints, self._heartbeats = log, complaints, heartbeats
         self._accepted, self._preamble = complaints is not None, preamble
@@ -132,6 +134,14 @@ class Connection(asyncio.Protocol):
     @property
     def is_established(self) -> bool:
         return self._session.established is not None
+
+    @property
+    def is_accepted(self) -> bool:
+        return self._accepted
+
+    def commands_in_flight(self) -> set[str]:
+        """The names of the peer's calls that have yet to be answered."""
+        return {call.command for call in self._incoming.values()}
 
     async def ready(self) -> None:
         await self._settled.wait()
@@ -234,7 +244,7 @@ class Connection(asyncio.Protocol):
             self._transport.abort()
 
     def turn_away(self, reason: str) -> None:
-        self._drop(Refused(Cause.UNAVAILABLE, reason))
+        self._drop(Crowded(reason))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -322,7 +332,7 @@ class Connection(asyncio.Protocol):
             raise ProtocolError("a call's id is already in use")
         if len(self._incoming) >= MAX_CALLS_IN_FLIGHT:
             raise ProtocolError(f"more than {MAX_CALLS_IN_FLIGHT} calls are in flight")
-        call = self._incoming[call_id] = Incoming(self, call_id)
+        call = self._incoming[call_id] = Incoming(self, call_id, name)
         call.task = self._loop.create_task(self._answer(call_id, name, fields, call), name=name[:60])
 
     async def _answer(self, call_id: int, name: str, fields: object, call: Incoming) -> None:

@@ -1,5 +1,9 @@
 import asyncio
 from collections.abc import Callable
+from typing import cast
+
+from .errors import Crowded
+from .session import farewell
 
 BACKLOG = 4096
 
@@ -13,6 +17,13 @@ class Doorman(asyncio.Protocol):
         self._accept, self._identify = accept, identify
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        protocol = self._accept(self._identify(transport))
+        try:
+            caller = self._identify(transport)
+        except OSError as error:
+            refusal = Crowded(f"the daemon cannot look up who is calling: {error.strerror}")
+            cast(asyncio.Transport, transport).write(farewell(refusal))
+            transport.close()
+            return
+        protocol = self._accept(caller)
         transport.set_protocol(protocol)
         protocol.connection_made(transport)

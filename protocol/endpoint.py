@@ -4,15 +4,17 @@ import asyncio
 import errno
 import logging
 import os
+import sys
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from random import Random
 
 from .addresses import Address, Interface
 from .complaints import Complaints
 from .connection import Connection, Dispatch
-from .errors import Cause, Dismissed, Refused, Unreachable
+from .crowding import least_missed, most_connections
+from .errors import Cause, Crowded, Dismissed, Refused, Unreachable
 from .handshake import Initiator, Responder, Verify
 from .identity import Peer, Service
 from .lobby import Lobby
@@ -45,7 +47,8 @@ class Endpoint:
     ) -> None:
         self.interface = interface or Interface()
         self._network, self._random, self._log = network, random, log
-        self._lobby, self._complaints = Lobby(), Complaints(log)
+        self.open_file_limit: Callable[[], int] = lambda: sys.maxsize  # A daemon's process sets it.
+        self._lobby, self._complaints = Lobby(lambda: self.open_file_limit()), Complaints(log)
         self.meetings = Meetings(random, self._lobby, self._complaints)
         self._listeners: list[Closable] = []
         self._connections: dict[Connection, None] = {}
@@ -69,9 +72,10 @@ class Endpoint:
 
         def verify_within_limit(kind: Kind, claims: bytes, ip: str) -> Verdict:
             verdict = verify(kind, claims, ip)
-            return (
-                verdict._replace(objection=Dismissed(_TOO_MANY)) if self._is_full(verdict.peer) else verdict
-            )
+            if self._is_full(verdict.peer):
+                return verdict._replace(objection=Dismissed(_TOO_MANY))
+            self._check_room(service)
+            return verdict
 
         def serve(ip: str, preamble: bytes = b"") -> Connection:
             handshake = Responder(verify_within_limit, service, ip, self._random.randbytes(KEY_BYTES))
@@ -84,8 +88,10 @@ class Endpoint:
         self, home: Path, service: Service, admit: Callable[[str], Peer], dispatch: Dispatch
     ) -> None:
         def admit_within_limit(account: str) -> Peer:
-            if self._is_full(peer := admit(account)):
+            peer = admit(account)
+            if self._is_full(peer) and not self._close_one(self._connections_of(peer)):
                 raise Refused(Cause.UNAVAILABLE, _TOO_MANY)
+            self._check_room(service)
             return peer
 
         def serve(account: str) -> Connection:
@@ -180,6 +186,30 @@ class Endpoint:
     def _is_full(self, peer: Peer) -> bool:
         return self._callers[peer.node or peer.user] >= MOST_CONNECTIONS_EACH
 
+    def _connections_of(self, peer: Peer) -> Iterable[Connection]:
+        return (each for each in self._connections if each.is_established and each.established.peer == peer)
+
+    def _count_established(self) -> int:
+        return len(self._connections) - self._lobby.count
+
+    def _check_room(self, service: Service) -> None:
+        """Raises Crowded if there is no descriptor for another caller, and no connection can be spared."""
+        limit = self.open_file_limit()
+        if self._count_established() < most_connections(limit):
+            return
+        shortage = f"{service} is short of file descriptors, as it may have only {limit} files open"
+        self._complaints.add(
+            f"The {shortage}. Callers that wait for jobs take turns. Raise the master's limit (`ulimit -Hn`)"
+        )
+        if not least_missed(self._connections):
+            raise Crowded(f"the {shortage}")
+
+    def _close_one(self, candidates: Iterable[Connection]) -> bool:
+        spare = least_missed(candidates)
+        if spare:
+            spare.cut("another caller needed the room")
+        return spare is not None
+
     def _accepted(
         self,
         handshake: Handshake,
@@ -204,6 +234,9 @@ class Endpoint:
             leave_lobby()
             if connection.is_established:
                 self._count(connection)
+                # Only now, so that a stranger cannot push anyone out.
+                if self._count_established() > most_connections(self.open_file_limit()):
+                    self._close_one(self._connections)
 
         connection.on_settled = settled
         return self._track(connection)

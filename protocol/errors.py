@@ -15,6 +15,10 @@ class Unreachable(PeerError):
     """No connection could be made, or it ended before the answer."""
 
 
+class Crowded(Unreachable):
+    """The peer has no room for another connection just now."""
+
+
 class Cause(StrEnum):
     DENIED = "denied"
     INVALID = "invalid"

@@ -7,7 +7,7 @@ A message is `[kind, call id, ...]`. A call has a stream of items in each direct
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from .errors import MAX_REASON_CHARACTERS, Cause, Dismissed, PeerError, ProtocolError, Refused
+from .errors import MAX_REASON_CHARACTERS, Cause, Crowded, Dismissed, PeerError, ProtocolError, Refused
 from .frames import HEADER_BYTES, MAX_FRAME_BYTES, FrameReader, frame, pack, unpack
 from .identity import Peer
 from .light import dataclass
@@ -57,6 +57,8 @@ def check_version(version: int) -> None:
 
 def farewell(error: PeerError) -> bytes:
     """The last frame of a failed handshake. Only a dismissal is authenticated; the rest merely explain."""
+    if isinstance(error, Crowded):
+        return frame(pack({"refused": str(error), "is_crowded": True}))
     return frame((isinstance(error, Dismissed) and error.answer) or pack({"refused": str(error)}))
 
 
@@ -65,6 +67,8 @@ def read_answer(body: bytes) -> object:
     if isinstance(answer, dict) and "refused" in answer:
         if type(answer["refused"]) is not str:
             raise ProtocolError("a refusal's reason is not text")
+        if answer.get("is_crowded") is True:
+            raise Crowded(answer["refused"][:300])
         raise Refused(Cause.DENIED, answer["refused"][:300])
     return answer
 

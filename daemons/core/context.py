@@ -128,6 +128,10 @@ class Context:
         if isinstance(error := self._failure, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             place = error.filename or f"in {self.home}"
             self._failure = CannotRun(f"Cannot write {place}: {error.strerror}. Free some space there.")
+        elif isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+            self._failure = CannotRun(
+                f"Out of file descriptors: {error.strerror}. Raise the limit on open files (`ulimit -Hn`)."
+            )
         if isinstance(self._failure, CannotRun | ConfigError):
             self.log.error("%s", self._failure)
         elif self._failure:

@@ -112,6 +112,7 @@ class Helpers:
         for helper in self._helpers.values():
             if not helper.settled.is_set() and hmac.compare_digest(helper.launch.secret, request.secret):
                 helper.connection, helper.port = call.connection, request.port
+                helper.connection.is_essential = True
                 helper.connection.on_close(partial(self._dismiss, helper))
                 helper.settled.set()
                 return True

@@ -68,6 +68,7 @@ def run_daemon(
     async def live() -> BaseException | None:
         loop = asyncio.get_running_loop()
         context = Context(launch, HostWorld(), log, lambda: load_config(launch.service.upper()))
+        context.endpoint.open_file_limit = process.open_file_limit
         process.catch_signals(loop, context)
         if has_lifeline:
             threading.Thread(target=_follow_lifeline, args=(loop, context), daemon=True).start()

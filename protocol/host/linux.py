@@ -70,10 +70,12 @@ def _peer_uid(connection: socket.socket) -> int:
 
 
 def _account_name(uid: int) -> str:
+    """Raises OSError if no descriptor is free for the look-up."""
     try:
         return pwd.getpwuid(uid).pw_name
-    except KeyError:  # Containers often run as a number with no name.
-        return f"uid{uid}"
+    except KeyError:
+        os.close(os.open(os.devnull, os.O_RDONLY))  # The library reports that as an unknown user.
+        return f"uid{uid}"  # Containers often run as a number with no name.
 
 
 def peer_account(connection: socket.socket) -> str:

@@ -18,13 +18,25 @@ from .accounts import become
 from .daemon_process import STACK_SIGNAL
 from .hiding import token_warnings
 
-__all__ = ["allow_stack_dumps", "become", "catch_signals", "event_loop", "lifeline", "token_warnings"]
+__all__ = [
+    "allow_stack_dumps",
+    "become",
+    "catch_signals",
+    "event_loop",
+    "lifeline",
+    "open_file_limit",
+    "token_warnings",
+]
 
 _OPEN_FILES = 2**17
 
 
 def lifeline() -> int:
     return 0
+
+
+def open_file_limit() -> int:
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
 def allow_stack_dumps() -> None:

@@ -33,6 +33,11 @@ def lifeline() -> int:
     return private
 
 
+def open_file_limit() -> int:
+    """Sockets and pipes are handles, of which a process may have this many."""
+    return 2**24
+
+
 def allow_stack_dumps() -> None:
     """They are asked for on the lifeline."""
 
