@@ -1,8 +1,11 @@
 """How a system runs users' programs."""
 
+import os
 from typing import Protocol
 
 BATCH_COPY = ".condor_exec.bat"  # In a sandbox, and no output.
+_APPENDING = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+STREAM_FLAGS = (os.O_RDONLY, _APPENDING, _APPENDING)  # For standard input, output and error.
 
 
 class Programs(Protocol):
@@ -14,6 +17,12 @@ class Programs(Protocol):
 
     def find(self, name: str, environment: dict[str, str]) -> str | None:
         """On the PATH."""
+
+    def search_path(self, environment: dict[str, str]) -> list[str]:
+        """The folders in which `find` looks."""
+
+    def interpreter_of(self, path: str) -> str:
+        """The file that the system will load to run this one; empty if there is none, or it is not known."""
 
     def shell(self, environment: dict[str, str]) -> str: ...
 

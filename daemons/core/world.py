@@ -62,6 +62,7 @@ class Launch:
     is_draining: bool = False
     is_trial: bool = False  # It only says whether it could start.
     tries_offer: bool = False  # With the central settings that are on offer.
+    lasting_secret: bytes = field(default=b"", repr=False)  # A helper's successors are given the same.
 
 
 class DaemonProcess(Protocol):
@@ -91,9 +92,10 @@ class Program:
     arguments: list[str]
     environment: dict[str, str]
     folder: str
-    stdin: int | None  # Open files; None for the null device.
-    stdout: int | None
-    stderr: int | None
+    # Each is an open file, None for the null device or, except for `start_job`, a path to be opened.
+    stdin: int | str | None
+    stdout: int | str | None
+    stderr: int | str | None
     attempt: str
     is_paused: bool  # Until `resume`.
 
@@ -188,6 +190,18 @@ class World(Protocol):
     async def offload(self, work: Callable[[], T]) -> T:
         """Runs blocking work away from the event loop."""
 
+    def has_file_servers(self) -> bool:
+        """False if no path can lead to one."""
+
+    def file_server_of(self, path: str) -> str | None:
+        """The mount point of the file server that an absolute path depends on. It never waits for one."""
+
+    async def offload_to(self, threads: str, work: Callable[[], T]) -> T:
+        """Runs work that may hang, on threads that only work of the same name shares."""
+
+    def with_own_descriptors(self, work: Callable[[], T]) -> T:
+        """Does work whose open files no child of this process inherits. It blocks."""
+
     def sync(self, *paths: str | Path) -> None:
         """Makes files' contents, and folders' entries, durable, in any order. It blocks."""
 
@@ -216,6 +230,9 @@ class World(Protocol):
 
     def start_job(self, program: Program) -> JobProcess:
         """Raises OSError if the program cannot be started."""
+
+    async def start_job_off_loop(self, program: Program) -> JobProcess:
+        """As `start_job`, for a program whose start may hang. A start that is cancelled is undone."""
 
     async def open_desk(self, folder: str, commands: list[str], clerk: Clerk) -> Closable:
         """Puts the commands into that folder, which is a job's. Raises OSError."""

@@ -16,7 +16,7 @@ from random import SystemRandom
 from typing import Any, TypeVar
 
 from ...classad import ClassAd
-from ...protocol.host import own_account, sync
+from ...protocol.host import file_server_of, has_file_servers, own_account, sync
 from ...protocol.network import SocketNetwork
 from ..core.apptainer import Apptainer
 from ..core.criu import Capsule, Criu
@@ -25,12 +25,14 @@ from . import gpus
 
 T = TypeVar("T")
 
+_THREADS_PER_SERVER = 64
+
 
 class _Threads:
     """For blocking work from one event loop. A hand-over costs half of what it does with an executor."""
 
-    def __init__(self) -> None:
-        self._most, self._unfinished = min(32, (os.cpu_count() or 1) + 4), 0
+    def __init__(self, most: int, *, may_hang: bool = False) -> None:
+        self._most, self._may_hang, self._unfinished = most, may_hang, 0
         self._threads: list[threading.Thread] = []
         self._queue: SimpleQueue[tuple[Callable[[], object], asyncio.Future[Any]] | None] = SimpleQueue()
 
@@ -46,7 +48,7 @@ class _Threads:
         thread = threading.Thread(target=self._serve, daemon=True)
         thread.start()
         self._threads.append(thread)
-        if len(self._threads) == 1:
+        if len(self._threads) == 1 and not self._may_hang:
             atexit.register(self._finish)
 
     def _serve(self) -> None:
@@ -85,7 +87,8 @@ class PortableWorld:
 
     def __init__(self) -> None:
         self.network, self.random = SocketNetwork(), SystemRandom()
-        self._threads = _Threads()
+        self._threads = _Threads(min(32, (os.cpu_count() or 1) + 4))
+        self._servers_threads: dict[str, _Threads] = {}
         self.account, self.pid = own_account(), os.getpid()
 
     def name_of(self, ip: str) -> str:
@@ -108,6 +111,20 @@ class PortableWorld:
 
     async def offload(self, work: Callable[[], T]) -> T:
         return await self._threads.run(work)
+
+    def has_file_servers(self) -> bool:
+        return has_file_servers()
+
+    def file_server_of(self, path: str) -> str | None:
+        return file_server_of(path)
+
+    async def offload_to(self, threads: str, work: Callable[[], T]) -> T:
+        if threads not in self._servers_threads:
+            self._servers_threads[threads] = _Threads(_THREADS_PER_SERVER, may_hang=True)
+        return await self._servers_threads[threads].run(work)
+
+    def with_own_descriptors(self, work: Callable[[], T]) -> T:
+        return work()
 
     def sync(self, *paths: str | Path) -> None:
         sync(*paths)

@@ -22,6 +22,7 @@ if sys.platform == "win32":
         stored_bytes,
         sync,
     )
+    from .windows_servers import file_server_of, has_file_servers
 else:
     from .linux import DETACHED, connect_locally, enable_escapes, own_account, python_command
     from .linux_files import (
@@ -40,6 +41,7 @@ else:
         stored_bytes,
         sync,
     )
+    from .linux_servers import file_server_of, has_file_servers
 
 __all__ = [
     "DETACHED",
@@ -47,6 +49,8 @@ __all__ = [
     "connect_locally",
     "copy_part",
     "enable_escapes",
+    "file_server_of",
+    "has_file_servers",
     "is_link",
     "lock",
     "long_path",

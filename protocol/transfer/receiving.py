@@ -2,11 +2,13 @@ import contextlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from ..errors import ProtocolError
 from ..host import long_path, mode_to_keep, start_writing
 from ..records import decode
 from .buffers import keep_buffers
+from .disk import Disk, DiskOf, directly
 from .offers import Cache, Follow
 from .pipe import Pipe
 from .problems import MAX_DEPTH, MAX_PROBLEMS, Problem, note
@@ -35,15 +37,19 @@ async def receive_files(
     later_by_s: int = 0,
     cache: Cache | None = None,
     is_to_be_synced: bool = False,
+    disk_of: DiskOf = directly,
 ) -> Received:
-    """`later_by_s` is added to the files' times. Only with a `cache` may files be offered."""
-    receiver = _Receiver(stream, place, later_by_s * 10**9, is_to_be_synced)
+    """`later_by_s` is added to the files' times. Only with a `cache` may files be offered.
+
+    `disk_of` is given a file's name, and says how to call `place` for it and to write it.
+    """
+    receiver = _Receiver(stream, place, later_by_s * 10**9, is_to_be_synced, disk_of)
     while True:
         match await stream.receive():
             case ["file", str(name), int(mode), int(mtime_ns), bytes(data), bool(more)]:
                 await receiver.take_file(name, mode, mtime_ns, data, more)
             case ["folder", str(name), int(mode)]:
-                receiver.make_folder(name, mode)
+                await receiver.make_folder(name, mode)
             case ["offer", str(name), int(mode), int(mtime_ns), int(size), bytes(key)] if cache:
                 await receiver.take_offer(cache, name, mode, mtime_ns, size, key)
             case ["data" | "drop", *_]:
@@ -83,18 +89,73 @@ def create(path: str) -> int:
         return os.open(path, _CREATING, 0o600)
 
 
+class _NewFile:
+    """A file that is being written. Its methods block."""
+
+    def __init__(self, is_to_be_synced: bool) -> None:
+        self.path = ""
+        self.size = 0
+        self._is_to_be_synced = is_to_be_synced
+        self._flushed = 0
+        self._descriptor: int | None = None
+
+    def begin(self, place: Place, parts: list[str], data: bytes) -> None:
+        self.path = long_path(place(parts))
+        self._descriptor = create(self.path)
+        self.write(data)
+
+    def write(self, data: bytes) -> None:
+        assert self._descriptor is not None
+        while data:
+            written = os.write(self._descriptor, data)
+            self.size += written
+            data = data[written:]
+        if self._is_to_be_synced and self.size - self._flushed >= _WRITE_BEHIND_BYTES:
+            start_writing(self._descriptor, self._flushed, self.size - self._flushed)
+            self._flushed = self.size
+
+    def finish(self, mode: int, mtime_ns: int) -> None:
+        self.close()
+        _set_attributes(self.path, mode, mtime_ns)
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+    def discard(self) -> None:
+        """Half a file must never be taken for a whole one."""
+        with contextlib.suppress(OSError):
+            self.close()
+        if self.path:
+            os.unlink(self.path)
+
+
+def _set_attributes(path: str, mode: int, mtime_ns: int) -> None:
+    os.chmod(path, mode_to_keep(mode))
+    os.utime(path, ns=(mtime_ns, mtime_ns))
+
+
+def _make_folder(place: Place, parts: list[str], mode: int) -> str:
+    path = long_path(place(parts))
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(path)
+    os.chmod(path, mode & 0o777 | 0o700)  # Its owner has to be able to fill, move and delete it.
+    return path
+
+
 class _Receiver:
-    def __init__(self, stream: Pipe, place: Place, later_by_ns: int, is_to_be_synced: bool) -> None:
+    def __init__(
+        self, stream: Pipe, place: Place, later_by_ns: int, is_to_be_synced: bool, disk_of: DiskOf
+    ) -> None:
         self.received, self._is_to_be_synced = Received(), is_to_be_synced
         self._stream, self._place, self._later_by_ns = stream, place, later_by_ns
+        self._disk_of = disk_of
 
-    def make_folder(self, name: str, mode: int) -> None:
+    async def make_folder(self, name: str, mode: int) -> None:
+        make = partial(_make_folder, self._place, split_name(name), mode)
         try:
-            path = long_path(self._place(split_name(name)))
-            with contextlib.suppress(FileExistsError):
-                os.mkdir(path)
-            os.chmod(path, mode & 0o777 | 0o700)  # Its owner has to be able to fill, move and delete it.
-            self.received.paths.append(path)
+            self.received.paths.append(await self._disk_of(name).run(make))
         except OSError as error:
             note(self.received.unwritten, name, error)
 
@@ -102,23 +163,22 @@ class _Receiver:
         self, name: str, mode: int, mtime_ns: int, data: bytes, more: bool, follow: Follow | None = None
     ) -> bool:
         """Gives whether it is written."""
-        path = None
+        parts = split_name(name)
+        disk, file = self._disk_of(name), _NewFile(self._is_to_be_synced)
         try:
-            path = long_path(self._place(split_name(name)))
-            descriptor = create(path)
-            try:
-                self._write(descriptor, data)
-                is_whole = not more or await self._take_rest(descriptor, name, len(data), follow)
-            finally:
-                os.close(descriptor)
-            if is_whole:
-                self._finish(path, mode, mtime_ns)
+            await disk.run(partial(file.begin, self._place, parts, data))
+            if not more or await self._take_rest(disk, file, name, follow):
+                await disk.run(partial(file.finish, mode, mtime_ns + self._later_by_ns))
+                self.received.paths.append(file.path)
                 return True
         except OSError as error:
             note(self.received.unwritten, name, error)
-        if path:
-            with contextlib.suppress(OSError):
-                os.unlink(path)  # Half a file must never be taken for a whole one.
+        except BaseException:
+            disk.run_later(file.close)
+            raise
+        finally:
+            self.received.byte_count += file.size
+        disk.run_later(file.discard)
         return False
 
     async def take_offer(
@@ -144,39 +204,24 @@ class _Receiver:
         try:
             path = long_path(self._place(split_name(name)))
             if await cache.provide(key, size, path, fetch):
-                self._finish(path, mode, mtime_ns)
+                _set_attributes(path, mode, mtime_ns + self._later_by_ns)
+                self.received.paths.append(path)
         except OSError as error:
             note(self.received.unwritten, name, error)
         if not is_answered:
             await self._stream.send(False)
 
-    async def _take_rest(self, descriptor: int, name: str, size: int, follow: Follow | None) -> bool:
+    async def _take_rest(self, disk: Disk, file: _NewFile, name: str, follow: Follow | None) -> bool:
         keep_buffers()
-        flushed = 0
         while True:
             match await self._stream.receive():
                 case ["data", bytes(data), bool(more)]:
-                    self._write(descriptor, data)
-                    size += len(data)
+                    await disk.run(partial(file.write, data))
                     if follow:
-                        follow(size)
-                    if self._is_to_be_synced and size - flushed >= _WRITE_BEHIND_BYTES:
-                        start_writing(descriptor, flushed, size - flushed)
-                        flushed = size
+                        follow(file.size)
                     if not more:
                         return True
                 case ["drop"]:
                     return False
                 case _:
                     raise ProtocolError(f"the transfer of {name!r:.200} is malformed")
-
-    def _write(self, descriptor: int, data: bytes) -> None:
-        while data:
-            written = os.write(descriptor, data)
-            self.received.byte_count += written
-            data = data[written:]
-
-    def _finish(self, path: str, mode: int, mtime_ns: int) -> None:
-        os.chmod(path, mode_to_keep(mode))
-        os.utime(path, ns=(mtime_ns + self._later_by_ns,) * 2)
-        self.received.paths.append(path)

@@ -130,6 +130,12 @@ class World(Process):
         await asyncio.sleep(self.random.uniform(0.0001, 0.003))
         return result
 
+    def has_file_servers(self):
+        return False
+
+    def file_server_of(self, path):
+        return None
+
     def sync(self, *paths):
         for path in paths:
             self.sim.disk.sync(path)

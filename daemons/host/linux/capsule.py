@@ -22,7 +22,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from ....protocol.commands.attempts import Exit
-from ....protocol.host import remove_tree
+from ....protocol.host import file_server_of, remove_tree
 from ....protocol.transfer import Source
 from ...core.criu import OWN_FOLDER, CriuFailed
 from ...core.world import Program
@@ -194,15 +194,20 @@ class LinuxCapsule:
         return [_tool("setpriv"), f"--reuid={uid}", f"--regid={uid}", "--clear-groups", *words]
 
     def _start_variables(self, program: Program) -> dict[str, str]:
-        _check_runnable(program.path)
-        if not program.path.startswith(self._sandbox + os.sep) and _is_hidden(program.path):
+        is_local = not file_server_of(program.path)  # One on a server has been checked, off the event loop.
+        if is_local:
+            _check_runnable(program.path)
+        real_path = os.path.realpath(program.path) if is_local else program.path
+        if not program.path.startswith(self._sandbox + os.sep) and real_path.startswith(
+            scripts.PRIVATE_FOLDERS
+        ):
             raise OSError(errno.EINVAL, "the standard universe has a /tmp and a /var/tmp of its own")
         if any("=" in name for name in program.environment):
             raise ValueError("illegal environment variable name")
         pairs = (f"{name}={self._as_seen(value)}" for name, value in program.environment.items())
         variables = {f"V{index}": pair for index, pair in enumerate(pairs)}
         stdin, stdout, stderr = (
-            os.devnull if file is None else self._as_seen(os.readlink(f"/proc/self/fd/{file}"))
+            os.devnull if file is None else self._as_seen(_path_of(file))
             for file in (program.stdin, program.stdout, program.stderr)
         )
         return variables | {
@@ -316,10 +321,6 @@ def _tool(name: str) -> str:
     return shutil.which(name, path=SYSTEM_PATH) or name
 
 
-def _is_hidden(path: str) -> bool:
-    return os.path.realpath(path).startswith(scripts.PRIVATE_FOLDERS)
-
-
 def _check_runnable(path: str) -> None:
     """Raises what `exec` would. Inside, that failure would pass for the job's own exit."""
     os.stat(path)
@@ -330,6 +331,12 @@ def _check_runnable(path: str) -> None:
     with open(path, "rb") as file:
         opening = file.readline(256)
     if interpreter := re.match(rb"#![ \t]*([^ \t\n\0]+)", opening):
-        os.stat(os.path.join(os.fsencode(os.path.dirname(path)), interpreter[1]))
+        needed = os.path.join(os.path.dirname(path), os.fsdecode(interpreter[1]))
+        if not file_server_of(needed):
+            os.stat(needed)
     elif not opening.startswith(b"\x7fELF"):
         raise OSError(errno.ENOEXEC, os.strerror(errno.ENOEXEC))
+
+
+def _path_of(stream: int | str) -> str:
+    return stream if isinstance(stream, str) else os.readlink(f"/proc/self/fd/{stream}")

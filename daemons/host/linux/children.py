@@ -15,6 +15,10 @@ from . import procfs
 _PR_SET_CHILD_SUBREAPER = 36
 _KILL_POLL_S = 0.005
 _KILL_POLLS = 1000  # A process stuck in the kernel must not stop us for ever.
+_STUCK_POLLS = 100  # Enough, if all that are left have only waited for that long.
+_STUCK_LOOK_S = 0.25
+
+_NO_USAGE = resource.struct_rusage((0,) * 16)
 
 OnExit = Callable[[Exit, resource.struct_rusage], None]
 
@@ -27,12 +31,16 @@ def send_signal(pids: list[int], number: int) -> None:
 
 async def kill_until_gone(find: Callable[[], list[int]]) -> int:
     killed: set[int] = set()
+    stuck_polls = 0
     for _ in range(_KILL_POLLS):
         if not (pids := find()):
             break
         killed.update(pids)
         send_signal(pids, signal.SIGKILL)
         await asyncio.sleep(_KILL_POLL_S)
+        stuck_polls = stuck_polls + 1 if all(map(procfs.is_stuck_dying, pids)) else 0
+        if stuck_polls >= _STUCK_POLLS:
+            break
     return len(killed)
 
 
@@ -43,6 +51,7 @@ class Children:
         self.claim_orphan: Callable[[int], OnExit | None] = lambda pid: None
         self.after_reaping: Callable[[], None] = lambda: None
         self._started: dict[int, tuple[subprocess.Popen[bytes] | None, OnExit]] = {}
+        self._signalled: set[int] = set()
         self._inherited = set(procfs.children(os.getpid()))  # From a shell that became us: not ours to end.
         loop = asyncio.get_running_loop()
         # uvloop refuses SIGCHLD in add_signal_handler.
@@ -56,12 +65,40 @@ class Children:
         """Also for a descendant that is about to become a child."""
         self._started[pid] = self._started[pid][0] if pid in self._started else None, on_exit
 
+    def write_off(self, pid: int) -> None:
+        """Nobody is to wait for this child, or hear of its end. Its descendants are killed."""
+        send_signal(procfs.tree([pid]), signal.SIGKILL)
+        self.redirect(pid, lambda *_: None)
+
+    def end_if_stuck(self, pid: int, patience_s: float) -> None:
+        """For a child that was told to end. If it is stuck in dying for so long, it counts as killed."""
+        loop, watched = asyncio.get_running_loop(), self._started.get(pid)
+
+        def look(stuck_s: float) -> None:
+            if not watched or self._started.get(pid) is not watched:
+                self._signalled.discard(pid)
+            elif stuck_s < patience_s:
+                stuck_s = stuck_s + _STUCK_LOOK_S if procfs.is_stuck_dying(pid) else 0
+                loop.call_later(_STUCK_LOOK_S, look, stuck_s)
+            else:
+                self._signalled.discard(pid)
+                self.write_off(pid)
+                watched[1](Exit(signal=signal.SIGKILL.value), _NO_USAGE)
+                self.after_reaping()
+
+        if pid not in self._signalled:
+            self._signalled.add(pid)
+            loop.call_later(_STUCK_LOOK_S, look, 0)
+
     def orphans(self) -> list[int]:
         known = self._started
         return [pid for pid in procfs.own_children() if pid not in known and pid not in self._inherited]
 
     async def end_orphans(self) -> int:
-        return await kill_until_gone(lambda: procfs.tree(self.orphans()))
+        count = await kill_until_gone(lambda: procfs.tree(self.orphans()))
+        for pid in filter(procfs.is_stuck_dying, self.orphans()):
+            self.write_off(pid)
+        return count
 
     def _reap(self) -> None:
         has_reaped = False

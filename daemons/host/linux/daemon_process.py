@@ -12,6 +12,7 @@ from ..lifeline import LaunchedDaemon
 from .children import Children, send_signal
 
 STACK_SIGNAL = signal.SIGUSR1  # Has a daemon print its stack, even from a stuck event loop.
+_STUCK_S = 0.5  # A shadow or starter with a call out to a dead file server cannot finish dying.
 
 
 class LinuxDaemon(LaunchedDaemon):
@@ -25,6 +26,7 @@ class LinuxDaemon(LaunchedDaemon):
         )
         super().__init__(process, launch)
         self._cpu_ticks = 0
+        self._children, self._is_helper = children, bool(launch.account)
         if process.stdout:
             os.set_blocking(process.stdout.fileno(), False)
             self._loop.add_reader(process.stdout.fileno(), self._read_answers)
@@ -33,6 +35,11 @@ class LinuxDaemon(LaunchedDaemon):
     def kill(self) -> None:
         if not self._exit:
             send_signal([self.pid], signal.SIGKILL)
+            self._end_if_stuck()
+
+    def stop(self, *, fast: bool = False) -> None:
+        super().stop(fast=fast)
+        self._end_if_stuck()
 
     def has_worked(self) -> bool:
         before = self._cpu_ticks
@@ -45,6 +52,10 @@ class LinuxDaemon(LaunchedDaemon):
         if not self._exit:
             send_signal([self.pid], STACK_SIGNAL)
         return await self._printed_stack()
+
+    def _end_if_stuck(self) -> None:
+        if self._is_helper and not self._exit:
+            self._children.end_if_stuck(self.pid, _STUCK_S)
 
     def _state(self) -> tuple[bytes, int]:
         try:

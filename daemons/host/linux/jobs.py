@@ -15,7 +15,7 @@ from typing import TypeVar
 from ....protocol.commands.attempts import Exit, Usage
 from ....protocol.commands.queue import Terminal
 from ...core.world import Program
-from . import procfs
+from . import forking, procfs
 from .children import Children, OnExit, send_signal
 from .marks import RLIMIT_LOCKS, mark_of
 from .procfs import TICK_S, uptime_s
@@ -23,7 +23,9 @@ from .visitors import LinuxVisitor
 
 _FIRST_SAMPLE_S = 0.02
 _LONGEST_SAMPLE_GAP_S = 2.0
+# For how long a job's processes may be stuck in the kernel, after they were killed, before its slot is freed.
 _UNKILLABLE_S = 30.0
+_UNKILLABLE_ON_SERVER_S = 2.0  # Its files are on a server, which is then the likely cause.
 
 J = TypeVar("J", bound="LinuxJob")
 
@@ -43,6 +45,7 @@ class LinuxJob:
     def __init__(self, jobs: "Jobs", pid: int, mark: int, started_s: float) -> None:
         self.pid, self.mark, self.started_s = pid, mark, started_s
         self.ended_s = 0.0
+        self.unkillable_s = _UNKILLABLE_S
         self._jobs = jobs
         self._exit: Exit | None = None
         self._reaped = Usage()  # Of the processes that have ended.
@@ -71,7 +74,10 @@ class LinuxJob:
 
     def signal(self, name: str) -> None:
         if self.is_running:
-            send_signal([self.pid], signal.Signals.__members__.get(name.upper(), signal.SIGTERM))
+            number = signal.Signals.__members__.get(name.upper(), signal.SIGTERM)
+            if not procfs.handles(self.pid, number):  # Or how it ends is still up to the job.
+                self._jobs.children.end_if_stuck(self.pid, self.unkillable_s)
+            send_signal([self.pid], number)
 
     def admit(self, program: Program, terminal: Terminal | None) -> LinuxVisitor:
         def ended(ending: Exit, usage: resource.struct_rusage) -> None:
@@ -126,6 +132,7 @@ class Jobs:
     def __init__(self, children: Children) -> None:
         self.children = children
         self._jobs: dict[int, LinuxJob] = {}
+        self._starting: set[int] = set()  # The marks of jobs whose exec we have yet to hear of.
         self._recheck: asyncio.TimerHandle | None = None
         self._null = os.open(os.devnull, os.O_RDWR)
         children.claim_orphan, children.after_reaping = self._account_for, self._sweep
@@ -137,7 +144,8 @@ class Jobs:
         _pass_on(mark := mark_of(program.attempt))
         started_s = uptime_s()
         stdin, stdout, stderr = (
-            self._null if file is None else file for file in (program.stdin, program.stdout, program.stderr)
+            file if isinstance(file, int) else self._null
+            for file in (program.stdin, program.stdout, program.stderr)
         )
         process = subprocess.Popen(
             [program.path, *program.arguments],
@@ -152,6 +160,31 @@ class Jobs:
             _signal_group(process.pid, signal.SIGSTOP)
         self._jobs[mark] = job = kind(self, process.pid, mark, started_s)
         self.children.watch(process, job.first_process_ended)
+        return job
+
+    async def start_off_loop(self, program: Program) -> LinuxJob:
+        _pass_on(mark := mark_of(program.attempt))
+        pid, report = forking.fork_program(program)
+        ends: list[tuple[Exit, resource.struct_rusage]] = []  # It may end before we learn that it began.
+        self.children.redirect(pid, lambda ending, usage: ends.append((ending, usage)))
+        self._starting.add(mark)
+        try:
+            await forking.until_started(report)
+        except BaseException:
+            if not ends:
+                self.children.write_off(pid)
+            raise
+        finally:
+            self._starting.discard(mark)
+        self._jobs[mark] = job = LinuxJob(self, pid, mark, uptime_s())
+        job.unkillable_s = _UNKILLABLE_ON_SERVER_S
+        if ends:
+            job.first_process_ended(*ends[0])
+            self._sweep()
+        else:
+            self.children.redirect(pid, job.first_process_ended)
+            if program.is_paused:
+                _signal_group(pid, signal.SIGSTOP)
         return job
 
     def orphans_of(self, job: LinuxJob) -> list[int]:
@@ -178,14 +211,21 @@ class Jobs:
         ended = [job for job in self._jobs.values() if not job.is_running]
         if not ended:
             return
+        overdue = {job for job in ended if uptime_s() - job.ended_s > job.unkillable_s}
         lingering: set[LinuxJob] = set()
         for orphan in self.children.orphans():
+            if self._starting and procfs.file_lock_limit(orphan) in self._starting:
+                continue
             suspects = self._suspects(orphan)
-            if not any(job.is_running for job in suspects):
-                send_signal(procfs.tree([orphan]), signal.SIGKILL)
+            if any(job.is_running for job in suspects):
+                continue
+            send_signal(procfs.tree([orphan]), signal.SIGKILL)
+            if suspects and overdue.issuperset(suspects):
+                self.children.write_off(orphan)  # Or other jobs would become its suspects.
+            else:
                 lingering.update(suspects)
         for job in ended:
-            if job not in lingering or uptime_s() - job.ended_s > _UNKILLABLE_S:
+            if job not in lingering or job in overdue:
                 del self._jobs[job.mark]
                 job.all_gone()
         if self._recheck:

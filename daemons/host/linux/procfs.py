@@ -15,6 +15,7 @@ from ....protocol.host import stored_bytes
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 TICK_S = 1 / _TICKS_PER_S
 _FORKED_WITHOUT_EXEC = 0x40
+_EXITING = 0x4
 _CAP_SYS_PTRACE = 19
 _HAS_CHILDREN_FILES = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
@@ -133,6 +134,31 @@ def active_threads(pid: int) -> int:
         return 0
     states = (_read(f"/proc/{pid}/task/{thread}/stat").rpartition(b")")[2][1:2] for thread in threads)
     return sum(state in (b"R", b"D") for state in states)
+
+
+def handles(pid: int, number: int) -> bool:
+    """Whether it catches or ignores that signal."""
+    masks = re.findall(rb"\nSig(?:Cgt|Ign):\s*([0-9a-f]+)", _read(f"/proc/{pid}/status"))
+    return any(int(mask, 16) >> (number - 1) & 1 for mask in masks)
+
+
+def is_stuck_dying(pid: int) -> bool:
+    """Whether it will run no more of its own code, but waits in the kernel, as for a dead file server."""
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return False
+    is_stuck = False
+    for thread in threads:
+        fields = _read(f"/proc/{pid}/task/{thread}/stat").rpartition(b")")[2].split()
+        if not fields or fields[0] in (b"Z", b"X"):
+            continue
+        state, flags, pending = fields[0], int(fields[6]), int(fields[28])
+        is_dying = flags & _EXITING or pending >> (signal.SIGKILL - 1) & 1
+        if state == b"R" or not is_dying:
+            return False
+        is_stuck = True
+    return is_stuck
 
 
 def memory_kib(pid: int) -> tuple[int, int]:

@@ -1,13 +1,18 @@
 import contextlib
 import errno
 import os
+import re
 import shutil
+import struct
 from functools import cached_property
+from typing import BinaryIO
 
 from ....protocol.host import open_promptly
 
 _DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 _WINDOWS_ONLY = (".bat", ".cmd", ".ps1")
+_ELF_64 = b"\x7fELF\x02\x01"  # Little-endian.
+_PT_INTERP = 3
 
 
 class LinuxPrograms:
@@ -32,6 +37,21 @@ class LinuxPrograms:
 
     def find(self, name: str, environment: dict[str, str]) -> str | None:
         return shutil.which(name, path=environment["PATH"])
+
+    def search_path(self, environment: dict[str, str]) -> list[str]:
+        return environment["PATH"].split(os.pathsep)
+
+    def interpreter_of(self, path: str) -> str:
+        with (
+            contextlib.suppress(OSError, ValueError, struct.error),
+            open(path, "rb", opener=open_promptly) as file,
+        ):
+            opening = file.read(256) or b""
+            if script := re.match(rb"#![ \t]*([^\s\0]+)", opening):
+                return os.fsdecode(script[1])
+            if opening.startswith(_ELF_64):
+                return _loader_of(file, opening)
+        return ""
 
     def shell(self, environment: dict[str, str]) -> str:
         return self.find("bash", environment) or "/bin/sh"
@@ -84,3 +104,14 @@ class LinuxPrograms:
         if error.errno == errno.EACCES:
             return f"The executable {written} may not be run on {machine}. Give it the run bit with chmod +x."
         return f"The executable {written} cannot be started on {machine}: {error.strerror}."
+
+
+def _loader_of(program: BinaryIO, header: bytes) -> str:
+    table, entry_bytes, entries = struct.unpack_from("<32xQ14xHH", header)
+    for index in range(entries):
+        program.seek(table + index * entry_bytes)
+        kind, offset = struct.unpack("<I4xQ", program.read(16))
+        if kind == _PT_INTERP:
+            program.seek(offset)
+            return os.fsdecode(program.read(4096).partition(b"\0")[0])
+    return ""

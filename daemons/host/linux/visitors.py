@@ -9,6 +9,7 @@ import subprocess
 import termios
 
 from ....protocol.commands.queue import Terminal
+from ....protocol.host import file_server_of
 from ...core.world import Program
 from ..pumps import Pumps
 from . import procfs
@@ -16,12 +17,17 @@ from .children import send_signal
 
 # A session's leader takes the first terminal that it opens as its own.
 _ON_TERMINAL = ("/bin/sh", "-c", 'exec "$@" <>"$0" >&0 2>&0')
+# Where entering the folder or loading the program may hang, the starter must not be waiting for it.
+_FROM_FOLDER = ("/bin/sh", "-c", 'cd "$0" && exec "$@"')
 _END_OF_INPUT = b"\x04"
 
 
 class LinuxVisitor(Pumps):
     def __init__(self, program: Program, terminal: Terminal | None) -> None:
         words, self._terminal = [program.path, *program.arguments], None
+        folder = program.folder
+        if file_server_of(folder) or file_server_of(program.path):
+            words, folder = [*_FROM_FOLDER, folder, *words], "/"
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
 
             def share(own: int, other: int) -> tuple[int, int]:
@@ -41,7 +47,7 @@ class LinuxVisitor(Pumps):
                 stdin=ends[0],
                 stdout=ends[1],
                 stderr=ends[2],
-                cwd=program.folder,
+                cwd=folder,
                 env=program.environment,
                 start_new_session=True,
             )

@@ -1,15 +1,17 @@
 import contextlib
 import hashlib
 import os
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from ...core.apptainer import Apptainer
 from ...core.criu import Criu
 from ...core.desks import Clerk
 from ...core.world import Account, Folders, Launch, Program
 from ..portable import PortableWorld
-from . import accounts, folders, procfs
+from . import accounts, descriptors, folders, procfs
 from .apptainer import try_apptainer
 from .capsule import LinuxCapsule
 from .cgroups import Cgroup, own_cgroup
@@ -23,6 +25,8 @@ from .power import LinuxPower
 from .presence import LinuxPresence
 from .programs import LinuxPrograms
 from .watching import TreeWarden
+
+T = TypeVar("T")
 
 
 class LinuxWorld(PortableWorld):
@@ -73,6 +77,12 @@ class LinuxWorld(PortableWorld):
 
     def start_job(self, program: Program) -> LinuxJob:
         return self._jobs.start(program)
+
+    async def start_job_off_loop(self, program: Program) -> LinuxJob:
+        return await self._jobs.start_off_loop(program)
+
+    def with_own_descriptors(self, work: Callable[[], T]) -> T:
+        return descriptors.with_own_descriptors(work)
 
     async def find_apptainer(self, chosen: str) -> Apptainer | None:
         return await try_apptainer(self.start_job, chosen, self._trial_uid if self.is_privileged else None)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ctypes
+import dataclasses
 import os
 import subprocess
 import threading
@@ -17,10 +18,11 @@ from ....protocol.commands.attempts import Exit, Usage
 from ....protocol.commands.queue import Terminal
 from ....protocol.host import python_command
 from ....protocol.host.windows import as_os_errors
+from ...core.programs import STREAM_FLAGS
 from ...core.world import Program
 from . import job_objects
 from .job_objects import KILLED_STATUS, Measure
-from .programs import command_for
+from .programs import WindowsPrograms, command_for
 from .visitors import WindowsVisitor
 
 # A crash would otherwise wait behind a dialog that nobody sees.
@@ -36,10 +38,10 @@ _UNKILLABLE_S = 30.0
 
 
 class WindowsJob:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, loop: asyncio.AbstractEventLoop) -> None:
         command = command_for(program)
         stdin, stdout, stderr = (
-            subprocess.DEVNULL if file is None else file
+            file if isinstance(file, int) else subprocess.DEVNULL
             for file in (program.stdin, program.stdout, program.stderr)
         )
         ctypes.windll.kernel32.SetConsoleCtrlHandler(None, False)  # Deafness to Ctrl-C is inherited.
@@ -64,7 +66,7 @@ class WindowsJob:
             self._process.kill()
             raise
         self._most, self._signal = Measure(), 0
-        self._loop, self._gone = asyncio.get_running_loop(), asyncio.Event()
+        self._loop, self._gone = loop, asyncio.Event()
         threading.Thread(target=self._see_out, daemon=True).start()
         if not program.is_paused:
             self.resume()
@@ -148,3 +150,18 @@ class WindowsJob:
     def _let_go(self) -> None:
         self._job.Close()  # A restart after a checkpoint takes its name.
         self._gone.set()
+
+
+def start_paused(program: Program, loop: asyncio.AbstractEventLoop) -> WindowsJob:
+    """Opens the streams that are given as paths, and starts the program. It blocks."""
+    streams = [program.stdin, program.stdout, program.stderr]
+    with contextlib.ExitStack() as opened:
+        for index, stream in enumerate(streams):
+            if index == 2 and program.stderr == program.stdout:  # Two handles would overwrite each other.
+                streams[index] = streams[1]
+            elif isinstance(stream, str):
+                streams[index] = descriptor = WindowsPrograms().open_stream(stream, STREAM_FLAGS[index])
+                opened.callback(os.close, descriptor)
+        stdin, stdout, stderr = streams
+        paused = dataclasses.replace(program, stdin=stdin, stdout=stdout, stderr=stderr, is_paused=True)
+        return WindowsJob(paused, loop)

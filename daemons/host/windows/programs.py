@@ -72,6 +72,12 @@ class WindowsPrograms:
         endings = ("",) if os.path.splitext(name)[1] else (".exe", ".com", *_BATCH)
         return next(filter(None, (_on_path(name + ending, environment) for ending in endings)), None)
 
+    def search_path(self, environment: dict[str, str]) -> list[str]:
+        return _search_path(environment)
+
+    def interpreter_of(self, path: str) -> str:
+        return ""
+
     def shell(self, environment: dict[str, str]) -> str:
         return _in_system_folder("cmd.exe")
 
@@ -120,8 +126,12 @@ def _in_system_folder(name: str) -> str:
     return os.path.join(win32api.GetSystemDirectory(), name)
 
 
-def _on_path(name: str, environment: dict[str, str]) -> str | None:
-    """Not the stand-in under WindowsApps, which only opens the Store."""
+def _search_path(environment: dict[str, str]) -> list[str]:
+    """Without WindowsApps, whose stand-ins only open the Store."""
     path = next((value for key, value in environment.items() if key.upper() == "PATH"), "")
-    folders = (folder.strip('"') for folder in path.split(";") if "WindowsApps" not in folder)
-    return next(filter(os.path.isfile, (os.path.join(folder, name) for folder in folders if folder)), None)
+    return [folder.strip('"') for folder in path.split(";") if folder and "WindowsApps" not in folder]
+
+
+def _on_path(name: str, environment: dict[str, str]) -> str | None:
+    paths = (os.path.join(folder, name) for folder in _search_path(environment))
+    return next(filter(os.path.isfile, paths), None)

@@ -1,8 +1,9 @@
+import asyncio
 import ctypes
 import hashlib
 import os
 import struct
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from ....protocol.host.windows import SYSTEM, own_sid
@@ -12,7 +13,7 @@ from ...core.world import Account, Folders, Launch, Program
 from ..portable import PortableWorld
 from . import accounts, awake, desk, folders, logons
 from .daemon_process import WindowsDaemon
-from .jobs import WindowsJob
+from .jobs import WindowsJob, start_paused
 from .power import WindowsPower
 from .presence import LoadAverage, WindowsPresence
 from .programs import WindowsPrograms
@@ -62,7 +63,27 @@ class WindowsWorld(PortableWorld):
         return self._daemons[-1]
 
     def start_job(self, program: Program) -> WindowsJob:
-        job = WindowsJob(program)
+        return self._kept_awake(WindowsJob(program, asyncio.get_running_loop()))
+
+    async def start_job_off_loop(self, program: Program) -> WindowsJob:
+        def kill_if_started(done: asyncio.Future[WindowsJob]) -> None:
+            if not done.cancelled() and not done.exception():
+                done.result().kill()
+
+        start = partial(start_paused, program, asyncio.get_running_loop())
+        paths = (program.path, program.folder, program.stdin, program.stdout, program.stderr)
+        servers = {self.file_server_of(path) or "" for path in paths if isinstance(path, str)}
+        starting = asyncio.ensure_future(self.offload_to("\0".join(sorted(servers)), start))
+        try:
+            job = await asyncio.shield(starting)
+        except asyncio.CancelledError:
+            starting.add_done_callback(kill_if_started)
+            raise
+        if not program.is_paused:
+            job.resume()
+        return self._kept_awake(job)
+
+    def _kept_awake(self, job: WindowsJob) -> WindowsJob:
         if awake.VARIABLE in os.environ:
             self._wakefulness.last_through(job)
         return job
