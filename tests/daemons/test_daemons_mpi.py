@@ -2,8 +2,6 @@
 
 import ast
 import os
-import shutil
-import subprocess
 
 import pytest
 
@@ -48,15 +46,3 @@ def test_an_mpi_is_found_where_its_knob_says_or_refused(tmp_path):
     (folder := tmp_path / "bin").mkdir()
     (folder / "smpd.exe").touch(), (folder / "mpiexec.exe").touch()
     assert found(tmp_path).items() >= {"HasMSMPI": True, "MSMPILauncher": str(folder / "mpiexec.exe")}.items()
-
-
-@pytest.mark.linux_only
-@pytest.mark.skipif(not shutil.which("orterun"), reason="needs Open MPI 4")
-def test_open_mpi_knows_each_setting_that_it_is_given():
-    """It ignores any other without a word."""
-    setting = mpi.Setting("openmpi", "mpiexec", 0, [1, 1], ["10.0.0.1", "10.0.0.2"], "eth0", "d")
-    environment = mpi.plan(setting, RANK).program.environment
-    given = {name.removeprefix("OMPI_MCA_") for name in environment if name.startswith("OMPI_MCA_")}
-    known = subprocess.check_output(["ompi_info", "--all", "--parsable"], text=True)
-    of_version_5 = {"btl_sm_backing_directory"}
-    assert {name for name in given if f":param:{name}:" not in known} <= of_version_5

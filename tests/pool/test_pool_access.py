@@ -7,8 +7,6 @@ import os
 import pwd
 import random
 import socket
-import subprocess
-import sys
 from contextlib import closing, suppress
 
 import psutil
@@ -133,34 +131,3 @@ def test_a_denied_submit_names_the_identity_command_level_and_rule(new_node, use
         user.submit("true")
     assert user.pool.jobs() == []
     assert "DENY_WRITE" in user.node.logs()["SchedLog"]
-
-
-AS_NOBODY = """
-import os, pwd, socket, sys
-from pycondor.protocol.frames import frame
-from pycondor.protocol.identity import Service
-from pycondor.protocol.local import LocalInitiator
-
-hello = frame(LocalInitiator(Service.SCHEDD).opening()[0])
-os.chdir(sys.argv[1])
-os.setuid(pwd.getpwnam("nobody").pw_uid)
-with socket.socket(socket.AF_UNIX) as connection:
-    connection.connect(sys.argv[2])
-    connection.sendall(hello)
-    print(connection.recv(4096))
-"""
-
-
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
-def test_another_user_is_refused_even_if_the_sockets_are_opened_to_all(new_node):
-    run = new_node().start().home / "run"
-
-    def knock(path):
-        words = [sys.executable, "-c", AS_NOBODY, run, path.name]
-        return subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE_S)
-
-    assert "PermissionError" in knock(run / "schedd.sock").stderr
-    run.chmod(0o755)
-    for path in run.glob("*.sock"):
-        path.chmod(0o777)
-        assert "admits only its owner, root, and you are nobody" in knock(path).stdout

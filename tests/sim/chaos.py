@@ -9,9 +9,19 @@ from pycondor.protocol.errors import PeerError
 from pycondor.protocol.events import EventType
 from pycondor.protocol.identity import Service
 from tests.sim import faults
+from tests.sim.simulation import Simulation
 
+QUICK_SEEDS = 4  # `make test` plays the first seeds, and `make test-system` goes on from there.
 _FAULTS = 12
 _SHARED = {"FILESYSTEM_DOMAIN": "lab"}
+
+
+def play(seed):
+    """Runs one seed's faults, checks that every job ends once, and gives the story."""
+    with Simulation(seed) as sim:
+        run_with_faults(sim)
+        assert all(job.has_left for user in sim.users for job in user.jobs)
+        return str(sim.story)
 
 
 def run_with_faults(sim):

@@ -10,7 +10,7 @@ from pycondor.classad.vocabulary import HoldCode
 from pycondor.protocol.events import EventType
 from tests.pool.harness import PATIENCE_S, until
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples" / "checkpoints"
+EXAMPLES = Path(__file__).resolve().parents[3] / "examples" / "checkpoints"
 SAVES = {"checkpoint_exit_code": 85, "log": "log"}
 
 

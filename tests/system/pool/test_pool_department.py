@@ -11,7 +11,7 @@ from tests.mail_server import Mailbox, make_certificate
 from tests.pool.harness import PATIENCE_S, until
 from tests.pool.site import Site
 from tests.pool.test_pool_scheduling import HUNGRY
-from tests.pool.test_pool_spool import said
+from tests.system.pool.test_pool_spool import said
 
 
 @pytest.fixture(scope="module")

@@ -1,8 +1,7 @@
-"""Seeded random faults. PYCONDOR_SIM_SEEDS sets how many seeds are tried."""
+"""A few seeds of random faults, and planted bugs that show that the simulator's checks work."""
 
 import asyncio
 import logging
-import os
 
 import pytest
 
@@ -12,28 +11,18 @@ from pycondor.daemons.startd.suspension import Suspension
 from pycondor.protocol.commands.claims import ClaimReleased
 from pycondor.protocol.transfer.staging import Staging
 from tests.sim import faults
-from tests.sim.chaos import run_with_faults
+from tests.sim.chaos import QUICK_SEEDS, play
 from tests.sim.processes import World
 from tests.sim.simulation import Simulation
 
-SEEDS = range(int(os.environ.get("PYCONDOR_SIM_SEEDS", "200")))
 
-
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", range(QUICK_SEEDS))
 def test_every_job_ends_once_and_nothing_leaks_whatever_goes_wrong(seed):
-    with Simulation(seed) as sim:
-        run_with_faults(sim)
-        assert all(job.has_left for user in sim.users for job in user.jobs)
-
-
-def story_of(seed):
-    with Simulation(seed) as sim:
-        run_with_faults(sim)
-        return str(sim.story)
+    play(seed)
 
 
 def test_the_same_seed_gives_the_same_story():
-    assert story_of(1) == story_of(1) != story_of(2)
+    assert play(1) == play(1) != play(2)
 
 
 def test_a_killed_process_runs_no_finally_block(sim):

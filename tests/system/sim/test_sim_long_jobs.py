@@ -1,0 +1,26 @@
+"""A job that runs for far longer than its lease."""
+
+from pycondor.daemons.collector import absence
+from pycondor.daemons.core import hangs, own_address
+from pycondor.daemons.schedd import renewals
+from pycondor.daemons.startd import daemon as startd
+from pycondor.daemons.startd import vigil
+from pycondor.protocol import connection
+
+WEEK_S = 7 * 24 * 3600
+
+
+def test_a_week_long_job_keeps_its_lease(sim, monkeypatch):
+    # A week of these at their usual rates would take longer than all the other scenarios.
+    monkeypatch.setattr(connection, "HEARTBEAT_S", 3600.0)
+    monkeypatch.setattr(renewals, "_CHECK_S", 120.0)
+    monkeypatch.setattr(own_address, "_ADDRESS_CHECK_S", 3600.0)
+    monkeypatch.setattr(vigil, "HEARTBEAT_S", 3600.0)
+    monkeypatch.setattr(absence, "_SWEEP_S", 3600.0)
+    monkeypatch.setattr(startd, "_DEADLINE_CHECK_S", 120.0)
+    monkeypatch.setattr(hangs, "_gap_s", lambda _: 3600.0)
+    sim.add_machine(UPDATE_INTERVAL=WEEK_S, POLLING_INTERVAL=3600)
+    job = sim.add_user(PERIODIC_EXPR_INTERVAL=3600).submit(runs_for_s=WEEK_S)
+    sim.run_for(WEEK_S - 1)
+    sim.finish(within_s=2)
+    assert len(job.runs) == 1
