@@ -59,6 +59,7 @@ class Helpers:
         )
         self._helpers: dict[str, Helper] = {}
         self._is_stopped = False
+        self._seed = context.world.random.randbytes(SECRET_BYTES)
         self._metrics = HelperMetrics(
             service, context.world, lambda: [each.process.pid for each in self._helpers.values()]
         )
@@ -97,6 +98,7 @@ class Helpers:
             parent=context.launch.service,
             account=account,
             secret=secret,
+            lasting_secret=hmac.digest(self._seed, ascii(account).encode(), "sha256"),
         )
         try:
             if run_as := self._account_for(account):

@@ -8,6 +8,7 @@ from ...config import knobs
 from ...protocol.commands.attempts import DropNodes
 from ...protocol.commands.broker import IntroduceShadow
 from ...protocol.commands.dags import FollowDag
+from ...protocol.commands.file_waits import ReportFileWait
 from ...protocol.commands.interactive import AwaitSlot
 from ...protocol.commands.matching import ExplainWaits, ListDemand, OfferSlot, OfferSlots, YieldClaims
 from ...protocol.commands.parallel import PassQuestion
@@ -35,6 +36,7 @@ from .admission import Admission
 from .claims import Claims
 from .credentials import CredentialDesk
 from .dags import Dags
+from .file_waits import FileWaits
 from .interactive import InteractiveJobs
 from .jobs import PendingEvents
 from .journal import Journal
@@ -90,6 +92,9 @@ class Schedd:
         )
         self._notifier = Notifier(context, self._queue, self._journal)
         self._around.troubles.append(self._notifier.post.troubles)
+        self._file_waits = FileWaits(self._queue, self._shadows, self._link.standing.claims.host)
+        self._queue.file_wait = self._file_waits.reason
+        self._around.troubles.append(self._file_waits.troubles)
         self._outbox = Outbox(context, self._journal, self._queue, self._shadows)
         self._spool = Spool(self._around, self._outbox)
         self._dags = Dags(self._around, self._outbox)
@@ -164,6 +169,7 @@ class Schedd:
         add(WatchJobs, self._reports.watch_jobs)
         add(FollowDag, self._dags.follow)
         add(IntroduceShadow, self._claims.introduce_shadow)
+        add(ReportFileWait, self._file_waits.hear)
         add(ListDemand, self._claims.list_demand)
         add(OfferSlot, self._claims.take_offer)
         add(OfferSlots, self._claims.take_offers)

@@ -79,6 +79,7 @@ class JobQueue:
         self.on_attempt_end: list[Callable[[Job, Attempt, Outcome, bool], None]] = []  # If it was wanted.
         self.on_interactive: Callable[[Job], None] = lambda job: None
         self.second_chance: Callable[[Job, Attempt, Progress], str | None] = lambda *_: None
+        self.file_wait: Callable[[Job], str | None] = lambda job: None  # Which file server it waits for.
         self._recorder, self._log = recorder, log
 
     def find(self, job_id: JobId) -> Job | None:
@@ -200,7 +201,9 @@ class JobQueue:
         return None
 
     def remove(self, job: Job, reason: str, now: float) -> str | None:
-        if refusal := _is_past_changing(job):
+        # Outputs that wait for a file server are put in place when it answers, with or without their job.
+        is_stuck = job.status in ON_A_MACHINE and self.file_wait(job)
+        if not is_stuck and (refusal := _is_past_changing(job)):
             return refusal
         if job.is_unborn:
             self._bear(job, now)

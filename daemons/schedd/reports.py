@@ -144,6 +144,8 @@ class Reports:
     def shown(self, job: Job) -> ClassAd:
         if job.status is JobStatus.HELD:
             return ClassAd({WAIT_REASON: job.ad.get("HoldReason")}, parent=job.ad)
+        if job.attempt and (reason := self._queue.file_wait(job)):
+            return ClassAd({WAIT_REASON: reason}, parent=job.ad)
         if job.status is not JobStatus.IDLE:
             return job.ad
         if not (shape := self._queue.waiting.shape_of(job)):

@@ -1,8 +1,10 @@
 """Seeing one attempt through from the submit side: inputs out, progress in, outputs staged."""
 
 import asyncio
+import contextlib
 import errno
 import os
+from functools import partial
 
 from ...classad.vocabulary import HoldCode
 from ...protocol.commands.attempts import (
@@ -26,11 +28,11 @@ from ...protocol.transfer.checkpoints import NUMBER, CheckpointPlan
 from ...protocol.transfer.staging import Staging
 from ..core.attributes import number
 from ..core.context import Context
+from ..core.file_servers import JobDisk
 from ..core.job_files import STDERR, STDOUT, JobFiles
 from ..core.silence import cut_if_silent
-from ..core.world import World
 from .checkpoints import Checkpoints
-from .input_keys import InputKeys
+from .input_keys import FileDigests, InputKeys
 from .outputs import Outputs
 from .spool import SpoolStaging
 from .streaming import mirror, streamed_files
@@ -43,9 +45,10 @@ async def attend(
     schedd: Stream,
     staging: Staging | SpoolStaging,
     outputs: Outputs,
-    instance: str,
+    digests: FileDigests,
+    disk: JobDisk,
 ) -> Outcome:
-    world, assignment = context.world, request.assignment
+    assignment = request.assignment
     with_inputs = not request.started and not assignment.in_place
     proof = prove(assignment.key, starter.established.transcript)
     attach, checkpoints = Attach(assignment.attempt, proof, with_inputs), None
@@ -62,8 +65,9 @@ async def attend(
             try:
                 input_bytes = 0
                 if with_inputs:
-                    keys = InputKeys(world, instance, starter, AskCache(assignment.attempt, proof))
-                    input_bytes = (await send_files(call, _inputs(staging), keys=keys)).byte_count
+                    keys = InputKeys(digests, disk, starter, AskCache(assignment.attempt, proof))
+                    sent = await send_files(call, _inputs(staging), keys=keys, disk_of=disk.at)
+                    input_bytes = sent.byte_count
                 if checkpoints and attach.with_checkpoint:
                     if hold := await checkpoints.verify():
                         return Outcome(Progress(hold=hold))
@@ -72,14 +76,14 @@ async def attend(
                 return Outcome(Progress(), false_start=FalseStart(Step.INPUTS, str(error)))
             progress = decode(Progress, await call.receive())
         progress = await _follow(
-            context, call, schedd, starter, assignment, staging.files, progress, checkpoints
+            context, call, schedd, starter, assignment, staging.files, progress, checkpoints, disk
         )
         outcome = Outcome(progress, input_bytes)
         if assignment.in_place:
             if progress.exit:
-                _judge_outputs(_absent_in_place(staging.files), outcome, staging.files)
+                _judge_outputs(await _absent_in_place(staging.files, disk), outcome, staging.files)
         elif not progress.evicted:
-            await _stage_outputs(world, call, assignment.attempt, staging, outputs, outcome)
+            await _stage_outputs(call, assignment.attempt, staging, outputs, outcome)
         outcome.output_bytes += checkpoints.received_bytes if checkpoints else 0
         if not assignment.in_place:
             call.end()
@@ -101,12 +105,14 @@ async def _follow(
     files: JobFiles,
     progress: Progress,
     checkpoints: Checkpoints | None,
+    disk: JobDisk,
 ) -> Progress:
     """Passes the job's progress on until it is over, and keeps streamed files up to date meanwhile."""
     streamed = {} if progress.is_over else streamed_files(assignment, files)
     # They end with the job, not with this call, so that a removed job's last words still arrive.
     mirrors = [
-        context.spawn(mirror(starter, assignment, name, path), path) for path, name in streamed.items()
+        context.spawn(mirror(starter, assignment, name, path, disk.at(path)), path)
+        for path, name in streamed.items()
     ]
     while not progress.is_over:
         if progress.offer is not None:
@@ -125,20 +131,26 @@ async def _follow(
 
 
 async def _stage_outputs(
-    world: World,
     call: Stream,
     attempt: str,
     staging: Staging | SpoolStaging,
     outputs: Outputs,
     outcome: Outcome,
 ) -> None:
-    received, progress = await receive_files(call, staging.place, is_to_be_synced=True), outcome.progress
+    disk, progress = outputs.disk_for(attempt, staging), outcome.progress
+
+    def disk_of(name: str) -> JobDisk:
+        """At home, the name may be that of a link to a file server."""
+        top = name.partition("/")[0]
+        return disk.at(staging.files.at_home(top)) if isinstance(staging, Staging) else disk
+
+    received = await receive_files(call, staging.place, is_to_be_synced=True, disk_of=disk_of)
     outcome.output_bytes, outcome.staged = received.byte_count, staging.has_begun
     if outcome.staged:
         try:
             await outputs.make_durable(attempt, staging, received)
         except OSError as error:
-            await world.offload(staging.discard)
+            await _discard(disk, staging)
             received.unwritten.append(Problem("files", error.errno or 0, error.strerror or ""))
     _judge_outputs(received.unsent, outcome, staging.files)
     if received.unwritten and (not progress.hold or outcome.missing):
@@ -151,15 +163,25 @@ async def _stage_outputs(
         )
         progress.hold = Hold(HoldCode.TRANSFER_OUTPUT_ERROR.value, problem.errno, reason)
         if problem.errno in (errno.ENOSPC, errno.EDQUOT):
-            await world.offload(staging.discard)
+            await _discard(disk, staging)
             outcome.staged, outcome.lacks_room = False, True
 
 
-def _absent_in_place(files: JobFiles) -> list[Problem]:
-    absent = (
-        path for path in files.outputs or () if not os.path.exists(os.path.join(files.folder_in_place, path))
-    )
-    return [Problem(path, errno.ENOENT, "") for path in absent]
+async def _discard(disk: JobDisk, staging: Staging | SpoolStaging) -> None:
+    with contextlib.suppress(OSError):  # The wait was called off. It is done when the server answers.
+        await disk.offload(staging.discard)
+
+
+async def _absent_in_place(files: JobFiles, disk: JobDisk) -> list[Problem]:
+    problems = []
+    for name in files.outputs or ():
+        path = os.path.join(files.folder_in_place, name)
+        try:
+            if not await disk.at(path).run(partial(os.path.exists, path)):
+                problems.append(Problem(name, errno.ENOENT, ""))
+        except OSError as error:
+            problems.append(Problem(name, error.errno or 0, error.strerror or ""))
+    return problems
 
 
 def _judge_outputs(problems: list[Problem], outcome: Outcome, files: JobFiles) -> None:

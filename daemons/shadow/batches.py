@@ -10,6 +10,7 @@ from functools import partial
 
 from ...protocol.transfer.staging import Sync
 from ..core.context import Context
+from ..core.file_servers import JobDisk
 
 _MOST_PIECES = 16
 _LONGEST_WAIT_S = 0.005  # Behind a slow disk, the next batch goes ahead in another thread.
@@ -51,9 +52,17 @@ class Batches:
         self._timer: asyncio.TimerHandle | None = None
 
     async def do(
-        self, change: Callable[[], None] | None, settle: Callable[[Sync], None], *, is_small: bool
+        self,
+        disk: JobDisk,
+        change: Callable[[], None] | None,
+        settle: Callable[[Sync], None],
+        *,
+        is_small: bool,
     ) -> None:
         """A batch's changes all come before its first sync, so `settle` must change nothing that it syncs."""
+        if not disk.is_local:  # It may hang, and must then keep no other piece waiting.
+            await disk.offload(partial(_work_alone, change, settle, self._context.world.sync))
+            return
         loop = asyncio.get_running_loop()
         piece = _Piece(change, settle, loop.create_future())
         if not is_small:
@@ -87,6 +96,12 @@ class Batches:
         for piece in pieces:
             if not piece.done.cancelled():
                 piece.done.set_result(None)
+
+
+def _work_alone(change: Callable[[], None] | None, settle: Callable[[Sync], None], sync: Sync) -> None:
+    if change:
+        change()
+    settle(sync)
 
 
 def _work(pieces: list[_Piece], sync: Sync) -> None:

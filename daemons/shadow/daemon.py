@@ -28,6 +28,7 @@ from ...protocol.commands.attempts import (
     VisitAttempt,
 )
 from ...protocol.commands.broker import Introduce, Introduced, IntroduceShadow
+from ...protocol.commands.file_waits import NoteFileWait, ReportFileWait
 from ...protocol.commands.parallel import (
     Answer,
     AskQuestion,
@@ -50,11 +51,13 @@ from ...protocol.transfer.namesakes import keep_apart
 from ...protocol.transfer.staging import Staging
 from ..core.connections import Connections
 from ..core.context import Context
+from ..core.file_servers import SLOW_S, FileServers, limited
 from ..core.helpers import report_to_parent
 from ..core.own_address import watch_own_address
 from .attendance import attend
 from .batches import Batches
 from .event_log import append_events
+from .input_keys import FileDigests
 from .outputs import Outputs
 from .spool import Spool
 from .streaming import excerpt_request
@@ -71,14 +74,20 @@ class Shadow:
         self._router = Router(context.endpoint, self._ask_broker, context.log)
         self._spool = Spool(context)
         self._batches = Batches(context)
-        self._outputs = Outputs(self._spool, self._batches)
-        self._instance = context.world.instance(context.home)
+        self._servers = FileServers(context, self._report_wait)
+        self._logs_servers = FileServers(
+            context, lambda log, path: None
+        )  # A log's wait is told in its answer.
+        self._outputs = Outputs(self._spool, self._batches, self._servers)
+        self._digests = FileDigests(context.launch.lasting_secret)
+        self._attended: dict[str, tuple[RunAttempt, Connection]] = {}  # With the starter, by attempt.
         self._schedd: Connection | None = None
         self._own_address_watch: asyncio.Task[None] | None = None
         self._unreported: dict[str, ClassAd] = {}  # Attempts whose staged outputs nobody is counting on.
         self._nodes: dict[Incoming, Assignment] = {}  # Of parallel jobs, by the call that attends each.
         self._for_starters = Dispatcher(Policy(allow={}, deny={}), context.log)
         self._for_starters.add(AskQuestion, self._pass_question)
+        self._for_starters.add(NoteFileWait, self._pass_wait)
 
     async def run(self) -> None:
         dispatcher = Dispatcher(None, self._context.log)
@@ -96,8 +105,8 @@ class Shadow:
         await self._context.stopping.wait()
         self._context.endpoint.close()
         # A successor would fetch them afresh, and there may never be one.
-        for attempt, job in list(self._unreported.items()):
-            await self._discard_staged(attempt, job)
+        discards = [self._discard_staged(attempt, job, SLOW_S) for attempt, job in self._unreported.items()]
+        await asyncio.gather(*discards)
 
     async def _run_attempt(self, request: RunAttempt, call: Incoming) -> Outcome:
         assignment = request.assignment
@@ -113,13 +122,18 @@ class Shadow:
         if not assignment.in_place:
             self._unreported[assignment.attempt] = assignment.job
         if assignment.node is not None:
-            self._nodes[call], starter.dispatch = assignment, self._for_starters
+            self._nodes[call] = assignment
+        starter.dispatch = self._for_starters
+        self._attended[assignment.attempt] = attended = request, starter
+        disk = self._servers.disk_for(assignment.attempt)
         try:
             outcome = await attend(
-                self._context, request, starter, call, staging, self._outputs, self._instance
+                self._context, request, starter, call, staging, self._outputs, self._digests, disk
             )
         finally:
             self._nodes.pop(call, None)
+            if self._attended.get(assignment.attempt) is attended:
+                del self._attended[assignment.attempt]
         self._unreported.pop(assignment.attempt, None)
         if outcome.false_start:
             return outcome
@@ -149,6 +163,22 @@ class Shadow:
         if not self._schedd or not key or not hmac.compare_digest(prove(key, transcript), request.proof):
             raise Refused(Cause.UNKNOWN, "this shadow attends no such node")
         return await self._schedd.call(PassQuestion(request.attempt, key, request.question), None)
+
+    async def _pass_wait(self, request: NoteFileWait, call: Incoming) -> Done:
+        run, starter = self._attended.get(request.attempt, (None, None))
+        if not run or starter is not call.connection:
+            raise Refused(Cause.UNKNOWN, "this shadow attends no such attempt there")
+        self._report_wait(request.attempt, request.path, machine=run.slot.rpartition("@")[2])
+        return Done()
+
+    def _report_wait(self, attempt: str, path: str, machine: str = "") -> None:
+        async def report(schedd: Connection) -> None:
+            with contextlib.suppress(PeerError):  # It is repeated.
+                if (await schedd.call(ReportFileWait(attempt, path, machine))).is_called_off:
+                    self._servers.call_off(attempt)
+
+        if self._schedd:
+            self._context.spawn(report(self._schedd), "report a wait")
 
     async def _cue(self, request: CueNode, call: Incoming) -> Done:
         starter, assignment = await self._starter(request.run), request.run.assignment
@@ -199,7 +229,9 @@ class Shadow:
             stagings = {each.node: self._spool.staging(each.attempt, each.job) for each in nodes}
             # In the spool each node has a folder of its own.
             at_home = {node: each for node, each in stagings.items() if isinstance(each, Staging)}
-            renamed = await world.offload(partial(keep_apart, at_home, world.sync, request.shared_since))
+            disk = self._servers.disk_for(nodes[0].attempt)
+            disk = disk.at(*{path: None for each in at_home.values() for path in each.home_paths()})
+            renamed = await disk.offload(partial(keep_apart, at_home, world.sync, request.shared_since))
         except OSError as error:
             reason = f"The nodes' outputs cannot be put in place: {error.filename}: {error.strerror}."
             return Published(Hold(HoldCode.TRANSFER_OUTPUT_ERROR.value, error.errno or 0, reason))
@@ -210,10 +242,14 @@ class Shadow:
         await self._discard_staged(request.attempt, request.job)
         return Done()
 
-    async def _discard_staged(self, attempt: str, job: ClassAd) -> None:
+    async def _discard_staged(self, attempt: str, job: ClassAd, patience_s: float | None = None) -> None:
+        """If the wait for a file server is given up, the outputs are discarded when it answers."""
         self._outputs.forget(attempt)
-        with contextlib.suppress(PermissionError):
-            await self._context.world.offload(self._spool.staging(attempt, job).discard)
+        with contextlib.suppress(OSError):
+            staging = self._spool.staging(attempt, job)
+            disk = self._outputs.disk_for(attempt, staging)
+            async with limited(None if disk.is_local else patience_s):
+                await disk.offload(staging.discard)
         self._unreported.pop(attempt, None)
 
     async def _append_events(self, request: AppendEvents, call: Incoming) -> EventsAppended:
@@ -221,9 +257,12 @@ class Shadow:
         try:
             if path := self._spool.log_path(request.path):
                 append = partial(append_events, world, path, request.events, request.doubtful)
-                await self._batches.do(None, lambda _: append(), is_small=True)
+                disk = self._logs_servers.disk_for(path).at(path)
+                # The schedd must learn that the log is stuck. It then offers the events again, and that call
+                # waits behind the first, and leaves out what the first has written.
+                async with limited(None if disk.is_local or disk.is_busy else SLOW_S):
+                    await self._batches.do(disk, None, lambda _: append(), is_small=True)
         except OSError as error:
-            return EventsAppended(
-                LogFailure(error.errno or 0, error.strerror or "", error.errno in _PASSING_ERRORS)
-            )
+            is_passing = error.errno in _PASSING_ERRORS or error.errno == errno.ECANCELED
+            return EventsAppended(LogFailure(error.errno or 0, error.strerror or "", is_passing))
         return EventsAppended()

@@ -5,6 +5,8 @@ The whole file still comes back at the end, and replaces the copy, so nothing de
 
 import contextlib
 import os
+from functools import partial
+from typing import BinaryIO
 
 from ...protocol.commands.attempts import Assignment, ReadExcerpt
 from ...protocol.commands.queue import Excerpt
@@ -14,6 +16,7 @@ from ...protocol.errors import PeerError
 from ...protocol.host import open_promptly
 from ...protocol.tokens import prove
 from ..core.attributes import flag
+from ..core.file_servers import JobDisk
 from ..core.job_files import STDERR, STDOUT, JobFiles
 
 
@@ -34,13 +37,25 @@ def streamed_files(assignment: Assignment, files: JobFiles) -> dict[str, str]:
     }
 
 
-async def mirror(starter: Connection, assignment: Assignment, name: str, path: str) -> None:
-    with (
-        contextlib.suppress(OSError, PeerError),
-        open(path, "wb", opener=open_promptly) as copy,
-        starter.open(excerpt_request(starter, assignment, Excerpt(name, 0, follow=True))) as excerpt,
-    ):
-        async for data in excerpt:
-            if isinstance(data, bytes):
-                copy.write(data)
-                copy.flush()
+async def mirror(starter: Connection, assignment: Assignment, name: str, path: str, disk: JobDisk) -> None:
+    files = contextlib.ExitStack()
+
+    def open_copy() -> BinaryIO:
+        return files.enter_context(open(path, "wb", opener=open_promptly))
+
+    try:
+        with contextlib.suppress(OSError, PeerError):
+            # First a harmless call: one that outlives its job must not empty the file of a later job.
+            await disk.run(partial(os.path.exists, path))
+            copy = await disk.run(open_copy)
+            with starter.open(excerpt_request(starter, assignment, Excerpt(name, 0, follow=True))) as excerpt:
+                async for data in excerpt:
+                    if isinstance(data, bytes):
+                        await disk.run(partial(_append, copy, data))
+    finally:
+        disk.run_later(files.close)
+
+
+def _append(copy: BinaryIO, data: bytes) -> None:
+    copy.write(data)
+    copy.flush()

@@ -2,12 +2,14 @@
 
 import os
 import re
+from functools import partial
 
 from ...classad import ClassAd, Expr
 from ...classad.printing import format_value
 from ...protocol.commands.parallel import MOST_VALUE_BYTES, Section, Verb
 from ...protocol.host import open_promptly
 from ..core.desks import DeskCall
+from ..core.file_servers import JobDisk
 from .board_link import BoardLink
 
 SHARED_FOLDER = "/pycondor-board"  # _CONDOR_REMOTE_SPOOL_DIR. No machine has it.
@@ -16,7 +18,7 @@ _USAGE = """the commands are:
   put [-mode cwa] LOCAL REMOTE, fetch REMOTE LOCAL, remove REMOTE"""
 
 
-async def chirp(board: BoardLink, job: ClassAd, call: DeskCall) -> bytes:
+async def chirp(board: BoardLink, job: ClassAd, call: DeskCall, disk: JobDisk) -> bytes:
     """Gives what to print. Raises ValueError, OSError or Refused."""
     match call.words:
         case ["set_job_attr" | "set_job_attr_delayed", name, value]:
@@ -32,14 +34,14 @@ async def chirp(board: BoardLink, job: ClassAd, call: DeskCall) -> bytes:
             await board.change(Verb.LOG, "", os.fsencode(remark))
         case ["put", *options, local, remote]:
             verb = Verb.APPEND if _appends(options) else Verb.SET
-            await board.change(verb, _file(remote), _read(call, local))
+            await board.change(verb, _file(remote), await _read(call, local, disk))
         case ["fetch", remote, local]:
             if (data := await board.get(_file(remote))) is None:
                 raise ValueError(f"no node has put {remote}")
             if local == "-":
                 return data
-            with open(os.path.join(call.folder, local), "wb", opener=open_promptly) as file:
-                file.write(data)
+            path = os.path.join(call.folder, local)
+            await disk.at(path).run(partial(_write_file, path, data))
         case ["remove", remote]:
             await board.change(Verb.REMOVE, _file(remote))
         case _:
@@ -80,11 +82,21 @@ def _appends(options: list[str]) -> bool:
     return "a" in given.get("-mode", "")
 
 
-def _read(call: DeskCall, local: str) -> bytes:
+async def _read(call: DeskCall, local: str, disk: JobDisk) -> bytes:
     data = call.given
     if local != "-":
-        with open(os.path.join(call.folder, local), "rb", opener=open_promptly) as file:
-            data = file.read(MOST_VALUE_BYTES + 1) or b""
+        path = os.path.join(call.folder, local)
+        data = await disk.at(path).run(partial(_read_file, path))
     if len(data) > MOST_VALUE_BYTES:
         raise ValueError(f"a file may have {MOST_VALUE_BYTES // 1024} KiB")
     return data
+
+
+def _read_file(path: str) -> bytes:
+    with open(path, "rb", opener=open_promptly) as file:
+        return file.read(MOST_VALUE_BYTES + 1) or b""
+
+
+def _write_file(path: str, data: bytes) -> None:
+    with open(path, "wb", opener=open_promptly) as file:
+        file.write(data)

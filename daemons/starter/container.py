@@ -6,6 +6,7 @@ import dataclasses
 import errno
 import os
 import re
+from functools import partial
 
 from ...classad import ClassAd
 from ...classad.vocabulary import HoldCode
@@ -13,9 +14,10 @@ from ...config.job_text import job_environment, url_scheme
 from ...protocol.commands.attempts import Assignment, Exit, Hold
 from ..core.apptainer import Apptainer
 from ..core.attributes import text
+from ..core.file_servers import JobDisk
 from ..core.job_files import JobFiles
 from ..core.resources import GPUS
-from ..core.world import Program, World
+from ..core.world import Program
 from .sandbox import CONTAINER, Sandbox
 
 _FAILED = 255
@@ -27,16 +29,32 @@ _IS_THERE = 'command -v "$0" >/dev/null || printf "FATAL:   %s was not found\\n"
 
 class Container:
     def __init__(
-        self, assignment: Assignment, files: JobFiles, slot: ClassAd, sandbox: Sandbox, *, is_spare: bool
+        self,
+        assignment: Assignment,
+        files: JobFiles,
+        slot: ClassAd,
+        sandbox: Sandbox,
+        disk: JobDisk,
+        *,
+        is_spare: bool,
     ) -> None:
         self._assignment, self._files, self._slot, self._sandbox = assignment, files, slot, sandbox
         self._is_spare, self._private = is_spare, sandbox.inside(CONTAINER)
         self._folder = files.folder_in_place if assignment.in_place else sandbox.path
         self._target = text(assignment.job, "ContainerTargetDir") or self._folder
         self._written = image_of(assignment.job)
+        self._disk = disk
 
-    def enclose(self, program: Program) -> Program:
+    @property
+    def local_image(self) -> str:
+        """Its path; empty if Apptainer fetches it."""
+        return "" if url_scheme(image := self._image()) else image
+
+    async def enclose(self, program: Program, disk: JobDisk | None = None) -> Program:
         """One with no path is the image's own. Raises ValueError or OSError."""
+        return await (disk or self._disk).at(self.local_image).run(partial(self._enclose, program))
+
+    def _enclose(self, program: Program) -> Program:
         if not (apptainer := Apptainer.of(self._slot)) or self._assignment.node is not None:
             raise ValueError("only a vanilla job on a machine with HasContainer can have one")
         image, is_in_place = self._image(), self._assignment.in_place
@@ -86,17 +104,21 @@ class Container:
             reason += " An absolute path is one in the image, unless transfer_executable = true."
         return Hold(HoldCode.FAILED_TO_CREATE_PROCESS.value, subcode, reason)
 
-    async def fault(self, world: World, program: Program, ending: Exit, stderr: str) -> Hold | None:
+    async def fault(self, program: Program, ending: Exit, stderr: str) -> Hold | None:
         """Apptainer fails with a code that a job may use too, so its last words decide."""
         if ending.signal is not None or ending.code != _FAILED:
             return None
-        if os.path.isfile(stderr):
-            cause = _last_words(stderr)
-        elif "/bin/sh" in (cause := await self._inquire(world, program)):
-            return None  # The image starts, and has no shell to ask.
+        disk = self._disk.at(stderr)
+        try:
+            if await disk.run(partial(os.path.isfile, stderr)):
+                cause = await disk.run(partial(_last_words, stderr))
+            elif "/bin/sh" in (cause := await self._inquire(program)):
+                return None  # The image starts, and has no shell to ask.
+        except OSError:  # The attempt is being removed.
+            return None
         return self.refusal(cause) if cause else None
 
-    async def _inquire(self, world: World, program: Program) -> str:
+    async def _inquire(self, program: Program) -> str:
         """For a job whose standard error is thrown away."""
         path = os.path.join(self._private, "inquiry")
         words = ["-c", _IS_THERE, self._inside(program.path or "true")]
@@ -104,9 +126,10 @@ class Container:
             asking = Program(
                 "/bin/sh", words, {}, program.folder, None, None, said.fileno(), program.attempt, False
             )
-            process = world.start_job(self.enclose(asking))
+            disk = self._disk.at(program.folder, self.local_image)
+            process = await disk.start(await self.enclose(asking))
             try:
-                async with asyncio.timeout(_INQUIRY_S):
+                async with asyncio.timeout(_INQUIRY_S), disk.waiting():
                     await process.wait()
             finally:
                 process.kill()

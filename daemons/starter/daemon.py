@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import hmac
 import os
 from functools import cache
@@ -24,16 +25,18 @@ from ...protocol.commands.attempts import (
     Usage,
 )
 from ...protocol.commands.broker import CallBack
+from ...protocol.commands.file_waits import NoteFileWait
 from ...protocol.commands.parallel import TakeCue
 from ...protocol.commands.queue import VisitEnded
 from ...protocol.connection import Incoming
 from ...protocol.dispatch import Dispatcher
 from ...protocol.endpoint import describe
-from ...protocol.errors import Cause, Refused
+from ...protocol.errors import Cause, PeerError, Refused
 from ...protocol.identity import Peer, Service
 from ...protocol.policy import Policy
 from ...protocol.tokens import Kind, Verdict, prove
 from ..core.context import CannotRun, Context
+from ..core.file_servers import FileServers
 from ..core.helpers import report_to_parent
 from .input_cache import GrantedCache, InputCache
 from .run import Run
@@ -51,6 +54,8 @@ class Starter:
         self._runs: dict[str, Run] = {}
         self._real_path = cache(os.path.realpath)
         self._cache = InputCache(context)
+        self._servers = FileServers(context, self._report_wait, starts_programs=True)
+        self._shadows: dict[str, Incoming] = {}  # The call that attends each attempt.
         self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
         self._cleaning: set[asyncio.Task[None]] = set()
 
@@ -109,7 +114,7 @@ class Starter:
                 cleaning.add_done_callback(self._cleaning.discard)
         if attempt not in self._runs:
             inputs = GrantedCache(self._cache, request.cache) if request.cache else None
-            self._runs[attempt] = Run(self._context, request, sandbox, inputs)
+            self._runs[attempt] = Run(self._context, request, sandbox, inputs, self._servers)
         return Done()
 
     async def _remove(self, request: RemoveAttempt, call: Incoming) -> AttemptRemoved:
@@ -148,8 +153,19 @@ class Starter:
         async with self._starting:
             for _ in range(_TURNS_TO_REPORT):
                 await asyncio.sleep(0)
-        await self._proven(request, call).serve(call, request)
+        run = self._proven(request, call)
+        self._shadows[request.attempt] = call
+        try:
+            await run.serve(call, request)
+        finally:
+            if self._shadows.get(request.attempt) is call:
+                del self._shadows[request.attempt]
         return Done()
+
+    def _report_wait(self, attempt: str, path: str) -> None:
+        if call := self._shadows.get(attempt):
+            with contextlib.suppress(PeerError):
+                call.connection.open(NoteFileWait(attempt, path)).let_finish()
 
     async def _ask_cache(self, request: AskCache, call: Incoming) -> CacheTerms:
         inputs = self._proven(request, call).cache

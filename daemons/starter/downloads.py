@@ -2,14 +2,17 @@
 
 import asyncio
 import base64
+import contextlib
 import os
 import string
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 from ...config.job_text import URL_SCHEMES, url_scheme
+from ..core.file_servers import JobDisk
 
 if TYPE_CHECKING:
     from urllib.request import Request
@@ -24,14 +27,30 @@ class DownloadFailed(Exception):
         self.number = number  # An HTTP status, or the system's error number.
 
 
-async def download(url: str, path: str) -> None:
+async def download(url: str, path: str, disk: JobDisk) -> None:
     """In a thread of its own: a slow server must not use up those that other jobs' work shares."""
     abandoned, thread = threading.Event(), ThreadPoolExecutor(1)
+    fetch, disk = partial(_fetch, url, path, abandoned), disk.at(_source_path(url))
     try:
-        await asyncio.get_running_loop().run_in_executor(thread, _fetch, url, path, abandoned)
+        await (
+            asyncio.get_running_loop().run_in_executor(thread, fetch) if disk.is_local else disk.run(fetch)
+        )
+    except OSError as error:  # The wait was called off.
+        raise DownloadFailed(error.strerror or "", error.errno or 0) from None
     finally:
         abandoned.set()
         thread.shutdown(wait=False)
+
+
+def _source_path(url: str) -> str:
+    """Empty unless it is a file URL."""
+    if url_scheme(url) != "file":
+        return ""
+    from urllib.request import url2pathname
+
+    with contextlib.suppress(OSError, ValueError):  # The fetch reports it.
+        return url2pathname(urlsplit(url).path)
+    return ""
 
 
 def _fetch(url: str, path: str, abandoned: threading.Event) -> None:

@@ -1,8 +1,11 @@
 """Reading a file of a job that is still running."""
 
 import asyncio
+import contextlib
 import os
 import stat
+from functools import partial
+from typing import BinaryIO
 
 from ...protocol.commands.attempts import Assignment
 from ...protocol.commands.queue import Excerpt
@@ -11,6 +14,7 @@ from ...protocol.host import open_promptly
 from ...protocol.stream import Stream
 from ...protocol.transfer.sending import CHUNK_BYTES, is_within
 from ..core.context import wait_for
+from ..core.file_servers import JobDisk, limited
 from ..core.job_files import STDERR, STDOUT, JobFiles
 from .launching import standard_path, working_folder
 from .sandbox import Sandbox
@@ -18,7 +22,9 @@ from .sandbox import Sandbox
 _POLL_S = 0.2
 
 
-def excerpt_path(assignment: Assignment, files: JobFiles, sandbox: Sandbox, wanted: str) -> str:
+async def excerpt_path(
+    assignment: Assignment, files: JobFiles, sandbox: Sandbox, disk: JobDisk, wanted: str
+) -> str:
     folder = working_folder(assignment, files, sandbox)
     streams = {STDOUT: files.stdout, STDERR: files.stderr}
     if wanted in streams:
@@ -28,26 +34,52 @@ def excerpt_path(assignment: Assignment, files: JobFiles, sandbox: Sandbox, want
             raise Refused(Cause.INVALID, f"the job's {command} is thrown away; set {command} = FILE")
     else:
         path = os.path.join(folder, wanted)
-        if "\0" in path or not is_within(path, os.path.realpath(folder)):
+        try:
+            async with limited():
+                is_inside = "\0" not in path and await disk.at(folder).run(partial(_is_inside, path, folder))
+        except OSError as error:
+            raise Refused(Cause.INVALID, f"{wanted} cannot be read: {error.strerror}") from None
+        if not is_inside:
             raise Refused(Cause.INVALID, f"{wanted!r:.200} is outside the job's folder")
     return path
 
 
-async def send_excerpt(stream: Stream, path: str, excerpt: Excerpt, job_over: asyncio.Event) -> None:
-    try:
-        with open(path, "rb", buffering=0, opener=open_promptly) as file:
+def _is_inside(path: str, folder: str) -> bool:
+    return is_within(path, os.path.realpath(folder))
+
+
+async def send_excerpt(
+    stream: Stream, disk: JobDisk, path: str, excerpt: Excerpt, job_over: asyncio.Event
+) -> None:
+    def opened() -> BinaryIO:
+        return open(path, "rb", buffering=0, opener=open_promptly)
+
+    def read(offset: int, count: int) -> tuple[int, bytes]:
+        """Gives the file's size, and the bytes."""
+        with contextlib.nullcontext(kept) if kept else opened() as file:
             status = os.fstat(file.fileno())
             if not stat.S_ISREG(status.st_mode):
                 raise Refused(Cause.INVALID, f"{excerpt.name} is not a plain file")
-            file.seek(max(0, status.st_size + excerpt.offset) if excerpt.offset < 0 else excerpt.offset)
+            file.seek(offset)
+            return status.st_size, file.read(count)
+
+    async def look(offset: int = 0, count: int = 0) -> tuple[int, bytes]:
+        async with limited():
+            return await disk.run(partial(read, offset, count))
+
+    try:
+        # A starter must hold no file of a server's, so such a one is opened for each look.
+        with opened() if disk.is_local else contextlib.nullcontext() as kept:
+            position = max(0, (await look())[0] + excerpt.offset) if excerpt.offset < 0 else excerpt.offset
             while True:
                 is_last_look = job_over.is_set() or not excerpt.follow
-                end = os.fstat(
-                    file.fileno()
-                ).st_size  # Or a job that writes fast enough would make it endless.
-                if file.tell() > end:
-                    file.seek(0 if excerpt.follow else end)  # The job has begun the file anew.
-                while data := file.read(max(0, min(CHUNK_BYTES, end - file.tell()))):
+                end, _ = await look()  # Or a job that writes fast enough would make it endless.
+                if position > end:
+                    position = 0 if excerpt.follow else end  # The job has begun the file anew.
+                while position < end and (
+                    data := (await look(position, min(CHUNK_BYTES, end - position)))[1]
+                ):
+                    position += len(data)
                     await stream.send(data)
                 if is_last_look:
                     return

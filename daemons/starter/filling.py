@@ -8,6 +8,7 @@ from ...protocol.transfer import receive_files, skip_files
 from ...protocol.transfer.names import UnfitName
 from ...protocol.transfer.offers import Cache
 from ...protocol.transfer.receiving import Place
+from ..core.file_servers import JobDisk
 from ..core.job_files import JobFiles
 from ..core.silence import cut_if_silent
 from .downloads import DownloadFailed, download, without_secrets
@@ -23,6 +24,7 @@ class Filling:
     machine: str
     skew_s: int
     cache: Cache | None
+    disk: JobDisk
 
     async def fill(self, call: Incoming, *, with_checkpoint: bool) -> None:
         """Raises CannotStart."""
@@ -81,7 +83,7 @@ class Filling:
             try:
                 if not (name := self.files.arrival_name(url)):
                     raise DownloadFailed("it does not end in a file's name")
-                await download(url, self.sandbox.place([name]))
+                await download(url, self.sandbox.place([name]), self.disk)
             except UnfitName as error:
                 reason = f"The input {without_secrets(url)} cannot be written here: {error.strerror}."
                 raise CannotStart(HoldCode.TRANSFER_INPUT_ERROR, error.errno, reason) from None

@@ -3,18 +3,22 @@
 import contextlib
 import errno
 import os
+import stat
 from collections.abc import Callable
+from functools import partial
 
 from ...classad import ClassAd
 from ...classad.parallel import mpi_of
 from ...classad.vocabulary import HoldCode
 from ...config.job_text import job_arguments, job_environment, url_scheme
 from ...protocol.commands.attempts import Assignment, Hold
+from ...protocol.commands.interactive import is_interactive
 from ..core.attributes import number, text
 from ..core.context import Context
+from ..core.file_servers import NO_ANSWER, JobDisk
 from ..core.job_files import SCRATCH_PLACEHOLDER, STDERR, STDOUT, JobFiles, StandardFile
-from ..core.programs import Programs
-from ..core.world import JobProcess, Program, World
+from ..core.programs import STREAM_FLAGS, Programs
+from ..core.world import JobProcess, Program
 from .container import Container, image_of
 from .dag_managers import with_our_version
 from .devices import device_variables
@@ -31,6 +35,7 @@ _THREAD_COUNTS = (
     *("JULIA_NUM_THREADS", "GOMAXPROCS", "CUBACORES", "PYTHON_CPU_COUNT", "ROOT_MAX_THREADS"),
     *("TF_NUM_THREADS", "TF_LOOP_PARALLEL_ITERATIONS"),
 )
+_MOST_INTERPRETERS = 5  # Linux follows no longer a chain.
 
 
 class CannotStart(Exception):
@@ -50,71 +55,121 @@ def standard_path(assignment: Assignment, folder: str, file: StandardFile, name_
 
 
 def container_for(
-    context: Context, assignment: Assignment, files: JobFiles, slot: ClassAd, sandbox: Sandbox
+    context: Context, assignment: Assignment, files: JobFiles, slot: ClassAd, sandbox: Sandbox, disk: JobDisk
 ) -> Container | None:
     if not image_of(assignment.job):
         return None
-    return Container(assignment, files, slot, sandbox, is_spare=bool(_spare_account(context)))
+    return Container(assignment, files, slot, sandbox, disk, is_spare=bool(_spare_account(context)))
 
 
-def launch(
+async def launch(
     context: Context,
     assignment: Assignment,
     files: JobFiles,
     slot: ClassAd,
     sandbox: Sandbox,
+    disk: JobDisk,
     *,
     paused: bool,
     resumes: bool,
     adapt: Callable[[Program], Program],
     container: Container | None,
-    start: Callable[[Program], JobProcess],
+    start: Callable[[Program], JobProcess] | None,
 ) -> JobProcess:
-    """`adapt` may raise OSError, as if the program had failed to start."""
-    world, programs, spare = context.world, context.world.programs, _spare_account(context)
+    """Starts the job's program, or raises CannotStart. It waits only if the job has a path on a file server.
+
+    `adapt` may raise OSError, as if the program had failed to start. `start` replaces the usual way to do so.
+    """
+    programs, spare = context.world.programs, _spare_account(context)
     job, in_place = assignment.job, assignment.in_place
     folder, machine = working_folder(assignment, files, sandbox), text(slot, "Machine")
     if in_place:
-        _check_in_place(files, machine)
+        await _check_in_place(files, machine, disk)
         resumes |= bool(assignment.node and mpi_of(job))  # It may share node 0's files.
 
     def located(file: StandardFile, name_in_sandbox: str) -> str:
         return standard_path(assignment, folder, file, name_in_sandbox)
 
     with contextlib.ExitStack() as opened:
+        open_stream = partial(_open, programs, opened, disk, machine)
         # The input first, so that its absence does not cost the last run's output.
-        stdin = _open(
-            programs, opened, located(files.stdin, files.arrival_name(files.stdin.path)), "input", machine
-        )
-        stdout = _open(programs, opened, located(files.stdout, STDOUT), "output", machine, keep=resumes)
-        stderr = (
-            stdout
-            if files.merges_stderr
-            else _open(programs, opened, located(files.stderr, STDERR), "error", machine, keep=resumes)
-        )
+        stdin = await open_stream(located(files.stdin, files.arrival_name(files.stdin.path)), "input")
+        stdout = stderr = await open_stream(located(files.stdout, STDOUT), "output", keep=resumes)
+        if not files.merges_stderr:
+            stderr = await open_stream(located(files.stderr, STDERR), "error", keep=resumes)
         path = located(files.executable, files.arrival_name(files.executable.path))
+        program_disk = disk.at(path)
         try:
             environment = programs.environment(
                 _environment(assignment, slot, sandbox, folder), sandbox.path, spare
             )
             is_ours = files.executable.is_transferred and not in_place
-            if not is_ours and not os.path.dirname(files.executable.path) and not os.path.isfile(path):
+            is_bare = not is_ours and not os.path.dirname(files.executable.path)
+            if is_bare and not await program_disk.run(partial(os.path.isfile, path)):
                 name = files.executable.path
-                path = name if container else programs.find(name, environment) or path
+                path = name if container else await find(programs, disk, name, environment) or path
             elif files.executable.is_transferred:
-                path = programs.runnable(path, sandbox.path, is_ours=is_ours)
+                path = await program_disk.run(partial(programs.runnable, path, sandbox.path, is_ours=is_ours))
+            if not container and not is_interactive(job):
+                program_disk = _disk_of_program(context, disk, folder, path)
+                if not program_disk.is_local:
+                    await program_disk.run(partial(check_runnable, path))
             environment = with_our_version(job, path, environment)
             arguments = [word.replace(SCRATCH_PLACEHOLDER, sandbox.path) for word in job_arguments(job)]
             streams = stdin, stdout, stderr
             program = Program(path, arguments, environment, folder, *streams, assignment.attempt, paused)
             program = adapt(program)
-            return _start_in(container, world, program) if container else start(program)
+            if start and not container:
+                return start(program)
+            inputs = _inputs_in_place(files) if in_place and context.world.has_file_servers() else []
+            used = program_disk.at(*(each for each in streams if isinstance(each, str)), folder, *inputs)
+            return await (
+                _start_in(container, context, used, program) if container else _start(context, used, program)
+            )
         except OSError as error:
-            reason = _why_not_started(programs, error, path, files.executable.path, machine)
+            explain = partial(_why_not_started, programs, error, path, files.executable.path, machine)
+            reason = f"The executable {files.executable.path} cannot be started on {machine}: {NO_ANSWER}."
+            with contextlib.suppress(OSError):
+                reason = await program_disk.run(explain)
             raise CannotStart(HoldCode.FAILED_TO_CREATE_PROCESS, error.errno, reason) from None
         except ValueError as error:
             reason = f"The job's arguments or environment cannot be used: {error}."
             raise CannotStart(HoldCode.FAILED_TO_CREATE_PROCESS, errno.EINVAL, reason) from None
+
+
+async def find(programs: Programs, disk: JobDisk, name: str, environment: dict[str, str]) -> str | None:
+    """Seeks a program on the PATH. Raises OSError if the wait for a file server is called off."""
+    candidates = (os.path.join(folder, name) for folder in programs.search_path(environment))
+    return await disk.at(*candidates).run(partial(programs.find, name, environment))
+
+
+def check_runnable(path: str) -> None:
+    """Raises OSError."""
+    os.stat(path)
+    if not os.access(path, os.X_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+
+
+def _disk_of_program(context: Context, disk: JobDisk, folder: str, path: str) -> JobDisk:
+    """For the program, and for the interpreter or loader that the system reads before the start returns."""
+    for _ in range(_MOST_INTERPRETERS if context.world.has_file_servers() else 0):
+        disk = disk.at(path := os.path.join(folder, path))
+        if not disk.is_local or not (path := context.world.programs.interpreter_of(path)):
+            break
+    return disk
+
+
+async def _start(context: Context, disk: JobDisk, program: Program) -> JobProcess:
+    """`disk` is for all the paths that the program is known to use."""
+    process = await disk.start(program)
+
+    async def report_silent_servers() -> None:
+        with disk.in_use():
+            await process.wait()
+
+    if not disk.is_local:
+        context.spawn(report_silent_servers(), "watch file servers")
+    return process
 
 
 def surroundings(context: Context, assignment: Assignment, slot: ClassAd, sandbox: Sandbox) -> Program:
@@ -124,9 +179,9 @@ def surroundings(context: Context, assignment: Assignment, slot: ClassAd, sandbo
     return Program("", [], environment, sandbox.path, None, None, None, assignment.attempt, False)
 
 
-def _start_in(container: Container, world: World, program: Program) -> JobProcess:
+async def _start_in(container: Container, context: Context, disk: JobDisk, program: Program) -> JobProcess:
     try:
-        return world.start_job(container.enclose(program))
+        return await _start(context, disk.at(container.local_image), await container.enclose(program))
     except OSError as error:
         hold = container.refusal(f"{error.filename}: {error.strerror}", error.errno or 0)
     except ValueError as error:
@@ -149,7 +204,7 @@ def _spare_account(context: Context) -> str:
     return account.name if account and not account.is_ordinary else ""
 
 
-def _check_in_place(files: JobFiles, machine: str) -> None:
+async def _check_in_place(files: JobFiles, machine: str, disk: JobDisk) -> None:
     """Finds the faults that a transfer would have met."""
     try:
         files.check_is_at_home()
@@ -160,16 +215,17 @@ def _check_in_place(files: JobFiles, machine: str) -> None:
         reason = f"The job's output would empty {path} before the job reads it. Give the output another name."
         raise CannotStart(HoldCode.UNABLE_TO_OPEN_OUTPUT, errno.EEXIST, reason)
     try:
-        os.stat(os.path.join(files.folder_in_place, os.curdir))
+        folder = files.folder_in_place
+        await disk.at(folder).run(partial(os.stat, os.path.join(folder, os.curdir)))
     except OSError as error:
         reason = (
             f"The job's folder {files.folder_in_place} cannot be entered on {machine}: {error.strerror}. "
             "Put it right, or correct initialdir."
         )
         raise CannotStart(HoldCode.IWD_ERROR, error.errno, reason) from None
-    for path in (files.at_home(name) for name in files.inputs if not url_scheme(name)):
+    for path in _inputs_in_place(files):
         try:
-            os.stat(path)
+            await disk.at(path).run(partial(os.stat, path))
         except OSError as error:
             reason = (
                 f"The input file {path} cannot be read on {machine}: {error.strerror}. "
@@ -178,28 +234,51 @@ def _check_in_place(files: JobFiles, machine: str) -> None:
             raise CannotStart(HoldCode.TRANSFER_INPUT_ERROR, error.errno, reason) from None
 
 
-def _open(
+def _inputs_in_place(files: JobFiles) -> list[str]:
+    return [files.at_home(name) for name in files.inputs if not url_scheme(name)]
+
+
+async def _open(
     programs: Programs,
     opened: contextlib.ExitStack,
+    disk: JobDisk,
+    machine: str,
     path: str,
     purpose: str,
-    machine: str,
     *,
     keep: bool = False,
-) -> int | None:
+) -> int | str | None:
+    """A file on a server is only tried, and is left for the job's own process to open."""
     if not path:
         return None
-    flags = os.O_RDONLY if purpose == "input" else os.O_WRONLY | os.O_CREAT | os.O_APPEND
-    if purpose != "input" and not keep:
-        flags |= os.O_TRUNC
+    flags = STREAM_FLAGS[0 if purpose == "input" else 1]
+    emptying = os.O_TRUNC if purpose != "input" and not keep else 0
     try:
-        descriptor = programs.open_stream(path, flags)
+        if not (disk := disk.at(path)).is_local:
+            # In two steps. A call that outlives its job must not empty the file of the job that follows.
+            if await disk.run(partial(_try_opening, programs, path, flags)) and emptying:
+                await disk.run(partial(os.truncate, path, 0))
+            return path
+        descriptor = programs.open_stream(path, flags | emptying)
     except OSError as error:
         code = HoldCode.UNABLE_TO_OPEN_INPUT if purpose == "input" else HoldCode.UNABLE_TO_OPEN_OUTPUT
         reason = f"The job's {purpose} file {path} cannot be opened on {machine}: {error.strerror}."
         raise CannotStart(code, error.errno, reason) from None
     opened.callback(os.close, descriptor)
     return descriptor
+
+
+def _try_opening(programs: Programs, path: str, flags: int) -> bool:
+    """Gives whether it is a file with something in it."""
+    with contextlib.suppress(FileNotFoundError):
+        if stat.S_ISFIFO(os.stat(path).st_mode):  # Its other end would take a close for the end.
+            return False
+    descriptor = programs.open_stream(path, flags)
+    try:
+        status = os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
+    return stat.S_ISREG(status.st_mode) and status.st_size > 0
 
 
 def _environment(

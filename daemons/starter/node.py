@@ -20,11 +20,12 @@ from ...protocol.records import encode
 from ..core.attributes import text
 from ..core.context import Context
 from ..core.desks import DeskCall, DeskReply
+from ..core.file_servers import JobDisk
 from ..core.world import JobProcess, Program
 from . import mpi
 from .board_link import BoardLink
 from .chirp import SHARED_FOLDER, chirp
-from .launching import CannotStart
+from .launching import CannotStart, check_runnable
 from .ranks import stop_ranks
 from .reachability import Apart, find_addresses
 from .sandbox import DESK, Sandbox
@@ -38,11 +39,13 @@ class NotNeeded(Exception):
 
 
 class Node:
-    def __init__(self, context: Context, assignment: Assignment, slot: ClassAd, sandbox: Sandbox) -> None:
+    def __init__(
+        self, context: Context, assignment: Assignment, slot: ClassAd, sandbox: Sandbox, disk: JobDisk
+    ) -> None:
         self.board, self.cued = BoardLink(assignment), asyncio.Event()
         self._context, self._assignment, self._slot = context, assignment, slot
         self._number, self._mpi = assignment.node or 0, mpi_of(assignment.job)
-        self._folder = sandbox.inside(DESK)
+        self._folder, self._disk = sandbox.inside(DESK), disk
         self._addresses = [post.ip for post in posts_in(assignment.roster)]
         self._order = ""
         self._desk: Closable | None = None
@@ -86,9 +89,8 @@ class Node:
         """`stdin` is a path, or empty. Raises OSError."""
         if not self._mpi:
             return program
-        os.stat(program.path)
-        if not os.access(program.path, os.X_OK):
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        if self._disk.at(program.path).is_local:  # One on a server has been checked, off the event loop.
+            check_runnable(program.path)
         own_ip, interfaces = self._addresses[self._number], self._context.world.network.interfaces()
         setting = mpi.Setting(
             self._mpi,
@@ -148,7 +150,7 @@ class Node:
     async def _serve(self, call: DeskCall) -> DeskReply:
         try:
             if call.command == _CHIRP:
-                return DeskReply(output=await chirp(self.board, self._assignment.job, call))
+                return DeskReply(output=await chirp(self.board, self._assignment.job, call, self._disk))
             if call.command == _CONFIG_VAL:  # HTCondor's scripts find condor_chirp so.
                 if [word.upper() for word in call.words] != ["LIBEXEC"]:
                     raise ValueError("only LIBEXEC is known inside a job")

@@ -30,6 +30,7 @@ from ...protocol.transfer.checkpoints import CheckpointPlan
 from ..core.attributes import number, text
 from ..core.context import Backoff, Context, monotonic, wait_for
 from ..core.deferral import missed_deferral, shown_time, start_time
+from ..core.file_servers import FileServers
 from ..core.job_files import STDERR, STDOUT, JobFiles
 from ..core.sandboxes import remove_later
 from ..core.world import JobProcess, Program
@@ -64,13 +65,20 @@ _SHORTEST_ROUND_S = 0.25  # A program that does nothing but exit for a checkpoin
 
 class Run:
     def __init__(
-        self, context: Context, request: AddAttempt, sandbox: Sandbox, cache: GrantedCache | None
+        self,
+        context: Context,
+        request: AddAttempt,
+        sandbox: Sandbox,
+        cache: GrantedCache | None,
+        servers: FileServers,
     ) -> None:
         self.assignment, self.cache = request.assignment, cache
         self.progress = Progress()
         self._context, self._slot = context, request.slot
         self._name = f"Attempt {self.assignment.attempt}"
         self._sandbox = sandbox
+        self._disk = servers.disk_for(self.assignment.attempt)
+        self._visitors_disk = servers.disk_for(f"visit {self.assignment.attempt}")  # For `tail` and `exec`.
         self._process: JobProcess | None = None
         self._eviction: str | None = None
         self._hold: Hold | None = None
@@ -100,7 +108,7 @@ class Run:
         self._session = Session(context, self._name, job) if is_interactive(job) else None
         sandbox.hides_new_dot_files = self._session is not None
         is_node = self.assignment.node is not None
-        self._node = Node(context, self.assignment, self._slot, self._sandbox) if is_node else None
+        self._node = Node(context, self.assignment, self._slot, sandbox, self._disk) if is_node else None
         try:
             self._files = JobFiles.of(self.assignment.job)
             self._sandbox.create(self.assignment.job, self._slot)
@@ -110,7 +118,9 @@ class Run:
             with contextlib.suppress(OSError):
                 remove_tree(self._sandbox.path)
             raise Refused(Cause.UNAVAILABLE, f"cannot create {error.filename}: {error.strerror}") from None
-        self._container = container_for(context, self.assignment, self._files, self._slot, sandbox)
+        self._container = container_for(
+            context, self.assignment, self._files, self._slot, sandbox, self._disk
+        )
 
     async def serve(self, call: Incoming, request: Attach) -> None:
         if self._saver:
@@ -139,21 +149,25 @@ class Run:
         return Attendance(self.progress.started, alone_s, is_saved)
 
     async def read(self, call: Incoming, excerpt: Excerpt) -> None:
-        path = excerpt_path(self.assignment, self._files, self._sandbox, excerpt.name)
-        await send_excerpt(call, path, excerpt, self._over)
+        disk = self._visitors_disk
+        path = await excerpt_path(self.assignment, self._files, self._sandbox, disk, excerpt.name)
+        await send_excerpt(call, disk.at(path), path, excerpt, self._over)
 
     async def host(self, call: Incoming, visit: Visit) -> VisitEnded:
         if not self._process or not self._program:
             raise Refused(Cause.UNAVAILABLE, "the job is not running")
-        programs = self._context.world.programs
-        admit = partial(visits.admit, programs, self._process, self._program, self._container, visit)
+        programs, disk = self._context.world.programs, self._visitors_disk
+        prepare = partial(
+            visits.prepare, programs, disk, self._process, self._program, self._container, visit
+        )
         if self._session and visit.step:
-            return await self._session.attend(call, visit, admit)
+            return await self._session.attend(call, visit, prepare)
         if not self._process.is_running:
             raise Refused(Cause.UNAVAILABLE, "the job is not running")
         if self.progress.suspension_serial % 2:
             raise Refused(Cause.UNAVAILABLE, "the job is suspended")
-        return await visits.host(admit({}), call)
+        start = await prepare({})
+        return await visits.host(start(), call)
 
     async def measure(self) -> Usage:
         if not self._process or not self._process.is_running:
@@ -198,6 +212,7 @@ class Run:
     async def stop(self, reason: str, grace_s: float, hold: Hold | None = None) -> None:
         """Ends the job's processes. Within the grace, a shadow may still learn how it ended."""
         deadline = monotonic() + grace_s
+        self._disk.call_off()
         if self._process:
             if self._session and grace_s and not hold:  # It cannot run again, so its files go home.
                 self._session.hang_up(reason)
@@ -327,7 +342,7 @@ class Run:
             self._saver.next_number = request.next_checkpoint
             resumes |= self.assignment.in_place and number(self.assignment.job, "NumJobStarts") > 0
         try:
-            self._process = self._launch(resumes=resumes)
+            self._process = await self._launch(resumes=resumes)
         except CannotStart as failure:
             self._fail(explained(self._context, failure.hold))
             return
@@ -339,7 +354,7 @@ class Run:
 
     async def _fill(self, call: Incoming, *, with_checkpoint: bool) -> None:
         saved, machine = self._plan.files if self._plan else None, text(self._slot, "Machine")
-        filling = Filling(self._sandbox, self._files, saved, machine, self._skew_s, self.cache)
+        filling = Filling(self._sandbox, self._files, saved, machine, self._skew_s, self.cache, self._disk)
         if not self._imager or not with_checkpoint:
             await filling.fill(call, with_checkpoint=with_checkpoint)
         elif (
@@ -349,22 +364,23 @@ class Run:
             self._imager.report_fault(self.progress)
             self._end()
 
-    def _launch(self, *, resumes: bool) -> JobProcess:
+    async def _launch(self, *, resumes: bool) -> JobProcess:
         paused = self._gates is not None
         if self._imager and resumes:
             self._program = surroundings(self._context, self.assignment, self._slot, self._sandbox)
             return self._imager.restore(dataclasses.replace(self._program, is_paused=paused))
-        return launch(
+        return await launch(
             self._context,
             self.assignment,
             self._files,
             self._slot,
             self._sandbox,
+            self._disk,
             paused=paused,
             resumes=resumes,
             adapt=self._adapt,
             container=None if self._session else self._container,
-            start=self._imager.start if self._imager else self._context.world.start_job,
+            start=self._imager.start if self._imager else None,
         )
 
     def _adapt(self, program: Program) -> Program:
@@ -443,7 +459,7 @@ class Run:
             files, program = self._files, self._program
             stream = (files.stdout, STDOUT) if files.merges_stderr else (files.stderr, STDERR)
             stderr = standard_path(self.assignment, program.folder, *stream)
-            if hold := await self._container.fault(self._context.world, program, ending, stderr):
+            if hold := await self._container.fault(program, ending, stderr):
                 self.progress.hold = hold
         return ending
 
@@ -484,7 +500,7 @@ class Run:
         so_far = self._usage()
         self._sandbox.withdraw_save_request()
         try:
-            self._process = self._launch(resumes=True)
+            self._process = await self._launch(resumes=True)
         except CannotStart as failure:
             self.progress.hold = explained(self._context, failure.hold)
             return None

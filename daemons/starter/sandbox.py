@@ -198,7 +198,7 @@ class Sandbox:
             return os.pardir
 
     def _links_to_own_file(self, path: str) -> bool:
-        return os.path.isfile(path) and is_within(path, self.path)
+        return is_within(path, self.path) and os.path.isfile(path)  # Outside, a look might hang.
 
     def _changed_files(self, files: JobFiles) -> list[Source]:
         """As in HTCondor, folders come back only when they are named."""

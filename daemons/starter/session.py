@@ -50,12 +50,16 @@ class Session:
         return self._ending(ended)
 
     async def attend(
-        self, call: Incoming, visit: Visit, admit: Callable[[dict[str, str]], Visitor]
+        self,
+        call: Incoming,
+        visit: Visit,
+        prepare: Callable[[dict[str, str]], Awaitable[Callable[[], Visitor]]],
     ) -> VisitEnded:
-        """`admit` starts a shell with some default variables."""
+        """`prepare` takes some default variables, and gives a function that starts a shell with them."""
         if visit.step is ShellStep.HANG_UP:
             self.hang_up("its owner has left")
             return VisitEnded(0)
+        start = None if self._shell else await prepare(_IDLE_PROMPT if visit.terminal else {})
         if not self._holder:
             raise Refused(Cause.UNAVAILABLE, "the job is not running")
         if self._why_ended is not None or (not self._shell and visit.step is ShellStep.RESUME):
@@ -65,7 +69,8 @@ class Session:
                 self._await_owner()
                 raise Refused(Cause.UNAVAILABLE, "the job is suspended")
             self._has_terminal = visit.terminal is not None
-            self._shell = admit(_IDLE_PROMPT if visit.terminal else {})
+            assert start
+            self._shell = start()
             self._context.spawn(self._end_with(self._shell, self._holder), f"{self._name}'s shell")
         elif visit.terminal:
             self._shell.resize(visit.terminal.rows, visit.terminal.columns)

@@ -4,15 +4,18 @@ import asyncio
 import contextlib
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from ...protocol.commands.queue import Visit, VisitEnded
 from ...protocol.connection import Incoming
 from ...protocol.errors import Cause, PeerError, Refused
+from ..core.file_servers import JobDisk, limited
 from ..core.programs import Programs
 from ..core.visitors import Visitor
 from ..core.world import JobProcess, Program
 from .container import Container
+from .launching import find
 
 # Bash would call an account that has no entry "I have no name!". Its start-up files override a plain PS1.
 _SPARE_ACCOUNTS_PROMPT = {"PROMPT_COMMAND": r"PS1='$_CONDOR_SLOT@\h:\w\$ '; unset PROMPT_COMMAND"}
@@ -26,27 +29,49 @@ async def host(visitor: Visitor, call: Incoming) -> VisitEnded:
         visitor.close()
 
 
-def admit(
+async def prepare(
     programs: Programs,
+    disk: JobDisk,
     job: JobProcess,
     like: Program,
     container: Container | None,
     visit: Visit,
     defaults: dict[str, str],
-) -> Visitor:
+) -> Callable[[], Visitor]:
+    """Finds the command, and gives a function that starts it. Both raise Refused."""
     environment = defaults | like.environment | ({"TERM": visit.terminal.kind} if visit.terminal else {})
     if visit.terminal and environment.get("HOME") == environment.get("_CONDOR_SCRATCH_DIR"):
         environment = _SPARE_ACCOUNTS_PROMPT | environment
-    name, *arguments = visit.words or (_BEST_SHELL if container else [programs.shell(environment)])
-    try:
-        path = name if container else _located(programs, name, like.folder, environment)
-        program = dataclasses.replace(like, path=path, arguments=arguments, environment=environment)
-        return job.admit(container.enclose(program) if container else program, visit.terminal)
-    except (OSError, ValueError) as error:
-        cause = error.strerror if isinstance(error, OSError) else error
-        if container and isinstance(error, OSError) and error.filename:  # The image, most likely.
-            cause = f"{error.filename}: {cause}"
-        raise Refused(Cause.INVALID, f"{name!r:.200} cannot be run: {cause}.") from None
+    name, *arguments = visit.words or (_BEST_SHELL if container else ["A shell"])
+
+    @contextlib.contextmanager
+    def refusing() -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            if container and isinstance(error, OSError) and error.filename:  # The image, most likely.
+                cause = f"{error.filename}: {cause}"
+            raise Refused(Cause.INVALID, f"{name!r:.200} cannot be run: {cause}.") from None
+
+    def start() -> Visitor:
+        if not job.is_running:
+            raise Refused(Cause.UNAVAILABLE, "the job is not running")
+        with refusing():
+            return job.admit(program, visit.terminal)
+
+    with refusing():
+        async with limited():
+            await disk.at(like.folder).run(partial(os.path.isdir, like.folder))  # Its server has to answer.
+            if not visit.words and not container:
+                name = await disk.at(*programs.search_path(environment)).run(
+                    partial(programs.shell, environment)
+                )
+            path = name if container else await _located(programs, disk, name, like.folder, environment)
+            program = dataclasses.replace(like, path=path, arguments=arguments, environment=environment)
+            if container:
+                program = await container.enclose(program, disk)
+    return start
 
 
 async def converse(visitor: Visitor, call: Incoming, end_input: Callable[[], None]) -> VisitEnded:
@@ -60,9 +85,12 @@ async def converse(visitor: Visitor, call: Incoming, end_input: Callable[[], Non
     return VisitEnded(-ending.signal if ending.signal else ending.code or 0)
 
 
-def _located(programs: Programs, name: str, folder: str, environment: dict[str, str]) -> str:
-    path = None if os.path.dirname(name) else programs.find(name, environment)
-    if not os.path.exists(path := path or os.path.join(folder, name)):
+async def _located(
+    programs: Programs, disk: JobDisk, name: str, folder: str, environment: dict[str, str]
+) -> str:
+    found = None if os.path.dirname(name) else await find(programs, disk, name, environment)
+    path = found or os.path.join(folder, name)
+    if not await disk.at(path).run(partial(os.path.exists, path)):
         raise ValueError("it is neither in the job's folder nor on its PATH")
     return path
 

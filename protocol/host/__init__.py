@@ -7,7 +7,6 @@ from ...config.paths import long_path, plain_path
 if sys.platform == "win32":
     from .windows import DETACHED, connect_locally, enable_escapes, own_account, python_command
     from .windows_files import (
-        changed_ns,
         copy_part,
         is_link,
         lock,
@@ -26,7 +25,6 @@ if sys.platform == "win32":
 else:
     from .linux import DETACHED, connect_locally, enable_escapes, own_account, python_command
     from .linux_files import (
-        changed_ns,
         copy_part,
         is_link,
         lock,
@@ -45,7 +43,6 @@ else:
 
 __all__ = [
     "DETACHED",
-    "changed_ns",
     "connect_locally",
     "copy_part",
     "enable_escapes",

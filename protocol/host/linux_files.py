@@ -65,11 +65,6 @@ def _sync(path: str | Path) -> None:
         os.close(descriptor)
 
 
-def changed_ns(descriptor: int) -> int:
-    """When a file or its attributes last changed, which no program can set."""
-    return os.fstat(descriptor).st_ctime_ns
-
-
 def copy_part(source: BinaryIO, target: BinaryIO, offset: int, count: int) -> None:
     """Appends to `target`, which is `offset` long. Where the file system can, the two share their blocks."""
     reader, writer, end = source.fileno(), target.fileno(), offset + count

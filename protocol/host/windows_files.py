@@ -2,7 +2,6 @@
 
 import _winapi
 import contextlib
-import ctypes
 import errno
 import msvcrt
 import os
@@ -27,7 +26,6 @@ _LOCKED_OFFSET = 2**30  # Nobody else can read a locked byte, so this is past al
 _IN_USE = (winerror.ERROR_ACCESS_DENIED, winerror.ERROR_SHARING_VIOLATION, winerror.ERROR_DIR_NOT_EMPTY)
 _NAMES_ANOTHER = 0x20000000  # In the tag of a link or a junction, but not in that of a OneDrive folder.
 _COPY_BYTES = 1024 * 1024
-_TICKS_BEFORE_1970 = 116_444_736_000_000_000
 _RETRY_GAPS_S = (0.01, 0.04, 0.15, 0.3, 0.5)
 
 
@@ -142,17 +140,6 @@ def mode_to_send(status: os.stat_result, opening: bytes = b"") -> int:
 def mode_to_keep(sent: int) -> int:
     """Never read-only, as such a file could be neither replaced nor deleted."""
     return sent & 0o777 | stat.S_IWRITE
-
-
-def changed_ns(descriptor: int) -> int:
-    """When a file or its attributes last changed; not positive on FAT. `st_ctime` is its creation here."""
-    basic_info = (ctypes.c_int64 * 5)()  # Four times, of which this is the last, and the attributes.
-    handle = ctypes.c_void_p(msvcrt.get_osfhandle(descriptor))
-    if not ctypes.windll.kernel32.GetFileInformationByHandleEx(
-        handle, 0, basic_info, ctypes.sizeof(basic_info)
-    ):
-        return 0
-    return (int(basic_info[3]) - _TICKS_BEFORE_1970) * 100
 
 
 def copy_part(source: BinaryIO, target: BinaryIO, offset: int, count: int) -> None:

@@ -11,13 +11,21 @@ Follow = Callable[[int], None]
 Fetch = Callable[[Follow | None], Awaitable[bool]]
 
 
+class Digest(Protocol):
+    """Works out the key of some bytes."""
+
+    def update(self, data: bytes) -> None: ...
+
+    def key(self) -> bytes: ...
+
+
 class Keys(Protocol):
-    """The sender's side. Both take an open file, and may raise OSError."""
+    """The sender's side. A key stands for a file's contents, and for nothing else."""
 
-    async def to_offer(self, descriptor: int) -> bytes | None:
-        """A key that any later change to the file will alter, or None if it is just to be sent."""
+    async def to_offer(self, path: str, size: int) -> bytes | None:
+        """The key of what the file holds now, or None if it is just to be sent. May raise OSError."""
 
-    def current(self, descriptor: int) -> bytes: ...
+    def digest(self) -> Digest: ...
 
 
 class Cache(Protocol):

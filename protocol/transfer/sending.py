@@ -4,13 +4,15 @@ import re
 import stat
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from ..errors import ProtocolError
-from ..host import is_link, long_path, mode_to_send
+from ..host import file_server_of, is_link, long_path, mode_to_send
 from ..records import encode
 from .buffers import keep_buffers
-from .offers import SMALLEST_OFFER_BYTES, Keys
+from .disk import Disk, DiskOf, directly
+from .offers import SMALLEST_OFFER_BYTES, Digest, Keys
 from .pipe import Pipe
 from .problems import MAX_DEPTH, Problem, note
 
@@ -41,12 +43,14 @@ async def send_files(
     confine: str | None = None,
     later_by_s: int = 0,
     keys: Keys | None = None,
+    disk_of: DiskOf = directly,
 ) -> Sent:
     """With `confine` (a path without links), nothing is read from outside that folder.
 
     `later_by_s` is added to the files' times. With `keys`, large files are offered first.
+    `disk_of` is given each path, and says how to read it.
     """
-    sender = _Sender(stream, confine, later_by_s, keys)
+    sender = _Sender(stream, confine, later_by_s, keys, disk_of)
     announced: set[str] = set()
     for path, name, label in sources:
         parts = name.split("/")
@@ -65,15 +69,47 @@ def real_path(path: str) -> str:
 
 
 def is_within(path: str, folder: str) -> bool:
+    server = file_server_of(path)
+    if server and server != file_server_of(folder):  # Where the link leads, a look might hang.
+        return False
     inner, outer = (
         os.path.normcase(each).rstrip(os.sep) + os.sep for each in (real_path(path), long_path(folder))
     )
     return inner.startswith(outer)
 
 
+class _OpenFile:
+    """A file that is being read. Its methods block."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._descriptor: int | None = None
+
+    def read(self, offset: int, count: int) -> bytes:
+        descriptor = self._opened()
+        os.lseek(descriptor, offset, os.SEEK_SET)
+        return os.read(descriptor, count) if count else b""
+
+    def status(self) -> os.stat_result:
+        return os.fstat(self._opened())
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+    def _opened(self) -> int:
+        if self._descriptor is None:
+            self._descriptor = os.open(self.path, _READING)
+        return self._descriptor
+
+
 class _Sender:
-    def __init__(self, stream: Pipe, confine: str | None, later_by_s: int, keys: Keys | None) -> None:
+    def __init__(
+        self, stream: Pipe, confine: str | None, later_by_s: int, keys: Keys | None, disk_of: DiskOf
+    ) -> None:
         self.sent = Sent()
+        self._disk_of = disk_of
         self._stream, self._confine, self._later_by_s, self._keys = stream, confine, later_by_s, keys
 
     async def send(self, path: str, name: str, label: str, ancestors: tuple[tuple[int, int], ...]) -> None:
@@ -83,16 +119,17 @@ class _Sender:
                 raise OSError(errno.EPERM, "it leads outside the job's folder")
             if not name.isascii() and _NO_BYTES.search(name):
                 raise OSError(errno.EINVAL, "its name is not valid text")
-            status = os.stat(path)
+            disk = self._disk_of(path)
+            status = await disk.run(partial(os.stat, path))
             if stat.S_ISREG(status.st_mode) and name:
-                await self._send_file(path, name, status)
+                await self._send_file(disk, path, name, status)
             elif stat.S_ISDIR(status.st_mode):
                 identity = (status.st_dev, status.st_ino)
                 if (status.st_ino and identity in ancestors) or len(ancestors) >= MAX_DEPTH:
                     raise OSError(
                         errno.ELOOP, f"it links back to its own folder, or is over {MAX_DEPTH} folders deep"
                     )
-                children = sorted(os.listdir(path))
+                children = sorted(await disk.run(partial(os.listdir, path)))
                 if name:
                     await self._stream.send(["folder", name, mode_to_send(status)])
                 path, name, within = os.path.join(path, ""), name and f"{name}/", f"{label.rstrip('/')}/"
@@ -105,41 +142,43 @@ class _Sender:
         except OSError as error:
             note(self.sent.problems, label, error)
 
-    async def _send_file(self, path: str, name: str, status: os.stat_result) -> None:
-        descriptor = os.open(path, _READING)
+    async def _send_file(self, disk: Disk, path: str, name: str, status: os.stat_result) -> None:
+        file = _OpenFile(path)
         try:
             if self._keys and status.st_size >= SMALLEST_OFFER_BYTES:
-                if await self._offer(self._keys, descriptor, name):
+                if await self._offer(self._keys, disk, file, name):
                     return
                 # Also if it has changed under the transfer: the receiver then has parts of two versions.
-                os.lseek(descriptor, 0, os.SEEK_SET)
-                status = os.fstat(descriptor)
-            await self._send_contents(descriptor, name, status)
+                await disk.run(file.close)  # Another file may have taken its name.
+                status = await disk.run(file.status)
+            await self._send_contents(disk, file, name, status)
         finally:
-            os.close(descriptor)
+            disk.run_later(file.close)
 
-    async def _offer(self, keys: Keys, descriptor: int, name: str) -> bool:
+    async def _offer(self, keys: Keys, disk: Disk, file: _OpenFile, name: str) -> bool:
         """Gives whether the receiver has the file now."""
-        if (key := await keys.to_offer(descriptor)) is None:
+        status = await disk.run(file.status)
+        if (key := await keys.to_offer(file.path, status.st_size)) is None:
             return False
-        status = os.fstat(descriptor)
-        mode = mode_to_send(status, os.read(descriptor, _OPENING_BYTES))
-        os.lseek(descriptor, 0, os.SEEK_SET)
+        mode = mode_to_send(status, await disk.run(partial(file.read, 0, _OPENING_BYTES)))
         await self._stream.send(["offer", name, mode, self._mtime_ns(status), status.st_size, key])
         if type(is_needed := await self._stream.receive()) is not bool:
             raise ProtocolError("the answer to the offer of a file is malformed")
         if not is_needed:
             return True
+        digest = keys.digest()
         try:
-            await self._send_contents(descriptor, name, status)
-            is_unchanged = keys.current(descriptor) == key
+            await self._send_contents(disk, file, name, status, digest)
         except OSError:
             await self._stream.send(["vouch", False])
             raise
+        is_unchanged = digest.key() == key
         await self._stream.send(["vouch", is_unchanged])
         return is_unchanged
 
-    async def _send_contents(self, descriptor: int, name: str, status: os.stat_result) -> None:
+    async def _send_contents(
+        self, disk: Disk, file: _OpenFile, name: str, status: os.stat_result, digest: Digest | None = None
+    ) -> None:
         header: list[object] = []
         # The size is fixed now, so that a file that keeps growing cannot make the transfer endless.
         remaining, more = status.st_size, True
@@ -147,11 +186,14 @@ class _Sender:
             keep_buffers()
         while more:
             try:
-                data = os.read(descriptor, min(remaining, CHUNK_BYTES)) if remaining else b""
+                offset = status.st_size - remaining
+                data = await disk.run(partial(file.read, offset, min(remaining, CHUNK_BYTES)))
             except OSError:
                 if header:
                     await self._stream.send(["drop"])
                 raise
+            if digest:
+                digest.update(data)
             remaining -= len(data)
             self.sent.byte_count += len(data)
             more = bool(data and remaining)

@@ -65,6 +65,10 @@ class Staging:
     def has_begun(self) -> bool:
         return bool(self._folders)
 
+    def home_paths(self) -> list[str]:
+        """The paths that any of its methods may look at, besides those named like an output in the Iwd."""
+        return [self.files.iwd, *map(self.files.at_home, self._targets.values()), self._event_log]
+
     def place(self, parts: list[str]) -> str:
         length = next((n for n in range(len(parts), 1, -1) if "/".join(parts[:n]) in self._targets), 1)
         output = "/".join(parts[:length])

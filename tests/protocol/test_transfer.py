@@ -1,7 +1,6 @@
 import asyncio
 import errno
 import os
-import time
 import tracemalloc
 from random import Random
 
@@ -10,7 +9,6 @@ import pytest
 from pycondor.config.host import IS_WINDOWS
 from pycondor.config.paths import HERE
 from pycondor.protocol.errors import ProtocolError
-from pycondor.protocol.host import changed_ns
 from pycondor.protocol.transfer import Source, receive_files, send_files
 from tests.effort import rounds
 from tests.protocol.wires import Converse, on_loop, served
@@ -157,8 +155,3 @@ async def test_a_file_whose_reading_fails_halfway_is_not_left_behind(there):
 
     assert (await receive_from(send, there)).paths == []
     assert picture(there) == {}
-
-
-def test_a_files_time_of_change_is_on_the_usual_clock(here):
-    with open(here / "new", "wb") as file:
-        assert abs(changed_ns(file.fileno()) / 1e9 - time.time()) < 60

@@ -1,11 +1,12 @@
 """A large input that jobs share crosses the network once for each machine."""
 
+import asyncio
 import os
 from pathlib import Path
 
 import pytest
 
-from pycondor.daemons.shadow.input_keys import InputKeys
+from pycondor.daemons.shadow import input_keys
 from pycondor.daemons.starter import copying
 from pycondor.daemons.starter.daemon import Starter
 from pycondor.protocol.errors import Cause, Refused
@@ -103,20 +104,33 @@ def test_a_file_that_changes_while_it_is_sent_is_sent_again_and_not_kept(sim, se
     assert seen == [(b"b", 2 * MIB)] * 3
 
 
-def test_a_write_within_the_file_systems_tick_is_not_missed(sim, seen, monkeypatch):
+def test_a_job_shares_no_reading_that_began_before_it_asked(sim, seen, monkeypatch):
+    sim.add_machine(cores=2)
+    write(user := sim.add_user())
+    sent_mib(sim, user)
+    offload, readings = processes.World.offload, []
+
+    async def with_a_slow_first_reading(world, work):
+        result = await offload(world, work)
+        if getattr(work, "func", None) is input_keys._read_into:
+            readings.append(work)
+            await asyncio.sleep(5 if len(readings) == 1 else 0)
+        return result
+
+    monkeypatch.setattr(processes.World, "offload", with_a_slow_first_reading)
+    user.submit(transfer_input_files="big", runs_for_s=1)
+    sim.run_until(lambda: readings)
+    write(user, b"b")
+    assert sent_mib(sim, user) == 2
+    assert [letters for letters, _ in seen] == [b"a", b"a", b"b"]
+
+
+def test_a_file_is_known_by_its_contents_whatever_its_name_and_times(sim):
     sim.add_machine()
-    user = sim.add_user()
-    write(user)
-    second, to_offer = int(processes.EPOCH + sim.now), InputKeys.to_offer
-    monkeypatch.setattr("pycondor.daemons.shadow.input_keys.changed_ns", lambda _: second * 10**9)
-
-    async def with_a_late_write(keys, descriptor):
-        user.node.daemons(Service.SHADOW)[0].loop.call_later(1, write, user, b"b")
-        return await to_offer(keys, descriptor)
-
-    monkeypatch.setattr(InputKeys, "to_offer", with_a_late_write)
-    assert sent_mib(sim, user, 2) == 2
-    assert seen == [(b"b", 2 * MIB)] * 2
+    write(user := sim.add_user())
+    assert sent_mib(sim, user) == 2
+    write(user, name="copy")
+    assert sent_mib(sim, user, name="copy") == 0
 
 
 @pytest.mark.parametrize("harm", [os.unlink, lambda path: path.write_bytes(b"x" * 2 * MIB)])
@@ -133,7 +147,7 @@ def test_the_least_recently_used_goes_and_what_could_never_fit_displaces_nothing
     sim.add_machine(INPUT_CACHE_SIZE=2)
     user = sim.add_user()
     for name, mib in (("a", 1), ("b", 1), ("c", 1), ("d", 3)):
-        write(user, name=name, mib=mib)
+        write(user, name.encode(), name, mib)
     assert [sent_mib(sim, user, name=name) for name in "abacddacb"] == [1, 1, 0, 1, 3, 3, 0, 0, 1]
 
 
