@@ -39,7 +39,7 @@ class ClassAd(MutableMapping[str, Any]):
             self.update(attributes)
 
     @staticmethod
-    def parse(text: str) -> ClassAd:
+    def parse(text: str | bytes) -> ClassAd:
         """Read one ad in long, new or JSON form. Text with no ad in it gives an empty one."""
         ads = parse_ads(text)
         if len(ads) > 1:
@@ -167,8 +167,8 @@ def _restore(attributes: dict[str, Any], parent: ClassAd | None) -> ClassAd:
     return ClassAd(attributes, parent=parent)
 
 
-def parse_ads(text: str) -> list[ClassAd]:
-    """Read any number of ads in long, new or JSON form."""
+def parse_ads(text: str | bytes) -> list[ClassAd]:
+    """Read any number of ads in long, new or JSON form, from text or from a file's bytes."""
     from .reading import read_ads
 
     return read_ads(text)

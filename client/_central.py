@@ -30,7 +30,7 @@ from ._tokens import ask
 
 
 async def store(node: Node, group: str, text: str, source: str) -> CentralRevision:
-    text = "\n".join(decode_lines(text, source, []))
+    text = "\n".join(decode_lines(text, source))
     if len(text.encode(errors="replace")) > MAX_SETTINGS_BYTES:
         raise PoolError(f"{source} is over {MAX_SETTINGS_BYTES >> 10} KiB, the limit for a group's settings.")
     stored = await _ask(node, SetSettings(group, text, source))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from .errors import SourceError, shown
 from .macros import Macros, Record
-from .reading import decode_lines, read_file, read_program
+from .reading import decode_lines, read_file
 from .references import NAME
 from .statements import Assignment, Conditional, Directive, Malformed, Queue, Statement, parse_statements
 from .version import HTCONDOR_VERSION
@@ -66,11 +66,13 @@ class Interpreter:
                 "Merge some of them.",
             )
         if is_command:
-            data = read_program(source, self.macros.cwd, dict(self.macros.environ), place)
+            from .program_output import read_program
+
+            data = read_program(source, self.macros.cwd, self.macros.environ, place)
             source += " |"
         self.record.files.append(source)
         self._reading.append(identity)
-        lines = decode_lines(data, source, self.record.warnings)
+        lines = decode_lines(data, source)
         self._run_included(parse_statements(lines, source, submit=self.submit))
         self._reading.pop()
 

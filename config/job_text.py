@@ -1,4 +1,4 @@
-"""The small languages inside a job ad's strings: arguments, environment, file lists and remaps.
+"""The small languages inside a job's strings: arguments, environment, file lists and remaps.
 
 Each reader raises ValueError with a cause that a user can act on.
 """
@@ -83,6 +83,42 @@ def join_words(words: Iterable[str]) -> str:
     return " ".join(
         "'" + word.replace("'", "''") + "'" if _NEEDS_QUOTES.search(word) else word for word in words
     )
+
+
+def quote_words(words: Iterable[str]) -> str:
+    """The `arguments` or `environment` value that stands for exactly these words."""
+    return '"' + join_words(words).replace('"', '""') + '"'
+
+
+def unquote_words(text: str) -> list[str]:
+    """The words of an `arguments` or `environment` value that starts with a double quote."""
+    inner = text[1:-1]
+    if len(text) < 2 or text[-1] != '"' or '"' in inner.replace('""', ""):
+        raise ValueError(
+            "starts with a double quote, so that quote must close at the very end. "
+            'Inside it, group words with single quotes, and write "" for a double quote.'
+        )
+    try:
+        return split_words(inner.replace('""', '"'))
+    except ValueError:
+        raise ValueError(
+            "has a single quote that is never closed. For an apostrophe, double it inside single quotes: "
+            "'don''t'."
+        ) from None
+
+
+def parse_arguments(text: str) -> list[str]:
+    """The words of an `arguments` value as a person writes it, in the new syntax or the old."""
+    if text.startswith('"'):
+        return unquote_words(text)
+    if '"' in text:
+        if '"' in text.replace('\\"', ""):
+            raise ValueError(
+                "has a bare double quote. Wrap the whole value in double quotes and group words with single "
+                "ones, as in \"--title 'my plot'\"."
+            )
+        text = text.replace('\\"', '"')
+    return split_old_arguments(text)
 
 
 def parse_old_environment(text: str, separator: str) -> dict[str, str]:

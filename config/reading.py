@@ -1,36 +1,55 @@
-"""Turns a file or a program's output into lines, however it was saved."""
+"""Reads a file or standard input, within limits, and turns bytes into lines of text."""
 
-import codecs
 import os
 import re
+import sys
+from typing import IO
+
+import webencodings
 
 from .errors import SourceError, shown
 
-MAX_FILE_BYTES = 256 << 20
-PROGRAM_TIMEOUT_S = 300
+MAX_BYTES = 256 << 20
+MAX_LINES = 20_000_000
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_SAVE_AS_UTF8 = "Save it as plain text in UTF-8."
+_CHUNK_BYTES = 1 << 20
+_SAVE_AS_UTF8 = "Save the file as plain text in UTF-8."
+# How `decode_text` keeps a byte that is not UTF-8.
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
-def read_file(path: str, what: str, place: str) -> bytes:
-    """`what` says which kind of file it is, and `place` where it was named."""
+class TooLong(Exception):
+    """A source has passed a limit. The text continues a sentence that starts with the source's name."""
+
+    def __init__(self, limit: str) -> None:
+        super().__init__(f"gives over {limit}, which is the limit. Check that it ends, or split it up.")
+
+
+def read_to_end(stream: IO[bytes], max_lines: int = MAX_LINES) -> bytes:
+    """Reads all of a buffered stream. Raises TooLong as soon as it passes a limit."""
+    chunks: list[bytes] = []
+    size = lines = 0
+    while True:
+        chunk = stream.read(_CHUNK_BYTES)
+        chunks.append(chunk)
+        size += len(chunk)
+        lines += max(chunk.count(b"\n"), chunk.count(b"\r"))
+        if size > MAX_BYTES:
+            raise TooLong(f"{MAX_BYTES >> 20} MiB")
+        if lines > max_lines:
+            raise TooLong(f"{max_lines:,} lines")
+        # To read again would have a terminal wait for a second Ctrl-D.
+        if len(chunk) < _CHUNK_BYTES:
+            return b"".join(chunks)
+
+
+def read_file(path: str, what: str, place: str, max_lines: int = MAX_LINES) -> bytes:
+    """Reads a whole file. `what` says which kind of file it is, and `place` where it was named."""
     try:
         with open(path, "rb") as file:
-            chunks: list[bytes] = []
-            while chunk := file.read(1 << 20):
-                chunks.append(chunk)
-                if len(chunks) << 20 > MAX_FILE_BYTES:
-                    raise SourceError(
-                        place, f"{what} {shown(path, 300)} is over {MAX_FILE_BYTES >> 20} MiB. Split it up."
-                    )
-            return b"".join(chunks)
+            return read_to_end(file, max_lines)
+    except TooLong as error:
+        problem = str(error)
     except FileNotFoundError:
         problem = "does not exist. Correct the name, or create the file."
     except (OSError, ValueError) as error:
@@ -41,84 +60,54 @@ def read_file(path: str, what: str, place: str) -> bytes:
     raise SourceError(place, f"{what} {shown(path, 300)} {problem}")
 
 
-def read_program(command: str, cwd: str, environ: dict[str, str], place: str) -> bytes:
-    """Runs a command line without a shell, and returns what it printed."""
-    import subprocess
-
-    from .host import program_arguments
-
+def read_standard_input(place: str, max_lines: int = MAX_LINES) -> bytes:
+    if sys.stdin is None:
+        raise SourceError(place, "standard input is closed. Name a file instead.")
     try:
-        result = subprocess.run(
-            program_arguments(command),
-            cwd=cwd,
-            env=environ,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=PROGRAM_TIMEOUT_S,
-        )
-    except subprocess.TimeoutExpired:
-        problem = f"did not finish in {PROGRAM_TIMEOUT_S} s"
-    except (OSError, ValueError) as error:
-        problem = f"could not be started ({getattr(error, 'strerror', error)})"
-    else:
-        if result.returncode == 0:
-            return result.stdout
-        complaint = result.stderr.decode(errors="replace").strip().splitlines()[-1:]
-        problem = f"failed with status {result.returncode}" + "".join(f": {shown(c, 200)}" for c in complaint)
-    raise SourceError(place, f"the command {shown(command, 200)} {problem}. Check that it runs by hand.")
+        return read_to_end(sys.stdin.buffer, max_lines)
+    except TooLong as error:
+        raise SourceError(place, f"standard input {error}") from None
 
 
-def decode_lines(data: bytes | str, name: str, warnings: list[str]) -> list[str]:
-    text = data if isinstance(data, str) else _decode(data, name, warnings)
-    # Byte order marks also turn up in the middle of files that were joined together.
-    text = text.replace("\ufeff", "").replace("\u200b", "").rstrip("\x1a")
-    lines = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    if "\0" in text:
-        number = next(number for number, line in enumerate(lines, 1) if "\0" in line)
+def decode_text(data: bytes, name: str) -> str:
+    """Decodes as the byte order mark says, or else as UTF-8. Stray bytes are kept for `is_text` to find."""
+    try:
+        return webencodings.decode(data, "utf-8", "surrogateescape")[0]
+    except UnicodeDecodeError as error:
+        number = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        raise SourceError(f"{name}:{number}", f"this is not valid UTF-16. {_SAVE_AS_UTF8}") from None
+
+
+def is_text(decoded: str) -> bool:
+    """Whether all of something that `decode_text` gave was valid text."""
+    return "\0" not in decoded and (decoded.isascii() or not _STRAY_BYTE.search(decoded))
+
+
+def decode_lines(data: bytes | str, name: str, *, has_comments: bool = True) -> list[str]:
+    """Splits text at any kind of line ending. Refuses a line that is not text, unless it is a comment."""
+    text = data if isinstance(data, str) else decode_text(data, name)
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    # Files that were joined together have a byte order mark where each began, and DOS ends one with Ctrl-Z.
+    text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n").rstrip("\x1a")
+    if (position := text.find("\0")) >= 0:
+        number = text.count("\n", 0, position) + 1
         raise SourceError(
             f"{name}:{number}",
-            f"this is binary data or a mix of encodings, not text. Check the file's name. {_SAVE_AS_UTF8}",
+            "this is binary data, UTF-32, or UTF-16 without a byte order mark. "
+            f"Check the file's name. {_SAVE_AS_UTF8}",
         )
     if text.startswith("{\\rtf"):
         raise SourceError(f"{name}:1", f"this file is rich text (RTF). {_SAVE_AS_UTF8}")
-    return lines
+    lines = text.split("\n")
+    if is_text(text):
+        return lines
+    return [_valid_line(line, f"{name}:{number}", has_comments) for number, line in enumerate(lines, 1)]
 
 
-def _decode(data: bytes, name: str, warnings: list[str]) -> str:
-    encoding = _wide_encoding(data) or "utf-8"
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        if encoding != "utf-8":
-            number = data[: error.start].decode(encoding, "replace").count("\n") + 1
-            raise SourceError(
-                f"{name}:{number}", f"this is not valid {encoding.upper()} text. {_SAVE_AS_UTF8}"
-            ) from None
-    # Line by line, so that one stray byte in a comment does not garble the UTF-8 around it.
-    lines = []
-    warned = False
-    for number, raw in enumerate(re.split(rb"(?<!\r)\r*+\n|\r", data), 1):
-        try:
-            lines.append(raw.decode())
-        except UnicodeDecodeError:
-            lines.append(raw.decode("cp1252", "replace"))
-            if not warned and not raw.lstrip().startswith(b"#"):
-                warned = True
-                warnings.append(
-                    f"{name}:{number}: this file is not UTF-8, so the line was read as Windows-1252: "
-                    f"{shown(lines[-1].strip())}. If that looks wrong, save the file in UTF-8."
-                )
-    return "\n".join(lines)
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows itself by a zero in every other byte.
-    even, odd = data[0:400:2], data[1:400:2]
-    if odd.count(0) * 2 > len(odd) and even.count(0) * 10 < len(even):
-        return "utf-16-le"
-    if even.count(0) * 2 > len(even) and odd.count(0) * 10 < len(odd):
-        return "utf-16-be"
-    return None
+def _valid_line(line: str, place: str, has_comments: bool) -> str:
+    if is_text(line):
+        return line
+    if has_comments and line.lstrip().startswith("#"):
+        return _STRAY_BYTE.sub("\ufffd", line)
+    escaped = _STRAY_BYTE.sub(lambda stray: f"\\x{ord(stray[0]) & 0xFF:02x}", line.strip())
+    raise SourceError(place, f"{shown(escaped)} is not UTF-8. {_SAVE_AS_UTF8}")

@@ -34,7 +34,7 @@ class JoinToken:
         """Forgives quotes, and the line breaks that mail adds. Raises ValueError, which never quotes it."""
         if len(text) > MAX_TOKEN_CHARACTERS:
             raise ValueError(f"it is over {MAX_TOKEN_CHARACTERS} characters long")
-        text = "".join(text.split()).lstrip("\ufeff").strip("'\"`")
+        text = "".join(text.split()).replace("\u200b", "").lstrip("\ufeff").strip("'\"`")
         if not text.lower().startswith(_PREFIX):
             if re.match(r"pycondor\d+\.", text):
                 raise ValueError("it was made by a later pycondor; upgrade this one")

@@ -2,15 +2,14 @@
 
 import dataclasses
 import json
-import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from ...classad import ClassAd
 from ...config.errors import shown, suggestion
-from ...config.reading import decode_lines, read_file
-from ...protocol.commands.central import MAX_SETTINGS_BYTES, State
+from ...config.reading import decode_lines, read_file, read_standard_input
+from ...protocol.commands.central import State
 from .._pool import Pool
 from .._results import CentralNode, CentralRevision
 from .flags import Command, Flag, Options, UsageError
@@ -27,18 +26,12 @@ _MOST_NAMES_SHOWN = 20
 
 
 def _set(options: Options, group: str, file: str) -> int:
-    warnings: list[str] = []
-    # Up to four bytes for a character, and one more shows that it is too long.
-    data = (
-        sys.stdin.buffer.read(4 * MAX_SETTINGS_BYTES + 8)
-        if file == "-"
-        else read_file(file, "the file", file)
-    )
     source = "standard input" if file == "-" else one_line(file)
-    text, pool = "\n".join(decode_lines(data, source, warnings)), Pool()
+    data = read_standard_input("central set") if file == "-" else read_file(file, "the file", file)
+    text, pool = "\n".join(decode_lines(data, source)), Pool()
     before = {each.group: each.number for each in pool.central_revisions()}
     revision = pool.set_central(group, text, source=source)
-    for warning in (*warnings, *revision.warnings):
+    for warning in revision.warnings:
         complain(f"WARNING: {warning}")
     is_new = revision.number != before.get(revision.group)
     say(

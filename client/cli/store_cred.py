@@ -5,7 +5,7 @@ import sys
 import time
 
 from ...classad import ClassAd
-from ...config.reading import decode_lines
+from ...config.reading import decode_lines, decode_text, is_text
 from ...config.run_as_owner import LONGEST_PASSWORD, check_account
 from .._pool import Pool
 from .flags import Command, Flag, Options, UsageError
@@ -59,11 +59,11 @@ def _ask(account: str | None) -> str:
 def _read(source: str) -> str:
     with open(0 if source == "-" else source, "rb", closefd=source != "-") as file:
         data = file.read(_MOST_BYTES)
-    doubts: list[str] = []
-    lines = decode_lines(data, "standard input" if source == "-" else source, doubts)
-    if doubts:  # A guess at its encoding could be a wrong password.
+    name = "standard input" if source == "-" else source
+    text = decode_text(data, name)
+    if not is_text(text):  # The usual refusal would quote the password.
         raise UsageError("the password is neither UTF-8 nor UTF-16. Save it as UTF-8, or type it.")
-    return "\n".join(filter(None, lines))
+    return "\n".join(filter(None, decode_lines(text, name)))
 
 
 def _delete(pool: Pool, options: Options) -> int:

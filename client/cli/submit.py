@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from ...classad import ClassAd
 from ...classad.printing import format_long
 from ...config import knobs
+from ...config.reading import read_standard_input
 from .._description import Description
 from .._pool import Pool
 from .._results import Submitted
@@ -74,9 +75,8 @@ def read_description(options: Options) -> Description:
                 "", name="the command line", before=before, append=append, queue=queue
             )
         raise UsageError("name a submit file, such as job.sub, or `-` to type one in.")
-    return Description.from_text(
-        sys.stdin.buffer.read(), name="stdin", before=before, append=append, queue=queue
-    )
+    text = read_standard_input("stdin")
+    return Description.from_text(text, name="stdin", before=before, append=append, queue=queue)
 
 
 def warn(warnings: Iterable[str]) -> None:

@@ -12,7 +12,7 @@ from ...config import Config
 from ...config.dag import Dag, Node, read_dag
 from ...config.dag.parser import MAX_NESTING
 from ...config.errors import SourceError, SubmitError
-from ...config.job_text import join_words
+from ...config.job_text import quote_words
 from ...config.reading import read_file
 from ...config.references import literal
 from ...config.submit import SubmitDescription
@@ -117,11 +117,11 @@ def manager_text(
     commands = {
         "universe": "scheduler",
         "executable": program,
-        "arguments": _quoted([*words, options.as_text()]),
+        "arguments": quote_words([*words, options.as_text()]),
         "description": f"DAG {name}",
         "initialdir": cwd,
         "getenv": "true" if copied is None else ", ".join([_COPIED, *dag.copied_variables, *copied]),
-        "environment": _quoted([f"{key}={value}" for key, value in environment.items()]),
+        "environment": quote_words([f"{key}={value}" for key, value in environment.items()]),
         "output": f"{path}.lib.out",
         "error": f"{path}.lib.err",
         "log": f"{path}.dagman.log",
@@ -140,7 +140,3 @@ def manager_text(
     lines += [f"{key} = {literal(value)}" for key, value in commands.items()]
     lines += [f"MY.{key} = {value}" for key, value in dag.attributes.items()]
     return "".join(f"{line}\n" for line in lines)
-
-
-def _quoted(words: list[str]) -> str:
-    return '"' + join_words(words).replace('"', '""') + '"'

@@ -69,7 +69,7 @@ class DagOptions:
 
 def _read_config(path: str, name: str, warnings: list[str]) -> dict[str, Any]:
     values, keys = {}, {knob.name: key for key, knob in _KNOBS.items()}
-    lines = decode_lines(read_file(path, "the DAG's CONFIG file", name), name, warnings)
+    lines = decode_lines(read_file(path, "the DAG's CONFIG file", name), name)
     for line in parse_statements(lines, name, submit=False):
         if not isinstance(line, Assignment):
             raise SubmitError(

@@ -87,7 +87,7 @@ def rescue_numbers(dag_path: str) -> list[int]:
 def read_rescue(path: str, dag: Dag) -> set[str]:
     """HTCondor's own too. Its RETRY lines are passed over, so every node gets all its retries again."""
     done = set()
-    for line in read_lines(path, os.path.basename(path), path, dag.warnings):
+    for line in read_lines(path, os.path.basename(path), path):
         if line.command not in ("DONE", "RETRY"):
             raise line.error(
                 f"a rescue file has no {line.command}. Remove the line, or use -force to begin afresh."

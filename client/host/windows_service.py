@@ -23,7 +23,7 @@ import win32service
 
 from ...config import knobs, load_config
 from ...config.home import machine_home, node_home, read_roles
-from ...config.reading import decode_lines
+from ...config.reading import decode_text
 from ...protocol.host import connect_locally, make_private, python_command
 from ...protocol.host import windows_access as access
 from ...protocol.host import windows_service as service
@@ -193,7 +193,7 @@ def _read_token(text: str) -> JoinToken:
     place = text[1:] if text.startswith("@") else "--join"
     if text.startswith("@"):
         with open(place, "rb") as file:
-            text = "".join(decode_lines(file.read(4 * MAX_TOKEN_CHARACTERS + 8), place, []))
+            text = decode_text(file.read(4 * MAX_TOKEN_CHARACTERS + 8), place)
     try:
         return JoinToken.parse(text)
     except ValueError as error:

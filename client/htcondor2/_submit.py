@@ -119,7 +119,7 @@ class Submit(Partial, MutableMapping[str, str]):
     def _read(self, text: str) -> None:
         macros = self._macros()
         with _as_value_errors():
-            statements = parse_statements(decode_lines(text, _PLACE, []), _PLACE, submit=True)
+            statements = parse_statements(decode_lines(text, _PLACE), _PLACE, submit=True)
             queues = [index for index, each in enumerate(statements) if isinstance(each, Queue)]
             if len(queues) > 1:
                 raise ValueError("a Submit holds one queue statement. Make one Submit for each.")

@@ -63,8 +63,8 @@ class Line:
         return SubmitError(self.place, message)
 
 
-def read_lines(path: str, name: str, named_at: str, warnings: list[str]) -> Iterator[Line]:
-    lines = enumerate(decode_lines(read_file(path, "the DAG file", named_at), name, warnings), 1)
+def read_lines(path: str, name: str, named_at: str) -> Iterator[Line]:
+    lines = enumerate(decode_lines(read_file(path, "the DAG file", named_at), name), 1)
     for number, text in lines:
         place, parts = f"{name}:{number}", [text.strip()]
         if not parts[0] or parts[0].startswith("#"):

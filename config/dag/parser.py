@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from ..errors import SourceError, SubmitError, shown, suggestion
+from ..job_text import parse_variables
 from .lines import Line, read_lines
 from .model import Dag, Node
 from .properties import NOT_FOR_FINAL, PROPERTIES
@@ -73,7 +74,7 @@ class _Reader:
             limit = f"{MAX_NESTING} deep, or more than {_MAX_FILES:,} of them"
             raise SubmitError(place, f"files are taken in over {limit}. Use fewer, or SUBDAG EXTERNAL.")
         self._open.append(path)
-        for line in read_lines(path, name, place, self.dag.warnings):
+        for line in read_lines(path, name, place):
             self._take(scope, line)
         self._open.pop()
 
@@ -176,12 +177,10 @@ class _Reader:
         elif line.choice("GET", "SET") == "GET":
             dag.copied_variables += line.rest().replace(",", " ").split()
         else:
-            for name, equals, value in (
-                each.strip().partition("=") for each in line.rest().split(";") if each.strip()
-            ):
-                if not name or not equals:
-                    raise line.error("this sets no variable. Write ENV SET NAME=value;OTHER=value.")
-                dag.environment[name] = value
+            try:
+                dag.environment |= parse_variables(filter(None, map(str.strip, line.rest().split(";"))))
+            except ValueError:
+                raise line.error("this sets no variable. Write ENV SET NAME=value;OTHER=value.") from None
 
     def _apply(self, scope: _Scope, line: Line) -> None:
         if line.command == "PARENT":

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from ..errors import shown
+from ..job_text import split_old_arguments
 from .lines import Line
 from .model import Node, Script, Variable
 
@@ -39,7 +40,7 @@ def _script(line: Line) -> Property:
     defer = (line.integer("the exit code"), line.integer("the delay", 0)) if line.takes("DEFER") else None
     debug = (line.word("a file"), line.choice("STDOUT", "STDERR", "ALL")) if line.takes("DEBUG") else None
     kind, name = line.choice("PRE", "POST", "HOLD"), line.word("a node")
-    script = Script([line.word("a program"), *line.rest().split()], defer, debug)
+    script = Script([line.word("a program"), *split_old_arguments(line.rest())], defer, debug)
     return name, lambda node: node.scripts.update({kind: script})
 
 

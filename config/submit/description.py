@@ -8,7 +8,7 @@ from typing import Self, TypeAlias
 
 from ..errors import ConfigError, SourceError, SubmitError, shown
 from ..interpreter import Interpreter
-from ..job_text import join_words
+from ..job_text import quote_words
 from ..macros import Definition, Record
 from ..reading import decode_lines, read_file
 from ..references import NAME
@@ -44,11 +44,10 @@ class SubmitDescription:
         name: str,
         cwd: PathName,
         statements: list[Statement],
-        warnings: Sequence[str] = (),
         items: Items | None = None,
     ) -> None:
         self.name, self.cwd = name, os.path.abspath(cwd)
-        self._statements, self._warnings, self._items = statements, warnings, items
+        self._statements, self._items = statements, items
 
     @classmethod
     def from_file(
@@ -77,9 +76,8 @@ class SubmitDescription:
         queue: str | None = None,
     ) -> Self:
         """`before` has name=value words, which the text overrides; `append` has lines that override it."""
-        warnings: list[str] = []
         with _as_submit_errors():
-            body = parse_statements(decode_lines(text, name, warnings), name, submit=True)
+            body = parse_statements(decode_lines(text, name), name, submit=True)
             appended = _command_line(append, "-append")
             queues = [statement for statement in appended if isinstance(statement, Queue)]
             appended = [statement for statement in appended if not isinstance(statement, Queue)]
@@ -95,7 +93,7 @@ class SubmitDescription:
             statements = _command_line(before, "command line")
         for statement in body if written else [*body, *(queues or [Queue(name, "")])]:
             statements += [*appended, statement] if isinstance(statement, Queue) else [statement]
-        return cls(name, cwd, statements, warnings)
+        return cls(name, cwd, statements)
 
     @classmethod
     def from_mapping(
@@ -122,7 +120,7 @@ class SubmitDescription:
         statements: list[Statement] = list(before)
         for statement in self._statements:
             statements += [*append, statement] if isinstance(statement, Queue) else [statement]
-        return type(self)(self.name, self.cwd, statements, self._warnings, self._items)
+        return type(self)(self.name, self.cwd, statements, self._items)
 
     def expand(
         self,
@@ -139,7 +137,6 @@ class SubmitDescription:
         macros = SubmitMacros(config, environ, self.cwd, name=self.name, cluster=cluster, now=now)
         interpreter = Interpreter(macros, Record(), submit=True)
         warnings = interpreter.record.warnings
-        warnings += self._warnings
         jobs = Cluster(
             Context(config, macros, warnings, owner, dry_run),
             {
@@ -180,13 +177,13 @@ def _command_line(lines: Iterable[str], option: str) -> list[Statement]:
     statements: list[Statement] = []
     for line in lines:
         place = f"{option} {shown(line.removeprefix('queue ') if option == '-queue' else line, 40)}"
-        statements += parse_statements(decode_lines(line, place, []), place, submit=True, numbered=False)
+        statements += parse_statements(decode_lines(line, place), place, submit=True, numbered=False)
     return statements
 
 
 def _as_text(key: str, value: object) -> str:
     if isinstance(value, list | tuple) and key.lower() in ("arguments", "args", "environment", "env"):
-        return '"' + join_words(map(str, value)).replace('"', '""') + '"'
+        return quote_words(map(str, value))
     if isinstance(value, list | tuple):
         return ", ".join(map(str, value))
     return "" if value is None else str(value)

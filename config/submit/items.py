@@ -3,17 +3,17 @@
 import glob
 import os
 import re
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..errors import SourceError, shown
-from ..macros import Macros
-from ..reading import decode_lines, read_file, read_program
+from ..reading import MAX_LINES, decode_lines, read_file, read_standard_input
 from ..references import literal
 from ..statements import Queue
 from .values import integer
+from .variables import SubmitMacros
 
+MAX_ITEM_LINES = 2_000_000
 MAX_PATTERN_CHARACTERS = 1024
 MAX_PATTERN_FOLDERS = 100
 
@@ -40,7 +40,7 @@ def variable_key(name: str) -> str:
     return "my." + name[1:].lower() if name.startswith("+") else name.lower()
 
 
-def read_items(queue: Queue, macros: Macros, warnings: list[str]) -> Items:
+def read_items(queue: Queue, macros: SubmitMacros, warnings: list[str]) -> Items:
     place = queue.place
     text = macros.expand(queue.text, place).strip()
     keyword = _KEYWORD.search(text)
@@ -55,7 +55,7 @@ def read_items(queue: Queue, macros: Macros, warnings: list[str]) -> Items:
         raise SourceError(place, f"nothing follows '{mode}'. {_FORMS}")
     lines = queue.rows if queue.rows is not None else _inline(rest, place)
     if mode == "from":
-        lines = _read_lines(rest, macros, place, warnings) if lines is None else lines
+        lines = _read_lines(rest, selection != slice(None), macros, place) if lines is None else lines
         # A spreadsheet saves an empty row as its separators.
         rows = [row for line in lines if (row := line.strip()).strip(",; \t")]
         _check_table(rows[selection], variables, place, warnings)
@@ -118,14 +118,18 @@ def _inline(rest: str, place: str) -> list[str] | None:
     return [rest[1:-1]]
 
 
-def _read_lines(source: str, macros: Macros, place: str, warnings: list[str]) -> list[str]:
+def _read_lines(source: str, is_sliced: bool, macros: SubmitMacros, place: str) -> list[str]:
+    # Twice the jobs allowed leaves room for empty rows. A slice may take a few rows of a long list.
+    max_lines = max(MAX_LINES if is_sliced else MAX_ITEM_LINES, 2 * macros.max_jobs)
     if source == "-":
-        data, source = sys.stdin.buffer.read(), "standard input"
+        data, source = read_standard_input(place, max_lines), "standard input"
     elif source.endswith("|"):
-        data = read_program(source[:-1].strip(), macros.cwd, dict(macros.environ), place)
+        from ..program_output import read_program
+
+        data = read_program(source[:-1].strip(), macros.cwd, macros.environ, place, max_lines)
     else:
-        data = read_file(os.path.join(macros.cwd, source), "the item file", place)
-    return [line.replace("\xa0", " ") for line in decode_lines(data, source, warnings)]
+        data = read_file(os.path.join(macros.cwd, source), "the item file", place, max_lines)
+    return decode_lines(data, source, has_comments=False)
 
 
 def _fields(row: str, width: int) -> list[str]:

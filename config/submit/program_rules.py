@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...classad.parallel import MOST_NODES, MPI, MPI_NAMES, NODE_PLACEHOLDER
 from ..errors import SourceError, closest
 from ..host import OLD_ENVIRONMENT_SEPARATOR, SHELL_COMMAND
-from ..job_text import join_words, parse_old_environment, parse_variables
+from ..job_text import join_words, parse_arguments, parse_old_environment, parse_variables, unquote_words
 from . import values
 from .job import Job
 from .values import Attributes
@@ -140,21 +140,20 @@ def program_attributes(job: Job) -> Attributes:
 def arguments(job: Job) -> Attributes:
     if line := job.text("shell"):
         words = [*SHELL_COMMAND[1:], line]
-    elif (text := job.text("arguments")).startswith('"'):
-        words = job.read("arguments", values.new_style_words) or []
     else:
-        words = job.read("arguments", values.old_style_words) or []
+        text = job.text("arguments")
+        words = job.read("arguments", parse_arguments) or []
         if text.startswith(("\u201c", "\u201d")):
             job.warn("arguments", "quotes", "curly quotes do not group arguments. Type straight ones.")
         # Arguments hides Args, so once the cluster may have it, later jobs use it too.
-        if words and not job.context.has_new_arguments:
+        if words and not text.startswith('"') and not job.context.has_new_arguments:
             return {"Args": " ".join(words)}
     job.context.has_new_arguments = True
     return {"Arguments": join_words(words)}
 
 
 def _variables(text: str) -> dict[str, str]:
-    words = values.new_style_words(text) if text.startswith('"') else None
+    words = unquote_words(text) if text.startswith('"') else None
     try:
         return (
             parse_old_environment(text, OLD_ENVIRONMENT_SEPARATOR)

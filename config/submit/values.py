@@ -7,7 +7,6 @@ from typing import TypeAlias
 from ...classad import ClassAdSyntaxError, Expr
 from ...classad.matching import references
 from ..errors import closest, shown
-from ..job_text import split_old_arguments, split_words
 from ..signals import NAMES, NO_SIGNAL
 
 AttributeValue: TypeAlias = bool | int | float | str | Expr
@@ -148,34 +147,6 @@ def limits(text: str) -> str:
         if not re.fullmatch(r"[a-z_][\w.]*(:([0-9]{1,9}\.?[0-9]{0,9}|\.[0-9]{1,9}))?", entry):
             raise ValueError(f"has the entry {shown(entry)}. Write each as NAME or NAME:COUNT.")
     return ",".join(entries)
-
-
-def new_style_words(text: str) -> list[str]:
-    """The words of an `arguments` or `environment` value that starts with a double quote."""
-    inner = text[1:-1]
-    if len(text) < 2 or text[-1] != '"' or '"' in inner.replace('""', ""):
-        raise ValueError(
-            "starts with a double quote, so that quote must close at the very end. "
-            'Inside it, group words with single quotes, and write "" for a double quote.'
-        )
-    try:
-        return split_words(inner.replace('""', '"'))
-    except ValueError:
-        raise ValueError(
-            "has a single quote that is never closed. For an apostrophe, double it inside single quotes: "
-            "'don''t'."
-        ) from None
-
-
-def old_style_words(text: str) -> list[str]:
-    if '"' in text:
-        if '"' in text.replace('\\"', ""):
-            raise ValueError(
-                "has a bare double quote. Wrap the whole value in double quotes and group words with single "
-                "ones, as in \"--title 'my plot'\"."
-            )
-        text = text.replace('\\"', '"')
-    return split_old_arguments(text)
 
 
 READERS: dict[str, Callable[[str], AttributeValue]] = {

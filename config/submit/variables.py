@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import TypeAlias
 
+from .. import knobs
 from ..host import FACTS
 from ..macros import Definition, Macros
 from ..references import Reference, Template, literal, plain_key
@@ -27,6 +28,7 @@ class SubmitMacros(Macros):
         self.counters = dict.fromkeys(_COUNTERS, "0")
         self.item: dict[str, str] = {}
         self.item_place = name
+        self.max_jobs = config[knobs.MAX_JOBS_PER_SUBMISSION]
         self._config = config
         today = time.localtime(now)
         self.built_in = {

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 
 from ...config.errors import ConfigError, SourceError
-from ...config.reading import decode_lines
+from ...config.reading import decode_text
 from ...protocol.joining import MAX_TOKEN_CHARACTERS, JoinToken
 from ..host.system import advice, folders, process
 
@@ -36,7 +36,7 @@ def _read_file(path: str) -> tuple[str, list[str]]:
     try:
         with open(os.path.expanduser(path), "rb") as file:
             data, is_exposed = file.read(4 * MAX_TOKEN_CHARACTERS + 8), folders.is_open_to_all(file.name)
-        text = "".join(decode_lines(data, path, []))
+        text = decode_text(data, path)
     except OSError as error:
         raise ConfigError(path, f"the token's file cannot be read ({error.strerror}).") from None
     except SourceError as error:

@@ -3,14 +3,16 @@
 import asyncio
 import os
 import re
-import shlex
 import tempfile
 from collections.abc import Callable
 from typing import NamedTuple
 
 from ...classad import ClassAd, ClassAdSyntaxError
 from ...config import Config, knobs
+from ...config.errors import SourceError
+from ...config.job_text import parse_arguments
 from ...config.knob import Knob, choice, path
+from ...config.reading import decode_lines
 from ..core.context import Context, monotonic
 from ..core.world import Program
 
@@ -57,10 +59,9 @@ def _script(config: Config, name: str) -> Script:
 
 def _words(value: str) -> tuple[str, ...]:
     try:
-        # HTCondor's newer syntax puts the whole list in double quotes.
-        return tuple(shlex.split(value[1:-1] if re.fullmatch(r'"[^"]*"', value) else value))
+        return tuple(parse_arguments(value))
     except ValueError:
-        raise ValueError("words whose quotes are all closed") from None
+        raise ValueError("arguments in a job's syntax, such as \"--title 'my plot'\"") from None
 
 
 def _prefix(value: str) -> str:
@@ -147,8 +148,12 @@ class Cron:
 def _parsed(output: bytes, prefix: str) -> ClassAd:
     if len(output) > _MOST_OUTPUT_BYTES:
         raise _Failed(f"printed over {_MOST_OUTPUT_BYTES} bytes")
+    try:
+        lines = decode_lines(output, "line")
+    except SourceError as error:
+        raise _Failed(f"printed something other than UTF-8 text, at {error.place}") from None
     ad = ClassAd()
-    for line in map(str.strip, output.decode("utf-8", "replace").split("\n")):
+    for line in map(str.strip, lines):
         if line and not line.startswith(("#", "-")):  # HTCondor's scripts end an ad with a dash.
             try:
                 ad.update(ClassAd.parse(prefix + line))

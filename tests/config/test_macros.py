@@ -9,13 +9,12 @@ from pycondor.config import ConfigError
 SAMPLE = "# Büro\nROOM = Süd \\\n  wing\n\nSIGN = $(ROOM) 2\n"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_a_file_reads_the_same_however_it_is_saved(configure, encoding, newline):
-    config = configure(SAMPLE.replace("\n", newline).encode(encoding))
+    config = configure(("\ufeff" + SAMPLE.replace("\n", newline)).encode(encoding))
     assert config.text("SIGN") == "Süd wing 2"
     assert config.origin("SIGN").endswith(":5")
-    assert any("Windows-1252" in warning for warning in config.warnings) == (encoding == "cp1252")
 
 
 @pytest.mark.parametrize(

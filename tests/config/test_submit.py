@@ -185,7 +185,7 @@ def test_the_command_table_is_consistent():
     assert not OTHER_COMMANDS & BY_SPELLING.keys()
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig"])
 def test_an_item_file_reads_the_same_however_it_is_saved(folder, encoding):
     folder.write("items.csv", "é,\xa01\r\n,\r\n\r\nb\t2\r\n".encode(encoding))
     jobs = folder.submit("arguments = $(y) $(x)\nqueue x, y from items.csv").jobs

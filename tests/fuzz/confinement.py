@@ -5,9 +5,10 @@ import errno
 import io
 import os
 import pwd
-import subprocess
 import sys
 from contextlib import contextmanager
+
+from pycondor.config import program_output
 
 _TAKE_A_PATH = [
     (builtins, "open"),
@@ -50,10 +51,10 @@ def _only_inside(function):
     return guarded
 
 
-def _echo(arguments, **_):
+def _echo(arguments, *_):
     """Every program prints its arguments, one a line, and `false` fails."""
     printed = os.fsencode("\n".join(arguments[1:]))
-    return subprocess.CompletedProcess(arguments, int(arguments[0] == "false"), printed, printed)
+    return int(arguments[0] == "false"), printed, printed
 
 
 def _no_account(name):
@@ -65,7 +66,7 @@ def confined(folder):
     global _folder
     replacements = [
         *((module, name, _only_inside(getattr(module, name))) for module, name in _TAKE_A_PATH),
-        (subprocess, "run", _echo),
+        (program_output, "_run", _echo),
         (pwd, "getpwnam", _no_account),
         (sys, "stdin", io.TextIOWrapper(io.BytesIO(b"a, 1\nb, 2\n"))),
     ]

@@ -22,7 +22,7 @@ LATE_IMPORTS = (
     *("http.client", "urllib.error", "urllib.request", "ssl", "mimetypes", "email.utils", "unicodedata"),
     *("encodings.idna", "encodings.punycode", "encodings.ascii", "encodings.latin_1", "encodings.utf_8_sig"),
     *("encodings.unicode_escape", "ipaddress", "psutil", "regex", "ctypes", "shutil", "dataclasses"),
-    *("socket", "concurrent.futures", "cryptography.hazmat.backends.openssl.backend"),
+    *("socket", "concurrent.futures", "cryptography.hazmat.backends.openssl.backend", "webencodings"),
 )
 
 

@@ -9,6 +9,8 @@ from email.message import EmailMessage
 from email.policy import SMTP
 from email.utils import formatdate
 
+import webencodings
+
 from .letters import Blame, Failure, Letter
 from .settings import Settings
 
@@ -93,8 +95,7 @@ class Delivery(smtplib.SMTP):
                 data = file.read(_LONGEST_PASSWORD_BYTES)
         except OSError as error:
             raise _Unfit(f"SMTP_PASSWORD_FILE cannot be read ({error.strerror})") from None
-        is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # As PowerShell writes it.
-        password = data.decode("utf-16" if is_wide else "utf-8-sig", "replace").strip("\r\n")
+        password = webencodings.decode(data, "utf-8")[0].strip("\r\n")
         if not (password and password.isascii() and password.isprintable()):
             raise _Unfit("SMTP_PASSWORD_FILE must hold one line, in ASCII")
         return password
