@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 from ..classad import UNDEFINED, ClassAd
 from ..classad.wire import to_wire
-from ..config import Config
+from ..config import Config, knobs
 from ..config.submit import Submission, SubmitDescription, complete_job_ad
+from ..config.submit.python_values import Supply
 
 if TYPE_CHECKING:
     from .dagman.options import DagOptions
@@ -85,7 +86,10 @@ class Description:
         count: int = 1,
         items: Items | None = None,
     ) -> Self:
-        """Submit commands, with `count` jobs for each item: a mapping of macros, or a string for $(Item)."""
+        """Submit commands, with `count` jobs for each item: a mapping of macros, or a string for $(Item).
+
+        An item's values are literal. A list of `arguments` is an argv, and `environment` may be a mapping.
+        """
         if isinstance(commands, ClassAd):
             raise TypeError("a ClassAd holds attributes, not submit commands: use Description.from_ads([ad])")
         if isinstance(items, str | Mapping):
@@ -99,8 +103,12 @@ class Description:
         """A job for each ad. What an ad says is kept; what it lacks gets a submit file's default."""
         if isinstance(ads, Mapping):
             raise TypeError("from_ads takes a list of ads: write [ad]")
-        copies, folder = [ClassAd(ad) for ad in ads], _folder(cwd)
-        return cls._expanding(lambda occasion: _cluster_of(copies, folder, occasion))
+        copies, folder = Supply(map(ClassAd, ads), "ads", "submit description"), _folder(cwd)
+        return cls._expanding(
+            lambda occasion: _cluster_of(
+                copies.all(occasion.config[knobs.MAX_JOBS_PER_SUBMISSION]), folder, occasion
+            )
+        )
 
     @classmethod
     def from_dag(

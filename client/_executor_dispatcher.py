@@ -169,7 +169,7 @@ class Dispatcher:
     def _send(self, calls: list[Call]) -> None:
         tag = f'"{self._folder.path.name}.{calls[0].number}"'
         labels = {"batch_name": literal(calls[0].name), "description": "$(call_name)"}
-        items = [{"call_number": call.number, "call_name": literal(call.name)} for call in calls]
+        items = [{"call_number": call.number, "call_name": call.name} for call in calls]
         commands = labels | self._commands | {"+PoolExecutorBatch": tag}
         description = Description.from_mapping(commands, cwd=self._cwd, items=items)
         doubtful: int | None = None

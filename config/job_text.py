@@ -12,7 +12,7 @@ from .paths import WINDOWS
 URL_SCHEMES = ("file", "http", "https")
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
-_BLANKS = re.compile(r"[ \t\r\n]+")
+_PLAIN_WORD = re.compile(r"[^ \t\r\n]+")
 _NEEDS_QUOTES = re.compile(r"[ \t\r\n']|^$")
 _WORD = re.compile(r"(?>[^ \t\r\n']++|'[^']*+')++|'")
 _QUOTED = re.compile(r"'((?>[^']++|'')*+)'")
@@ -66,7 +66,7 @@ def parse_remaps(text: str) -> dict[str, str]:
 
 
 def split_old_arguments(text: str) -> list[str]:
-    return [word for word in _BLANKS.split(text) if word]
+    return _PLAIN_WORD.findall(text)
 
 
 def split_words(text: str) -> list[str]:

@@ -9,6 +9,9 @@ from .references import MAX_DEPTH, Call, Reference, Template, parse_template, su
 MAX_VALUE_LENGTH = 4 << 20
 MAX_REFERENCES = 100_000
 
+_STEPS_PER_CALL = 4
+_CHARACTERS_READ_PER_STEP = 16
+_CHARACTERS_COPIED_PER_STEP = 1024
 _TOO_LONG = f"the value grows past {MAX_VALUE_LENGTH >> 20} MiB. Look for macros that repeat one another."
 
 
@@ -38,6 +41,8 @@ class Macros:
         self.unset: dict[str, str] = {}
         # Set by an expansion whose result may be different next time.
         self.varied = False
+        # The work of all expansions so far, in references. Calls and long texts count as several.
+        self.steps = 0
         self._open: list[Definition] = []
         self._place = ""
         self._references_left = MAX_REFERENCES
@@ -85,6 +90,8 @@ class Macros:
             return self._render(template, 0)
         except ValueError as error:
             raise SourceError(place, str(error)) from None
+        finally:
+            self.steps += MAX_REFERENCES - self._references_left
 
     def value(self, name: str, depth: int) -> str | None:
         """The expanded value of a macro, from within an expansion."""
@@ -132,6 +139,7 @@ class Macros:
             if length > MAX_VALUE_LENGTH:
                 raise ValueError(_TOO_LONG)
             pieces.append(piece)
+        self.steps += length // _CHARACTERS_COPIED_PER_STEP
         return "".join(pieces)
 
     def _refer(self, reference: Reference, depth: int) -> str:
@@ -148,5 +156,11 @@ class Macros:
 
         if function.startswith("RANDOM_"):
             self.varied = True
-        context = functions.Context(lambda name: self.value(name, depth + 1), self.environ, self.cwd)
-        return functions.call(function, arguments, context)
+        self.steps += _STEPS_PER_CALL + len(arguments) // _CHARACTERS_READ_PER_STEP
+
+        def operand(name: str) -> str | None:
+            text = self.value(name, depth + 1)
+            self.steps += len(text or "") // _CHARACTERS_READ_PER_STEP
+            return text
+
+        return functions.call(function, arguments, functions.Context(operand, self.environ, self.cwd))

@@ -68,7 +68,7 @@ class Submit(Partial, MutableMapping[str, str]):
         if not items.variables:
             return None
         spellings = {"item": "Item"} | {variable_key(word): word for word in reversed(words)}
-        names = [spellings[key] for key in items.variables]
+        names = [spellings.get(key, key) for key in items.variables]
         blank = dict.fromkeys(names, "")
         return (blank | dict(zip(names, fields, strict=False)) for _, fields in items.rows)
 

@@ -3,27 +3,25 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import islice
 from typing import Self, TypeAlias
 
 from ..errors import ConfigError, SourceError, SubmitError, shown
 from ..interpreter import Interpreter
-from ..job_text import quote_words
 from ..macros import Definition, Record
 from ..reading import decode_lines, read_file
 from ..references import NAME
 from ..settings import Config
 from ..statements import Assignment, Queue, Statement, parse_statements
+from .commands import BY_SPELLING
 from .expansion import Cluster, Submission
-from .items import Items, read_items, variable_key
+from .items import Items, read_items
 from .job import Context
 from .node_groups import with_node_macro
+from .python_values import PythonItems, as_list, as_text
 from .unused import misspelt_references, unused_lines
-from .variables import SubmitMacros
+from .variables import ListValue, SubmitMacros
 
 PathName: TypeAlias = str | os.PathLike[str]
-
-MAX_ITEMS = 10_000_000
 
 
 @contextmanager
@@ -44,10 +42,12 @@ class SubmitDescription:
         name: str,
         cwd: PathName,
         statements: list[Statement],
-        items: Items | None = None,
+        items: Items | PythonItems | None = None,
+        lists: Mapping[str, ListValue] | None = None,
     ) -> None:
         self.name, self.cwd = name, os.path.abspath(cwd)
         self._statements, self._items = statements, items
+        self._lists = lists or {}
 
     @classmethod
     def from_file(
@@ -104,23 +104,35 @@ class SubmitDescription:
         count: int = 1,
         items: Iterable[Mapping[str, object] | str] | None = None,
     ) -> Self:
-        """Queues `count` jobs for each item. A string is `$(Item)`; a mapping names its variables."""
+        """Queues `count` jobs for each item. A string is `$(Item)`; a mapping names its variables.
+
+        An item's values are literal. Each element of a list stays one argument, variable or file.
+        """
         name = "submit description"
         statements: list[Statement] = []
+        lists: dict[str, ListValue] = {}
         for key, value in commands.items():
             if not NAME.fullmatch(key.removeprefix("+")) or key.lower() == "queue":
                 raise SubmitError(name, f"{shown(key)} is not a command. Use count and items to queue jobs.")
-            statements.append(Assignment(f"{name}[{key!r}]", key, _as_text(key, value).strip()))
+            place = f"{name}[{key!r}]"
+            if key.lower() in BY_SPELLING and (listed := as_list(key, value)):
+                lists[key.lower()] = listed
+                # A job's value comes from the list. This text serves references to it, as in $(arguments).
+                text = listed.unexpanded()
+            else:
+                lists.pop(key.lower(), None)
+                text = as_text(key, value)
+            statements.append(Assignment(place, key, text.strip()))
         if count < 0:
             raise SubmitError(name, f"the count is {count}. Give a number of jobs, from 0 upwards.")
-        table = Items(name, count) if items is None else _item_table(items, count, name)
-        return cls(name, cwd, [*statements, Queue(name, "")], items=table)
+        table = Items(name, count) if items is None else PythonItems(items, count, name)
+        return cls(name, cwd, [*statements, Queue(name, "")], table, lists)
 
     def with_lines(self, before: Iterable[Assignment], append: Sequence[Assignment]) -> Self:
         statements: list[Statement] = list(before)
         for statement in self._statements:
             statements += [*append, statement] if isinstance(statement, Queue) else [statement]
-        return type(self)(self.name, self.cwd, statements, self._items)
+        return type(self)(self.name, self.cwd, statements, self._items, self._lists)
 
     def expand(
         self,
@@ -135,6 +147,7 @@ class SubmitDescription:
     ) -> Submission:
         """A dry run does not check inputs and outputs, and only warns of what pycondor cannot run."""
         macros = SubmitMacros(config, environ, self.cwd, name=self.name, cluster=cluster, now=now)
+        macros.lists = self._lists
         interpreter = Interpreter(macros, Record(), submit=True)
         warnings = interpreter.record.warnings
         jobs = Cluster(
@@ -152,12 +165,17 @@ class SubmitDescription:
         in_effect: dict[str, Definition] = {}
         variables: set[str] = set()
         place = self.name
+        statements_left = sum(isinstance(statement, Queue) for statement in self._statements)
         with _as_submit_errors():
             for queue in interpreter.run(self._statements):
                 place, in_effect = queue.place, dict(macros.definitions)
-                items = self._items or read_items(queue, macros, warnings)
+                if isinstance(self._items, PythonItems):
+                    items = self._items.read(macros.max_jobs)
+                else:
+                    items = self._items or read_items(queue, macros, warnings)
                 variables.update(items.variables)
-                jobs.add(items)
+                statements_left -= 1
+                jobs.add(items, statements_left)
         if jobs.jobs:
             warnings += unused_lines(in_effect.values(), macros.used)
             warnings += misspelt_references(macros, variables)
@@ -179,24 +197,3 @@ def _command_line(lines: Iterable[str], option: str) -> list[Statement]:
         place = f"{option} {shown(line.removeprefix('queue ') if option == '-queue' else line, 40)}"
         statements += parse_statements(decode_lines(line, place), place, submit=True, numbered=False)
     return statements
-
-
-def _as_text(key: str, value: object) -> str:
-    if isinstance(value, list | tuple) and key.lower() in ("arguments", "args", "environment", "env"):
-        return quote_words(map(str, value))
-    if isinstance(value, list | tuple):
-        return ", ".join(map(str, value))
-    return "" if value is None else str(value)
-
-
-def _item_table(items: Iterable[Mapping[str, object] | str], count: int, place: str) -> Items:
-    rows = []
-    for item in islice(items, MAX_ITEMS + 1):
-        if not isinstance(item, Mapping):
-            item = {"item": item}
-        rows.append({variable_key(key): _as_text(key, value) for key, value in item.items()})
-    if len(rows) > MAX_ITEMS:
-        raise SubmitError(place, f"there are over {MAX_ITEMS:,} items. Submit them in parts.")
-    variables = list({key: None for row in rows for key in row})
-    fields = [(index, [row.get(key, "") for key in variables]) for index, row in enumerate(rows)]
-    return Items(place, count, variables, len(rows), fields)

@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 from ...classad import UNDEFINED, ClassAd
 from ...classad.parallel import is_parallel
-from .. import knobs
 from ..errors import SourceError
+from .item_checks import check_one_word, check_variables, unquoted_variables
 from .items import Items
 from .job import Context, Job
 from .node_groups import check_group
 from .rules import Rule, rules_for
-from .unused import unused_variable
 from .values import Attributes
 
 
@@ -51,44 +50,51 @@ class Cluster:
         self.context, self.fixed = context, fixed
         self.ad = ClassAd(fixed)
         self.jobs: list[ClassAd] = []
+        context.budget.jobs = self.jobs
         self._spellings = _Spellings()
         self._first: Attributes = {}
 
-    def add(self, items: Items) -> None:
-        self._check_size(items)
+    def add(self, items: Items, later_statements: int = 0) -> None:
+        """Makes the jobs of one queue statement."""
+        total = len(self.jobs) + items.size * items.repeats
+        self._check_size(total, items.place)
+        self.context.budget.expected_jobs = total + later_statements
         macros = self.context.macros
-        macros.item_place = items.place
+        macros.item_place, macros.item_is_literal = items.place, items.is_literal
         macros.item.update(dict.fromkeys(items.variables, ""))
         job = Job(self.context, items.place)
         plan = None
-        for proc in self._positions(items):
+        for proc in self._positions(items, unquoted_variables(job) if items.is_literal else []):
             job.advance()
-            plan = plan or self._plan(job)
+            if plan is None:
+                plan = self._plan(job)
+                has_nodes = is_parallel(self.ad)
             self.jobs.append(ClassAd(self._own_attributes(job, plan, proc), parent=self.ad))
-            if is_parallel(self.ad):
+            if has_nodes:
                 check_group(job, self.jobs[-1], self.jobs[0])
         macros.item.clear()
-        for name in items.variables if plan else ():
-            if name not in macros.used and name != "item":
-                self.context.warn(items.place, name, unused_variable(name))
+        if plan:
+            check_variables(self.context, items)
 
-    def _check_size(self, items: Items) -> None:
-        total = len(self.jobs) + items.size * items.repeats
-        limit = self.context.config[knobs.MAX_JOBS_PER_SUBMISSION]
+    def _check_size(self, total: int, place: str) -> None:
+        limit = self.context.macros.max_jobs
         if total > limit:
             raise SourceError(
-                items.place,
+                place,
                 f"this would queue {total:,} jobs, and the limit for one submission is {limit:,}. "
                 "Submit them in parts, or raise MAX_JOBS_PER_SUBMISSION.",
             )
 
-    def _positions(self, items: Items) -> Iterator[int]:
-        """Sets the per-job variables for each job in turn."""
+    def _positions(self, items: Items, unquoted: list[str]) -> Iterator[int]:
+        """Sets the per-job variables for each job in turn. `unquoted` are those that should be one word."""
         counters, item = self.context.macros.counters, self.context.macros.item
         blank = dict.fromkeys(items.variables, "")
         for index, fields in items.rows:
             item.update(blank)
             item.update(zip(items.variables, fields, strict=False))
+            for name in unquoted:
+                if " " in item[name] or not item[name]:
+                    check_one_word(self.context, items.place, name)
             counters["row"] = counters["itemindex"] = str(index)
             for step in range(items.repeats):
                 counters["step"] = str(step)

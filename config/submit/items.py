@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from ..errors import SourceError, shown
 from ..reading import MAX_LINES, decode_lines, read_file, read_standard_input
-from ..references import literal
 from ..statements import Queue
 from .values import integer
 from .variables import SubmitMacros
@@ -17,6 +16,7 @@ MAX_ITEM_LINES = 2_000_000
 MAX_PATTERN_CHARACTERS = 1024
 MAX_PATTERN_FOLDERS = 100
 
+_SAMPLE_ROWS = 100
 _KEYWORD = re.compile(r"(?:^|\s)(in|from|matching)(?=[\s(\[]|$)", re.I)
 _VARIABLE = re.compile(r"\+?[^\W\d][\w.]*")
 _KIND = re.compile(r"(files|dirs|any)(?=[\s(\[]|$)\s*", re.I)
@@ -34,6 +34,8 @@ class Items(NamedTuple):
     variables: Sequence[str] = ()
     size: int = 1
     rows: Iterable[tuple[int, Sequence[str]]] = ((0, ()),)
+    is_literal: bool = False  # Otherwise a field may refer to macros.
+    named_by_header: bool = False
 
 
 def variable_key(name: str) -> str:
@@ -48,26 +50,55 @@ def read_items(queue: Queue, macros: SubmitMacros, warnings: list[str]) -> Items
         if queue.text and not text:
             warnings.append(f"{place}: {shown(queue.text)} is empty, so one job is queued. Define the macro.")
         return Items(place, _count(text, place))
-    count, variables = _count_and_variables(text[: keyword.start()], place)
+    count, named = _count_and_variables(text[: keyword.start()], place)
     mode, rest = keyword[1].lower(), text[keyword.end() :].strip()
     kind, selection, rest = _options(mode, rest, place)
     if queue.rows is None and not rest:
         raise SourceError(place, f"nothing follows '{mode}'. {_FORMS}")
     lines = queue.rows if queue.rows is not None else _inline(rest, place)
     if mode == "from":
-        lines = _read_lines(rest, selection != slice(None), macros, place) if lines is None else lines
-        # A spreadsheet saves an empty row as its separators.
-        rows = [row for line in lines if (row := line.strip()).strip(",; \t")]
-        _check_table(rows[selection], variables, place, warnings)
-    else:
-        rows = [word for word in re.split(r"[,\s]+", rest if lines is None else " ".join(lines)) if word]
-        if mode == "matching":
-            rows = _matching(rows, kind, macros.cwd, place)
-        if len(variables) > 1:
-            warnings.append(f"{place}: '{mode}' sets only the first variable. Use 'from' to set several.")
+        return _rows_from(rest, lines, named, selection, macros, place, warnings)._replace(repeats=count)
+    words = [word for word in re.split(r"[,\s]+", rest if lines is None else " ".join(lines)) if word]
+    if mode == "matching":
+        words = _matching(words, kind, macros.cwd, place)
+    if len(named) > 1:
+        warnings.append(f"{place}: '{mode}' sets only the first variable. Use 'from' to set several.")
+    chosen = range(len(words))[selection]
+    fields = ((index, [words[index]]) for index in chosen)
+    return Items(place, count, named or ["item"], len(chosen), fields, is_literal=mode == "matching")
+
+
+def _rows_from(
+    source: str,
+    lines: list[str] | None,
+    named: list[str],
+    selection: slice,
+    macros: SubmitMacros,
+    place: str,
+    warnings: list[str],
+) -> Items:
+    """The items of `queue from`, one job each. `lines` are those of an inline list, if it is one."""
+    variables = named or ["item"]
+    doubts: list[str] = []
+    if lines is None:
+        lines = _read_lines(source, selection != slice(None), macros, place)
+        if source.lower().endswith((".csv", ".tsv")):
+            from .tables import TableFile
+
+            file = TableFile(source, lines, selection, doubts)
+            table = file.read_variables(named) if named else file.read_all_columns(macros.unset_references())
+            warnings += doubts
+            if table is not None:
+                items = Items(place, 1, table.variables, len(table.rows), table.rows)
+                return items._replace(is_literal=True, named_by_header=list(table.variables) != variables)
+    # A spreadsheet saves an empty row as its separators.
+    rows = [row for line in lines if (row := line.strip()).strip(",; \t")]
     chosen = range(len(rows))[selection]
-    fields = ((index, _fields(rows[index], len(variables) if mode == "from" else 1)) for index in chosen)
-    return Items(place, count, variables, len(chosen), fields)
+    doubt = _check_list([rows[index] for index in chosen[:_SAMPLE_ROWS]], variables, place)
+    if doubt and not doubts:
+        warnings.append(f"{place}: {doubt}")
+    fields = ((index, _fields(rows[index], len(variables))) for index in chosen)
+    return Items(place, 1, variables, len(chosen), fields)
 
 
 def _count(text: str, place: str) -> int:
@@ -90,7 +121,7 @@ def _count_and_variables(text: str, place: str) -> tuple[int, list[str]]:
         variables.append(variable_key(words.pop().group()))
     if len(set(variables)) < len(variables):
         raise SourceError(place, "a variable is named twice. Give each column its own name.")
-    return _count(text[: words[-1].end()].strip() if words else "", place), variables[::-1] or ["item"]
+    return _count(text[: words[-1].end()].strip() if words else "", place), variables[::-1]
 
 
 def _options(mode: str, rest: str, place: str) -> tuple[str, slice, str]:
@@ -139,24 +170,21 @@ def _fields(row: str, width: int) -> list[str]:
     return row.split("\x1f", width - 1) if "\x1f" in row else _SEPARATOR.split(row, width - 1)
 
 
-def _check_table(rows: list[str], variables: list[str], place: str, warnings: list[str]) -> None:
-    width, sample = len(variables), rows[:100]
+def _check_list(rows: list[str], variables: list[str], place: str) -> str | None:
+    """Refuses a list that HTCondor's rule certainly misreads, and gives a warning if it probably does."""
+    width = len(variables)
     if not rows:
-        return
-    if width > 1 and all(row.count(";") >= width - 1 and ";" in _fields(row, width)[0] for row in sample):
+        return None
+    if width > 1 and all(row.count(";") >= width - 1 and ";" in _fields(row, width)[0] for row in rows):
         message = (
             f"the items seem to be separated by semicolons, as in {shown(rows[0])}. Use commas or blanks."
         )
-        if any(len(_fields(row, width)) < width for row in sample):
+        if any(len(_fields(row, width)) < width for row in rows):
             raise SourceError(place, message)
-        warnings.append(f"{place}: {message}")
+        return message
     if [field.strip('"').lower() for field in _fields(rows[0], width)] == variables and len(rows) > 1:
-        warnings.append(
-            f"{place}: the first item, {shown(rows[0])}, looks like a heading. "
-            "To skip it, write 'from [1:] FILE'."
-        )
-    elif doubt := next(_doubts(sample, width), None):
-        warnings.append(f"{place}: {doubt}")
+        return f"the first item, {shown(rows[0])}, looks like a heading. To skip it, write 'from [1:] FILE'."
+    return next(_doubts(rows, width), None)
 
 
 def _doubts(rows: list[str], width: int) -> Iterator[str]:
@@ -189,7 +217,7 @@ def _matching(patterns: list[str], kind: str, cwd: str, place: str) -> list[str]
             raise SourceError(
                 place, f"the name {shown(name)} is not one line of UTF-8 text. Rename the file."
             )
-    return [literal(name) for name in found]
+    return list(found)
 
 
 def _matches(pattern: str, kind: str, cwd: str) -> Iterator[str]:

@@ -8,13 +8,12 @@ from ...classad import ClassAdSyntaxError, Expr
 from ..errors import SourceError, shown
 from ..macros import Definition
 from ..settings import Config
+from .budget import Budget
 from .checks import FileChecks
 from .commands import BY_SPELLING, FEATURES, Support
 from .variables import Renderer, SubmitMacros
 
 T = TypeVar("T")
-
-MAX_TOTAL_LENGTH = 1 << 30
 
 _UNSAFE_TEXT = re.compile("[\0\ud800-\udfff]")
 
@@ -32,7 +31,7 @@ class Context:
         self.files = FileChecks()
         self.has_new_arguments = False
         self.needs_program = True
-        self.length_left = MAX_TOTAL_LENGTH
+        self.budget = Budget(macros)
         self._warned: set[tuple[str, str]] = set()
 
     def warn(self, place: str, topic: str, message: str) -> None:
@@ -159,11 +158,10 @@ class Job:
         self.context.admit(self.place(name), FEATURES[feature].title, FEATURES[feature].support)
 
     def _vet(self, name: str, text: str) -> str:
-        self.context.length_left -= len(text)
-        if self.context.length_left < 0:
-            raise self.fault(
-                name, f"the jobs' values add up to over {MAX_TOTAL_LENGTH >> 30} GiB. Submit fewer at a time."
-            )
+        try:
+            self.context.budget.spend(len(text))
+        except ValueError as error:
+            raise self.fault(name, str(error)) from None
         if "$$(" in text:
             self.uses(name, "match_reference")
         if not text.isprintable() and _UNSAFE_TEXT.search(text):

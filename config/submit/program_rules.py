@@ -138,7 +138,7 @@ def program_attributes(job: Job) -> Attributes:
 
 
 def arguments(job: Job) -> Attributes:
-    if line := job.text("shell"):
+    if "shell" in job.sources and (line := job.text("shell")):
         words = [*SHELL_COMMAND[1:], line]
     else:
         text = job.text("arguments")

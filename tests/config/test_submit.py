@@ -202,8 +202,8 @@ def test_an_item_file_reads_the_same_however_it_is_saved(folder, encoding):
     ],
 )
 def test_an_item_file_that_is_probably_misread_draws_a_warning(folder, rows, cause):
-    folder.write("items.csv", rows)
-    (warning,) = folder.submit("description = $(x) $(y)\nqueue x, y from items.csv").warnings
+    folder.write("items.txt", rows)
+    (warning,) = folder.submit("description = $(x) $(y)\nqueue x, y from items.txt").warnings
     assert cause in warning
 
 

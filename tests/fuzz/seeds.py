@@ -90,7 +90,7 @@ def _submit_files():
     yield from map(Path.read_text, sorted(_ROOT.glob("examples/*/*.sub")))
     for command in COMMANDS.values():
         yield f"executable = a.sh\n{command.name} = 1\nqueue\n"
-    for items in ("from items.txt", "from echo a b |", "from -", "matching */*"):
+    for items in ("from items.txt", "from table.csv", "from echo a b |", "from -", "matching */*"):
         yield f"executable = a.sh\narguments = $(x)\ntransfer_input_files = data\nqueue x {items}\n"
 
 
@@ -129,6 +129,12 @@ _SEEDS = {
         text for ad in _ads() for text in (format_long(ad), format_new(ad), format_json([ad, ad]))
     ],
     "submit_files": _submit_files,
+    "tables": lambda: [
+        FILES["table.csv"],
+        'a,b\n1,"x ""y""\nz"\n',
+        "sep=;\n1;2\n3;4\n",
+        "T\n\nb\ta\tc\n1\t2\n",
+    ],
     "config_files": _config_files,
     "event_logs": _event_logs,
 }
@@ -143,6 +149,7 @@ _WORDS = {
         *("\nqueue ", " in ", " from ", " matching ", "[1:2:1]", "\n+", "$(Process)", "$(Item)"),
     ],
     "config_files": [*_MACRO_WORDS, *(f"\n{name.replace('<N>', '1')} = " for name in TABLE)],
+    "tables": ["sep=", '""', ",", ";", "\t", "\r\n", "a", "b", "Total", "#"],
     "event_logs": ["\n...\n", "\r\n", "\ufeff", *_EXTREMES],
 }
 

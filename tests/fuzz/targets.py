@@ -14,9 +14,12 @@ from pycondor.classad import ClassAd, ClassAdSyntaxError, Expr, parse_ads
 from pycondor.classad.printing import format_json, format_long, format_new, format_value
 from pycondor.classad.wire import from_wire, to_wire
 from pycondor.config import ConfigError, load_config
+from pycondor.config.errors import SourceError
 from pycondor.config.host import FACTS
 from pycondor.config.job_text import job_arguments, job_environment
+from pycondor.config.reading import decode_lines
 from pycondor.config.submit import SubmitDescription, SubmitError
+from pycondor.config.submit.tables import TableFile
 from pycondor.protocol import commands
 from pycondor.protocol.command import Command, Done, Ping
 from pycondor.protocol.connection import Connection
@@ -37,6 +40,7 @@ TOKEN = sign(Kind.TOKEN, KEY, Claims("k1", "t1", "node1", [next(iter(Role))], ex
 FILES = {
     "a.sh": "#!/bin/sh\n",
     "items.txt": "a, 1\nb, 2\n",
+    "table.csv": 'Title\nname;dose (mg)\n"it\'s; $(a)";1\nb;\n',
     "part.inc": "PART = 1\n",
     "config.d/10-local": "LOCAL = 1\n",
     "data/one.dat": "1",
@@ -268,6 +272,16 @@ def submit_files(data, folder):
             job_arguments(job), job_environment(job)
 
 
+def tables(data, folder):
+    """As a table with named variables, with a slice, and with the names that its header gives."""
+    with suppress(SourceError):
+        lines = decode_lines(data, "t.csv", has_comments=False)
+        for selection in (slice(None), slice(1, -1)):
+            file = TableFile("t.csv", lines, selection, [])
+            for table in (file.read_all_columns({"a"}), file.read_variables(["a", "b"])):
+                assert table is None or all(len(cells) == len(table.variables) for _, cells in table.rows)
+
+
 def config_files(data, folder):
     random.seed(0)
     (folder / "condor_config").write_bytes(data)
@@ -290,5 +304,5 @@ def event_logs(data, folder):
 
 
 TAKE_MSGPACK = (session, handshake, records, wire_ads, join_tokens)
-TAKE_TEXT = (expressions, ad_files, submit_files, config_files, event_logs)
+TAKE_TEXT = (expressions, ad_files, submit_files, tables, config_files, event_logs)
 TARGETS = {target.__name__: target for target in (frames, *TAKE_MSGPACK, *TAKE_TEXT)}

@@ -1,0 +1,53 @@
+"""Signs that a table's row is not data, or that a cell does not say what its author meant.
+
+Such a row still becomes a job, exactly as it is written: these only lead to warnings.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import TypeAlias
+
+Cells: TypeAlias = tuple[str, ...]
+
+NUMBER = re.compile(r"[-+]?[0-9.,]*[0-9]\.?(?:[eE][-+]?[0-9]+)?%?")
+
+_NUMBER_WITH_COMMA = re.compile(r"[-+]?[0-9][0-9.\xa0\u202f]*+,[0-9][0-9,.]*+(?:[eE][-+]?[0-9]+)?%?")
+_FAILED_FORMULA = re.compile(r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)")
+_TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum:?", re.I)
+_ROWS_AT_EACH_END = 3
+
+
+def filled(cells: Cells) -> int:
+    return len(cells) - cells.count("")
+
+
+def is_above_numbers(row: Cells, rows: Sequence[Cells]) -> bool:
+    """Whether the row has no number, though one of its cells has only numbers beneath it."""
+    if any(map(NUMBER.fullmatch, row)):
+        return False
+    for column, cell in enumerate(row):
+        beneath = [cells[column] for cells in rows if column < len(cells) and cells[column]]
+        if cell and beneath and all(map(NUMBER.fullmatch, beneath)):
+            return True
+    return False
+
+
+def doubts(rows: Sequence[Cells], columns: Collection[int]) -> Iterator[tuple[int, str]]:
+    """Gives a row's index, and what follows its text in a warning. `columns` are those that jobs get."""
+    is_mostly_full = 2 * sum(filled(cells) > 1 for cells in rows) > len(rows)
+    for index, cells in enumerate(rows):
+        is_at_an_end = min(index, len(rows) - 1 - index) < _ROWS_AT_EACH_END
+        first = next(filter(None, cells))
+        used = [cell for column, cell in enumerate(cells) if column in columns]
+        if cells[0].startswith("#"):
+            yield index, "becomes a job, because an item file has no comments. Remove it."
+        elif is_at_an_end and (
+            _TOTAL.fullmatch(first) or (is_mostly_full and filled(cells) == 1 and " " in first)
+        ):
+            yield index, "becomes a job. If it is a title, a total or a note, remove it."
+        elif index == 0 and not cells[0] and is_above_numbers(cells, rows[1:]):
+            yield index, "becomes a job. If it holds units or further headings, remove it."
+        if any(map(_NUMBER_WITH_COMMA.fullmatch, used)):
+            yield index, "has a number with a comma, which the job gets as it is. Most programs need 1234.5."
+        if any(map(_FAILED_FORMULA.fullmatch, used)):
+            yield index, "has a formula's error in place of a value. Correct the spreadsheet."
