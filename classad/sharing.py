@@ -12,7 +12,8 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from .ad import ClassAd
-from .names import Key
+from .names import KEYS, Key
+from .values import SCALARS
 
 T = TypeVar("T")
 
@@ -106,6 +107,24 @@ def factored(earlier: ClassAd, ad: ClassAd) -> ClassAd:
 def inherit_all(ads: Iterable[ClassAd], names: frozenset[str]) -> Iterator[bool]:
     """For each ad, whether it leaves all of these lower-cased names to its parent."""
     return map(names.isdisjoint, map(_own_values, ads))
+
+
+def differences_in(ad: ClassAd, names: frozenset[str], base: ClassAd) -> ClassAd:
+    """An ad over `base` that evaluates as `ad` does in these lower-cased names.
+
+    `base` has those attributes as the parent of `ad` has them, and they refer to no others.
+    """
+    layer = ClassAd(parent=base)
+    for key, value in ad._values.items():
+        if key in names and (type(inherited := base._find(key)) is not type(value) or inherited != value):
+            layer._values[key] = value
+    if not SCALARS.issuperset(map(type, layer._values.values())):
+        from .matching import closure
+
+        for name in sorted(closure(ad, layer._values) - names):
+            if (value := ad._find(name)) is not None:
+                layer._values[KEYS[name]] = value
+    return layer
 
 
 def without(ad: ClassAd, names: frozenset[str], parent: ClassAd | None) -> ClassAd:

@@ -116,8 +116,13 @@ def share_for(job: ClassAd, slot: ClassAd) -> Resources | None:
         return None
     if slot.get("PartitionableSlot") is not True:
         return free
+    return cut_from(free, request)._replace(gpus=gpus)
+
+
+def cut_from(free: Resources, request: Resources) -> Resources:
+    """The request, rounded up as far as there is room."""
     cpus, memory, disk = map(min, rounded(request)[:3], free[:3])
-    return Resources(cpus, memory, disk, request.extras, gpus)
+    return Resources(cpus, memory, disk, request.extras)
 
 
 def _suited_gpus(job: ClassAd, slot: ClassAd) -> tuple[str, ...]:

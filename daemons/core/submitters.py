@@ -1,6 +1,7 @@
 """Whom a job's use of a slot is charged to, and which of the pool's counters it draws on."""
 
 import re
+from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from ...classad import ClassAd
@@ -36,3 +37,9 @@ def parse_limits(written: str) -> dict[str, float]:
     for match in filter(None, map(_ENTRY.fullmatch, re.split(r"[,\s]+", written))):
         amounts[match[1]] = amounts.get(match[1], 0) + float(match[2] or 1)
     return amounts
+
+
+def bounded_limits(written: str, patterns: list[str]) -> dict[str, float]:
+    """Those of the limits whose names match, as the limits that have a size do."""
+    amounts = parse_limits(written).items() if patterns else ()
+    return {name: amount for name, amount in amounts if any(fnmatchcase(name, each) for each in patterns)}

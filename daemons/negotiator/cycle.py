@@ -6,7 +6,7 @@ at all, so none can deadlock another.
 
 import heapq
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -15,20 +15,21 @@ from ...classad.vocabulary import JobId
 from ...protocol.commands.matching import Wait, Yielding
 from ..core.attributes import number, text
 from ..core.queries import in_turns
-from ..core.resources import NOTHING, Resources, offered, requested, rounded
-from .explanation import being_woken, explain, explain_shortfall
+from ..core.resources import Resources, offered, requested, rounded
+from .explanation import being_woken, explain, explain_shortfall, line_for
 from .matchmaker import Round
 from .placing import Shortfall, place
 from .preemption import Preemption
 from .request import Key, Match, Request
 from .reservation import Reservation, reserve
 from .shares import Pot, Shares
-from .survey import Survey
+from .survey import Kind, Survey
 from .view import PoolView
 from .waking import Wakings, not_kept_from, plan_wakings, wakeable
 
 _MOST_LARGE_JOBS_TRIED = 3
 _MOST_NEEDS_TRIED = 20
+_LEAST_WAIT_S = 1.0  # Before room is kept. Among brief jobs, it comes sooner by itself.
 _MOST_SLOTS_WEIGHED = 200  # To keep room for one ordinary job.
 
 
@@ -58,10 +59,15 @@ class Cycle:
         self._requests: list[Request] = []
         self._kept: dict[Key, Reservation] = {}
         self._preemption: Preemption | None = None
+        self._sizes: dict[tuple[Kind, ...], set[Resources]] = {}
 
     @cached_property
     def survey(self) -> Survey:
         return Survey(self.view.whole_slots(), self._all, self.now)
+
+    @property
+    def kinds_surveyed(self) -> int:
+        return len(self.survey.kinds) if self.waits else 0
 
     @property
     def kept(self) -> list[Reservation]:
@@ -91,6 +97,8 @@ class Cycle:
         async for request in in_turns(self._waiting()):
             if request not in self.waits:
                 self.waits[request] = explain(request, self.survey, self.shares, self.kept)
+        async for request, wait in in_turns(self.waits.items()):
+            wait.line = line_for(request, wait, self.survey, self.shares)
 
     def yieldings(self) -> list[Yielding]:
         """The claims that should not go on from job to job, as they would then never come free."""
@@ -126,11 +134,10 @@ class Cycle:
 
     def _overtaking(self) -> Iterator[tuple[str, frozenset[str]]]:
         """Where a submitter's claims would pass over a job, as they lack its devices or limits."""
-        needs: dict[tuple[str, str], dict[tuple[str, Resources], list[Request]]] = {}
+        needs: dict[tuple[str, str], dict[tuple[Hashable, Resources], list[Request]]] = {}
         for request in (request for request, wait in self.waits.items() if wait.could_run):
-            if not request.demand.groups and (kinds := self.survey.suited(request)):
-                extras = requested(request.demand.ad, kinds[0].ad).extras
-                need = request.limits, NOTHING._replace(extras=tuple(each for each in extras if each[1]))
+            if not request.demand.groups and self.survey.suited(request):
+                need = self.shares.bounded(request.limits), self.survey.devices_for(request)
                 needs.setdefault((request.schedd, request.submitter), {}).setdefault(need, []).append(request)
         for (_, submitter), alike in (pair for pair in needs.items() if len(pair[1]) > 1):
             lasts = ((max(each.place_in_line for each in line), need) for need, line in alike.items())
@@ -276,37 +283,42 @@ class Cycle:
         """Cores stand idle for it only once it has waited as long as they are likely to."""
         request = found.request
         waited_s = self.now - self._memory.waiting_since.get((request.key, request.demand.first), self.now)
-        if is_renewal or waited_s >= found.gap_s:
+        if is_renewal or waited_s >= max(found.gap_s, _LEAST_WAIT_S):
             self._kept[request.key] = found
         else:
-            self.look_again_s = min(self.look_again_s, max(1, found.gap_s - waited_s, waited_s / 4))
+            self.look_again_s = min(
+                self.look_again_s, max(_LEAST_WAIT_S, found.gap_s - waited_s, waited_s / 4)
+            )
 
     def _is_passed(self, request: Request) -> bool:
         """Whether smaller jobs would take what comes free before there is enough for it."""
-        slot = next(
-            (kind.ad for kind in self.survey.suited(request) if kind.ad.get("PartitionableSlot")), None
-        )
-        if not slot:
+        kinds = self.survey.suited(request)
+        kind = next((each for each in kinds if each.ad.get("PartitionableSlot")), None)
+        if not kind:
             return False
-        size = rounded(requested(request.demand.ad, slot))._replace(disk_kib=0)
-        others = (rounded(requested(each.demand.ad, slot)) for each in self._rivals(request, self._requests))
+        size = _size_on(kind, request)
         return any(
             not size.fits_in(other._replace(extras=size.extras))
             or any(0 < amount < size.amounts()[name] for name, amount in other.extras)
-            for other in others
+            for other in self._sizes_wanted(kind, tuple(kinds))
         )
 
-    def _rivals(self, request: Request, others: list[Request]) -> list[Request]:
-        kinds = set(self.survey.suited(request))
-        return [
-            each for each in others if each is not request and not kinds.isdisjoint(self.survey.suited(each))
-        ]
+    def _sizes_wanted(self, cut_from: Kind, kinds: tuple[Kind, ...]) -> set[Resources]:
+        """The different sizes of all the jobs that one of these kinds suits."""
+        if kinds not in self._sizes:
+            rivals = self._suited_by(set(kinds), self._requests)
+            self._sizes[kinds] = {_size_on(cut_from, each) for each in rivals}
+        return self._sizes[kinds]
+
+    def _suited_by(self, kinds: set[Kind], requests: list[Request]) -> Iterator[Request]:
+        return (each for each in requests if not kinds.isdisjoint(self.survey.suited(each)))
 
     def _may_reserve(self, request: Request, *, is_renewal: bool) -> bool:
         shares, cores = self.shares, self.survey.cores_for(request)
         if shares.bar(request, cores) or any(not each.victims for each in self.kept):
             return False
-        rivals = (each for each in self._rivals(request, self._waiting()) if each not in self.waits)
+        alike = self._suited_by(set(self.survey.suited(request)), self._requests)
+        rivals = (each for each in alike if each is not request and each.unmatched and each not in self.waits)
         return is_renewal or all(
             shares.may_hold_up(request, cores, rival) or shares.bar(rival, 1) or self._is_large(rival, cores)
             for rival in rivals
@@ -353,6 +365,11 @@ class Cycle:
         self._memory.kept = self._kept
         keys = ((request.key, request.demand.first) for request in waiting)
         self._memory.waiting_since = {key: since.get(key, self.now) for key in keys}
+
+
+def _size_on(kind: Kind, request: Request) -> Resources:
+    """Apart from disk, for which no room is kept."""
+    return rounded(requested(request.demand.ad, kind.ad))._replace(disk_kib=0)
 
 
 def _is_before(request: Request, gang: Request) -> bool:

@@ -1,4 +1,5 @@
 import asyncio
+from dataclasses import replace
 
 from ...classad.vocabulary import AdType
 from ...config import knobs
@@ -19,7 +20,7 @@ from .inquiries import Inquiries
 from .ledger import StoredLedger
 from .offers import Offers
 from .request import Match, Request
-from .shares import Shares
+from .shares import Shares, bounds_of
 from .sieve import Sieve
 from .view import PoolView
 
@@ -27,6 +28,8 @@ _RETRY_S = 1.0
 _QUICK_ROUND_S = 0.1
 _SAVING_GAP_S = 60.0
 _GATHERING_S = 2.0  # Daemons that have lost the collector try again every second.
+_MOST_SHAPES = 1000
+_MOST_TRIES = 20_000  # Of a shape against a kind of slot.
 _TOO_SLOW = "its expressions are so slow to evaluate that it is tried only now and then; simplify them"
 
 
@@ -37,6 +40,7 @@ class Negotiator:
         self.latest: Cycle | None = None
         self.ledger = StoredLedger(context, context.config[knobs.PRIORITY_HALFLIFE])
         self._groups = Groups(context.config)
+        self._bounds = bounds_of(context.config, self._groups)
         self._sieve, self._memory = Sieve(), Memory()
         self._wake, self._is_unsaved, self._saving = asyncio.Event(), asyncio.Event(), asyncio.Lock()
         self._canvass = Canvass(context, self._link, self._wake.set)
@@ -94,6 +98,8 @@ class Negotiator:
 
     def _reconfigured(self) -> None:
         self._groups = Groups(self._context.config)
+        self._bounds = bounds_of(self._context.config, self._groups)
+        self.view.serial += 1
         self._wake.set()
 
     async def _follow_pool(self) -> None:
@@ -116,7 +122,7 @@ class Negotiator:
                 pass  # The link logs it.
             except PeerError as error:
                 self._complaints.add(f"Cannot follow the pool's ads, so nothing is matched: {error}")
-            self.view = PoolView()
+            self.view = PoolView(self.view.serial)
             await asyncio.sleep(0.1)
 
     async def _negotiate_on_change(self) -> None:
@@ -167,16 +173,27 @@ class Negotiator:
             each: Wait(each.demand.shape, _TOO_SLOW, False) for each in self._sieve.untried(listed)
         }
         waits |= cycle.waits
+        has_room = bool(view.free_slots() or view.offline)
         for answer in answers.values():
-            self._offers.explain(answer.schedd, [waits[each] for each in answer.requests if each in waits])
+            theirs = [waits[each] for each in answer.requests if each in waits]
+            self._offers.explain(answer.schedd, theirs, has_room=has_room)
         return cycle
+
+    def _depth(self, view: PoolView) -> int:
+        """How many shapes to ask for: one for each free core, unless trying them would take too long."""
+        cores = sum(number(slot, "Cpus") for slot in (*view.free_slots(), *view.offline.values()))
+        kinds = self.latest.kinds_surveyed if self.latest else 1
+        return int(min(cores, _MOST_SHAPES, _MOST_TRIES // max(kinds, 1)))
 
     async def _ask_schedds(self, view: PoolView) -> dict[str, Answer]:
         schedds = {text(ad, "NodeId"): ad for ad in view.schedds.values() if number(ad, "TotalIdleJobs")}
         question = ListDemand([])
         if schedds:
             most_mib = max((number(slot, "TotalSlotMemory") for slot in view.whole_slots()), default=0)
-            question = ListDemand(view.significant_names(), int(most_mib))
+            bounds = replace(self._bounds, has_rivals=len(schedds) > 1)
+            question = ListDemand(
+                view.significant_names(), int(most_mib), self._depth(view), view.serial, bounds
+            )
         answers = await self._canvass.ask(list(schedds), question)
         for node, answer in answers.items():
             for request in answer.requests:

@@ -1,5 +1,6 @@
 """Why the jobs that a round left unmatched are waiting, in a line."""
 
+import re
 from dataclasses import replace
 
 from ...classad import ClassAd, Expr
@@ -31,6 +32,16 @@ def explain(request: Request, survey: Survey, shares: Shares, kept: list[Reserva
     if bar := shares.bar(request, survey.cores_for(request)):
         return Wait(shape, bar.reason, could_run=not bar.is_lasting, is_hopeless=bar.is_lasting)
     return Wait(shape, _competition(request, survey, shares, kept), could_run=True)
+
+
+def line_for(request: Request, wait: Wait, survey: Survey, shares: Shares) -> str:
+    """Names what the jobs wait for, apart from memory and disk. The schedd keeps a line for each name."""
+    if not wait.could_run:
+        return re.sub(r"\d+", "", wait.reason)  # The jobs of a sweep often differ in a number alone.
+    cores = survey.cores_for(request)
+    bar = shares.bar(request, cores)
+    machines = hash(survey.nodes_for(request))
+    return f"{machines} {cores} {survey.devices_for(request).extras} {bar.limit if bar else ''}"
 
 
 def being_woken(machines: set[str]) -> str:

@@ -46,6 +46,10 @@ class Groups:
             for word in (word for word in config.words(family) if word.lower() not in self.names):
                 raise self._unlisted(family.named(word).name, word)
 
+    @property
+    def are_in_use(self) -> bool:
+        return bool(self.names or self._users)
+
     def quotas(self, pool_cores: int) -> dict[str, Quota]:
         """Where quotas add up to more than there is, they shrink alike."""
         quotas, config = {"": Quota("", pool_cores, True)}, self._config

@@ -4,7 +4,7 @@ from collections import Counter
 
 from ...classad import ClassAd
 from ...protocol.commands.inquiries import MachineAnalysis
-from ..core.attributes import text
+from ..core.attributes import number, text
 from ..core.clocks import Clocks, ahead_of_manager_s
 from ..core.queries import in_turns
 from ..core.resources import offered, requested, share_for, total, unit_of
@@ -42,15 +42,27 @@ async def analyse_machine(slots: list[ClassAd], cycle: Cycle | None, now: float)
         f"{count:7}  job(s), such as {examples[cause].demand.first} of {examples[cause].demand.user}, {cause}"
         for cause, count in causes.most_common(_MOST_SHOWN)
     ]
+    if untried := _untried(cycle):
+        lines.append(f"{untried:7}  more job(s) are idle, and were not tried in the last round.")
     clocks = Clocks(now, now + ahead_of_manager_s(slot))
     if slot.get("State") == "Offline" and "WakeError" not in slot:
         is_waking = slot.get("Activity") == "Waking"
         return MachineAnalysis("it is being woken" if is_waking else "it sleeps until a job needs it", lines)
     if slot.get("State") != "Unclaimed" or slot.evaluate("Requirements", now=clocks.slot) is False:
         return MachineAnalysis(f"it {refusal(ClassAd(), emptied(slot), clocks)[0]}", lines)
+    if causes and untried:
+        return MachineAnalysis("none of the waiting jobs that were tried can have what is free", lines)
     if causes:
         return MachineAnalysis(f"none of the {causes.total()} waiting job(s) can have what is free", lines)
     return MachineAnalysis("no job is waiting", lines)
+
+
+def _untried(cycle: Cycle | None) -> int:
+    """Schedds list only the front of long lines."""
+    if not cycle:
+        return 0
+    idle = sum(int(number(schedd, "TotalIdleJobs")) for schedd in cycle.view.schedds.values())
+    return max(0, idle - sum(request.demand.count for request in cycle.waits))
 
 
 def _cause(request: Request, slot: ClassAd, now: float) -> str | None:

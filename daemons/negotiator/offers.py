@@ -86,9 +86,9 @@ class Offers:
         self._context.log.info("Matched %s to %s for a job like %s", names, demand.user, demand.first)
         self._context.spawn(see_through(), "offer")
 
-    def explain(self, schedd: Connection, waits: list[Wait]) -> None:
-        for start in range(0, len(waits), _WAITS_PER_CALL):
-            _post(schedd, ExplainWaits(waits[start : start + _WAITS_PER_CALL]))
+    def explain(self, schedd: Connection, waits: list[Wait], *, has_room: bool) -> None:
+        for start in range(0, len(waits) or 1, _WAITS_PER_CALL):
+            _post(schedd, ExplainWaits(waits[start : start + _WAITS_PER_CALL], has_room))
 
     def ask_to_yield(self, schedds: dict[str, Connection], claims: list[Yielding], for_s: float) -> None:
         if sum(len(each.nodes or ()) for each in claims) > _MOST_NODES_NAMED:

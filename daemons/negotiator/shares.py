@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from ...config import Config, knobs
 from ...config.knob import real
+from ...protocol.commands.matching import Bounds
 from ..core.submitters import NICE, parse_limits
 from .groups import Groups, Quota
 from .ledger import LEAST_USAGE, Ledger
@@ -38,6 +39,17 @@ class Pot(NamedTuple):
     is_limit: bool
 
 
+def bounds_of(config: Config, groups: Groups) -> Bounds:
+    """Which limits `Shares.size_of` may find a size for, and whether there are groups."""
+    named = (knobs.CONCURRENCY_LIMIT.word_in(name) for name in config.names() if "_LIMIT" in name.upper())
+    limits = [word for word in named if word and config[knobs.CONCURRENCY_LIMIT.named(word)]]
+    limits += config.words(knobs.CONCURRENCY_LIMIT)  # Also those set with the negotiator's prefix.
+    limits += [f"{word}.*" for word in config.words(knobs.CONCURRENCY_LIMIT_SET_DEFAULT)]
+    if config[knobs.CONCURRENCY_LIMIT_DEFAULT] is not None:
+        limits = ["*"]
+    return Bounds(has_groups=groups.are_in_use, limits=sorted(set(map(str.lower, limits))))
+
+
 class Shares:
     def __init__(
         self,
@@ -56,6 +68,7 @@ class Shares:
         self._config, self._ledger = config, ledger
         self._paths: dict[str, list[Quota]] = {}
         self._priorities: dict[str, float] = {}
+        self._sizes: dict[str, float] = {}
         for holding, count in Counter(holdings).items():
             self.take(holding, count)
 
@@ -144,6 +157,21 @@ class Shares:
 
     def size_of(self, limit: str) -> float:
         """Raises ValueError."""
+        if limit not in self._sizes:
+            self._sizes[limit] = self._configured_size(limit)
+        return self._sizes[limit]
+
+    def bounded(self, limits: str) -> tuple[tuple[str, float], ...]:
+        """The amounts of those limits that have a size."""
+
+        def has_size(name: str) -> bool:
+            with contextlib.suppress(ValueError):
+                return self.size_of(name) < math.inf
+            return True
+
+        return tuple(sorted(pair for pair in parse_limits(limits).items() if has_size(pair[0])))
+
+    def _configured_size(self, limit: str) -> float:
         config = self._config
         if written := config[knobs.CONCURRENCY_LIMIT.named(limit)]:
             return real(0)(written)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ...classad import ClassAd
 from ..core.attributes import number, text
-from ..core.resources import share_for
+from ..core.resources import NOTHING, Resources, requested, share_for
 from .likeness import Likeness
 from .placing import serves
 from .request import Request
@@ -43,6 +43,7 @@ class Survey:
         self._nodes: dict[Hashable, frozenset[str]] = {}
         self.all_nodes = set[str]().union(*(kind.nodes for kind in self.kinds))
         self._suited: dict[Request, list[Kind]] = {}
+        self._cores: dict[Request, int] = {}
 
     def suited(self, request: Request) -> list[Kind]:
         """To any of its nodes."""
@@ -58,6 +59,17 @@ class Survey:
 
     def cores_for(self, request: Request) -> int:
         """The fewest that one of its jobs would hold."""
+        if request not in self._cores:
+            self._cores[request] = self._fewest_cores(request)
+        return self._cores[request]
+
+    def devices_for(self, request: Request) -> Resources:
+        """The GPUs and other declared resources that one of its jobs would hold."""
+        kinds = self.suited(request)
+        extras = requested(request.demand.ad, kinds[0].ad).extras if kinds else ()
+        return NOTHING._replace(extras=tuple(each for each in extras if each[1]))
+
+    def _fewest_cores(self, request: Request) -> int:
         slots = [kind.ad for kind in self.suited(request)]
         return sum(
             group.size

@@ -16,6 +16,7 @@ from .slot_ads import after_taking
 
 _SCHEDD_NEWS = ("DemandSerial", "ConcurrencyLimits")
 _SLOT_NEWS = ("State", "Requirements", "Rank")
+_OUT_OF_SERVICE = ("Owner", "Drained")
 # What changes in every update of a machine's ads.
 _DRIFTING = frozenset(
     {"lastheardfrom", "mycurrenttime", "updatesequencenumber", "disk", "totaldisk", "clockmin", "clockday"}
@@ -34,7 +35,8 @@ class Promise:
 
 
 class PoolView:
-    def __init__(self) -> None:
+    def __init__(self, serial: int = 0) -> None:
+        self.serial = serial  # Rises when a machine comes into service, which any waiting job might suit.
         self.slots: dict[str, ClassAd] = {}
         self.schedds: dict[str, ClassAd] = {}
         self.offline: dict[str, ClassAd] = {}  # They are among `slots`, and never free.
@@ -63,6 +65,8 @@ class PoolView:
         known = [ad for ad in (old, new) if ad]
         if any(ad.get("DynamicSlot") for ad in known):
             return False
+        if new and (not old or (old.get("State") in _OUT_OF_SERVICE and old["State"] != new.get("State"))):
+            self.serial += 1
         if not old or not new or change.name in self.offline:
             return True
         if new.get("State") == "Unclaimed":
@@ -74,7 +78,7 @@ class PoolView:
             return False
         changed, removed = changes(old, new)
         names = {each.lower() for each in (*changed, *removed)}
-        return names <= _DRIFTING and names.isdisjoint(self._looked_up[name])
+        return names <= _DRIFTING | {"memory"} and names.isdisjoint(self._looked_up[name])
 
     def _index(self, name: str, slot: ClassAd | None) -> None:
         self._whole.pop(name, None)

@@ -2,15 +2,13 @@
 
 import asyncio
 import contextlib
-import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from hmac import compare_digest
 
 from ...classad import ClassAd
 from ...classad.sharing import factored
-from ...config import knobs
 from ...protocol.command import Done
 from ...protocol.commands.attempts import DropNodes, Step
 from ...protocol.commands.broker import Introduced, IntroduceShadow
@@ -24,7 +22,6 @@ from ...protocol.commands.matching import (
     OfferSlot,
     OfferSlots,
     Place,
-    YieldClaims,
 )
 from ...protocol.commands.parallel import Answer, PassQuestion
 from ...protocol.connection import Incoming
@@ -33,18 +30,19 @@ from ...protocol.identity import Service
 from ...protocol.records import encode
 from ...protocol.tokens import SECRET_BYTES
 from ...protocol.turnstile import Turnstile
-from ..core.attributes import number, text
+from ..core.attributes import text
 from ..core.clocks import surely_ahead_s
 from ..core.context import monotonic
 from ..core.run_as_owner import wants_owner
-from ..core.submitters import limits_of, parse_limits
+from ..core.submitters import limits_of
 from . import gang
 from .claim_failures import ClaimFailure
+from .claim_reuse import ClaimReuse
 from .gang import Gang
 from .healing import Healing
 from .jobs import Attempt, Claim, Job, ParallelAttempt
+from .listing import Listing
 from .local_jobs import LocalJobs
-from .next_job import NextJob
 from .node_runner import NodeRunner
 from .reasons import Reasons
 from .renewals import Renewals
@@ -54,7 +52,6 @@ from .shapes import Shape
 from .startd_calls import call_startd
 
 _CLAIM_TIMEOUT_S = 10.0
-_SHORTEST_LEASE_S = 20.0
 _WILDEST_CLOCK_S = 2.0**32
 # Thousands of slots may be offered at once, or be found again after a restart.
 _STARTS_AT_ONCE, _USUAL_START_S = 200, 2.0
@@ -73,19 +70,19 @@ class Claims:
         self._starting = Turnstile(_STARTS_AT_ONCE, _USUAL_START_S)
         self._adopting = Turnstile(_ADOPTIONS_AT_ONCE, _USUAL_ADOPTION_S)
         self._setbacks, self._last_slot = Setbacks(), ClassAd()
-        self._listed: dict[str, Shape] = {}
+        self._listing = Listing(self._waiting)
+        self._next_round: asyncio.TimerHandle | None = None
         self.reasons = Reasons(around, self._setbacks)
         self.on_reasons: Callable[[], None] = lambda: None
         self._healing = Healing(
             around,
             lambda attempt: self.runners[attempt.claim].claim if attempt.claim in self.runners else None,
         )
-        self._yielding: dict[str, frozenset[str] | None] = {}
-        self._yielding_until = 0.0
-        self._limits: defaultdict[str, float] = defaultdict(float)
+        self.reuse = ClaimReuse(around, self._healing.shunned)
         around.queue.second_chance = self._healing.second_chance
         around.queue.on_waiting = self._demand_changed
         around.queue.on_more_waiting = partial(self._demand_changed, is_urgent=False)
+        around.queue.on_due = self.have_judged
         around.queue.on_unwanted = self._interrupt
         around.link.standing.on_dismissal.append(self._cut_off)
         self._context.on_draining.append(self._demand_changed)
@@ -113,21 +110,32 @@ class Claims:
         self._healing.most_memory_mib = request.most_memory_mib
         self.local_jobs.wake.set()  # That may have made their shapes anew, without reasons.
         self._setbacks.forget_old(monotonic())
-        self._listed = dict(self._waiting.shapes)
-        demands = [self._demand(shape) for shape in self._waiting.shapes.values() if not shape.is_local]
+        self.reuse.hear_bounds(request.bounds)
+        self._listing.renew(request, monotonic())
+        demands = [self._demand(shape) for shape in self._listing.shapes.values()]
         for demand in demands if self._context.starts_jobs else ():
             if demand.count > 0:
                 await call.send(encode(demand))
         return Done()
 
     async def explain_waits(self, request: ExplainWaits, call: Incoming) -> Done:
-        for wait in request.waits:
-            self.reasons.hear(wait)
+        moves = [self.reasons.hear(wait) for wait in request.waits]
         self.on_reasons()
+        if self._next_round:
+            self._next_round.cancel()
+        pause_s = self._listing.pause_after_round_s(has_room=request.has_room, has_moved_any=any(moves))
+        if pause_s is not None and self._context.starts_jobs:
+            self._next_round = asyncio.get_running_loop().call_later(pause_s, self._ask_for_round)
         return Done()
 
+    def have_judged(self, job: Job) -> None:
+        """Has the negotiator try a waiting job now, wherever it is in its line."""
+        if job.shape:
+            self._listing.request(job.shape)
+            self._demand_changed()
+
     async def take_offer(self, offer: OfferSlot, call: Incoming) -> OfferAnswered:
-        shape = self._waiting.shapes.get(offer.shape) or self._listed.get(offer.shape)
+        shape = self._waiting.shapes.get(offer.shape) or self._listing.shapes.get(offer.shape)
         if not shape or shape.is_local or shape.groups or not self._has_use_for_a_slot(shape):
             return OfferAnswered(None)
         self._being_claimed[shape.id] += 1
@@ -145,19 +153,6 @@ class Claims:
                 [self._context.spawn(self._claim_all(shape, ads, offer, answer), "claim slots")]
             )
         return answer
-
-    async def yield_claims(self, request: YieldClaims, call: Incoming) -> Done:
-        self._yielding = {
-            each.submitter: None if each.nodes is None else frozenset(each.nodes) for each in request.claims
-        }
-        self._yielding_until = monotonic() + request.for_s
-        return Done()
-
-    def limits_in_use(self) -> str:
-        """The negotiator cannot count the jobs on machines that it has lost sight of."""
-        return ",".join(
-            f"{name}:{amount:f}" for name, amount in sorted(self._limits.items()) if amount > 1e-6
-        )
 
     async def answer_node(self, request: PassQuestion, call: Incoming) -> Answer:
         for each in self.gangs.values():
@@ -194,11 +189,12 @@ class Claims:
             return shape.count > self._being_claimed[shape.id]
         # Running claims took its jobs during the round. If every job has a shape of its own, they always
         # will, so the slot is worth trying for the owner's next.
-        return len(self._waiting.by_owner.get(shape.owner, ())) > self._being_claimed.total()
+        lines = self._waiting.lines_for(shape.owner, shape.submitter)
+        return sum(line.size for line in lines if line.could_run) > self._being_claimed.total()
 
     def _demand(self, shape: Shape) -> Demand:
         avoid, suspects = self._setbacks.avoided(shape.id, monotonic()), self._setbacks.suspects()
-        count, first = shape.count - self._being_claimed[shape.id], self._waiting.first(shape).id
+        count, first = shape.count - self._being_claimed[shape.id], shape.first.id
         demand = Demand(
             shape.id,
             text(shape.ad, "User"),
@@ -217,7 +213,7 @@ class Claims:
         """Also gives the slot's generation."""
         random = self._context.world.random
         key = ClaimKey(random.randbytes(8).hex(), random.randbytes(SECRET_BYTES))
-        link, lease_s, step = self._around.link, self._lease_s(shape), Step.CONNECT
+        link, lease_s, step = self._around.link, self.reuse.lease_s(shape), Step.CONNECT
         try:
             async with asyncio.timeout(_CLAIM_TIMEOUT_S):
                 await link.connect(Service.STARTD, place.node)
@@ -248,15 +244,11 @@ class Claims:
             return
         claim, answer.generation = granted
         if not shape.could_run:
-            shape.reason, shape.could_run, shape.is_hopeless = None, True, False
+            self._waiting.forget_judgement(shape)
         runner = ClaimRunner(self._around, claim)
         self._around.journal.save_claim(runner.claim)
         still_wanted = self._waiting.shapes.get(shape.id)
-        if still_wanted:
-            job: Job | None = self._waiting.first(still_wanted)
-        else:
-            job = self._next_job(claim, math.inf, self._chooser(claim))
-        if job:
+        if job := still_wanted.first if still_wanted else None:
             runner.begin(job)
         self._start(runner, job, shape.id, leave)
 
@@ -277,10 +269,10 @@ class Claims:
             await asyncio.gather(*(self._withdraw(claim.node, claim.key, reason) for claim in claims))
             return
         answer.generations = [generation for _, generation in granted]
-        still_wanted.reason, still_wanted.could_run, still_wanted.is_hopeless = None, True, False
+        self._waiting.forget_judgement(still_wanted)
         for claim in claims:
             self._around.journal.save_claim(claim)
-        gang.begin(self._around, job := self._waiting.first(still_wanted), claims)
+        gang.begin(self._around, job := still_wanted.first, claims)
         for runner in self._start_gang(job, claims, shape.id).runners.values():
             runner.note_fresh_start()
 
@@ -308,17 +300,13 @@ class Claims:
         """It goes on the record of the job that would have had the slot, once for all of a round's offers."""
         is_news = self._set_back(shape_id, node, failure)
         if is_news and not failure.is_declined and (shape := self._waiting.shapes.get(shape_id)):
-            job = self._waiting.first(shape)
+            job = shape.first
             self._around.queue.record(job, failure.attributes(job.ad, self._context.world.now()))
             self._not_started(node, job, failure)  # The record may have given it another shape.
 
     def _not_started(self, node: str, job: Job, failure: ClaimFailure) -> None:
-        if shape := self._waiting.shape_of(job):
+        if shape := job.shape:
             self._set_back(shape.id, node, failure)
-
-    def _lease_s(self, shape: Shape) -> float:
-        default_s = self._context.config[knobs.JOB_DEFAULT_LEASE_DURATION]
-        return max(_SHORTEST_LEASE_S, number(shape.ad, "JobLeaseDuration", default_s))
 
     def _start(
         self,
@@ -330,7 +318,7 @@ class Claims:
         """`settled` is called when a job has started on the claim, and when the claim ends."""
         claim = runner.claim
         self.runners[claim.key.id] = self._by_node.setdefault(claim.node, {})[claim.key.id] = runner
-        self._count_limits(claim, +1)
+        self.reuse.count(claim, +1)
         self._context.spawn(self._run(runner, job, shape_id, settled), f"claim {claim.key.id}")
 
     async def _run(
@@ -341,41 +329,20 @@ class Claims:
             self._setbacks.forgive(shape_id, claim.node)
 
         claim = runner.claim
-        worklife_s = self._context.config[knobs.CLAIM_WORKLIFE]
-        retirement = monotonic() + worklife_s if worklife_s >= 0 else math.inf
         runner.on_start = started
         runner.on_silence = lambda: self._setbacks.suspect(claim.node, monotonic())
         if isinstance(runner, NodeRunner):
-            await runner.run(job, lambda: None)
+            await runner.run(job)
         else:
             if not shape_id:
                 await self._adopting.enter()
             runner.on_failure = partial(self._not_started, claim.node)
-            await runner.run(job, partial(self._next_job, claim, retirement, self._chooser(claim)))
+            await self.reuse.run(runner, job, is_new=shape_id is not None)
         settled()
         del self.runners[claim.key.id], self._by_node[claim.node][claim.key.id]
         if not self._by_node[claim.node]:
             del self._by_node[claim.node]
-        self._count_limits(claim, -1)
-
-    def _count_limits(self, claim: Claim, change: int) -> None:
-        for name, amount in parse_limits(claim.limits).items():
-            self._limits[name] += change * amount
-            self._around.link.changed(urgent=True)
-
-    def _chooser(self, claim: Claim) -> NextJob:
-        return NextJob(claim, self._lease_s, self._healing.shunned)
-
-    def _must_yield(self, claim: Claim) -> bool:
-        places = (self._yielding[name] for name in ("", claim.submitter) if name in self._yielding)
-        return monotonic() < self._yielding_until and any(
-            each is None or claim.node in each for each in places
-        )
-
-    def _next_job(self, claim: Claim, retirement: float, chooser: NextJob) -> Job | None:
-        if self._must_yield(claim) or not self._context.starts_jobs or monotonic() >= retirement:
-            return None
-        return chooser.choose(self._waiting, self._context.world.now())
+        self.reuse.count(claim, -1)
 
     def _set_back(self, shape_id: str, node: str, failure: ClaimFailure) -> bool:
         """Gives whether it is news."""
@@ -386,9 +353,12 @@ class Claims:
         return bool(pause_s)
 
     def _demand_changed(self, *, is_urgent: bool = True) -> None:
+        self.local_jobs.wake.set()
+        self._ask_for_round(is_urgent=is_urgent)
+
+    def _ask_for_round(self, *, is_urgent: bool = True) -> None:
         self.demand_serial += 1
         self.reasons.demand_changed()
-        self.local_jobs.wake.set()
         self._around.link.changed(urgent=is_urgent)
 
     def _interrupt(self, attempt: Attempt) -> None:

@@ -173,7 +173,7 @@ class Schedd:
         add(ListDemand, self._claims.list_demand)
         add(OfferSlot, self._claims.take_offer)
         add(OfferSlots, self._claims.take_offers)
-        add(YieldClaims, self._claims.yield_claims)
+        add(YieldClaims, self._claims.reuse.yield_claims)
         add(ExplainWaits, self._claims.explain_waits)
 
     def _tell_shadows_of_move(self, node: str) -> None:
@@ -187,7 +187,8 @@ class Schedd:
 
     def _ads(self) -> Ads:
         ad = self._ad_with_totals()
-        ad.update(DemandSerial=self._claims.demand_serial, ConcurrencyLimits=self._claims.limits_in_use())
+        ad["DemandSerial"] = self._claims.demand_serial
+        ad["ConcurrencyLimits"] = self._claims.reuse.limits_in_use()
         return {(AdType.SCHEDULER, ad["Name"]): ad}
 
     def _ad_with_totals(self) -> ClassAd:

@@ -18,6 +18,7 @@ from ...protocol.identity import Service
 from ..core.attributes import number
 from ..core.context import monotonic, wait_for
 from ..core.helpers import Helper, Helpers
+from ..core.queries import in_turns
 from ..core.resources import NAMES
 from ..core.sandboxes import Sandboxes
 from ..core.world import Account
@@ -27,6 +28,8 @@ from .runner import ClaimRunner, Lost, Surroundings
 from .shapes import Shape
 
 _RETRY_S = 5.0
+_FRONT = 50
+_SHARE_OF_TIME = 0.05  # A long line is gone through less often.
 _LEASE_S = 60.0
 _START = {Universe.LOCAL: knobs.START_LOCAL_UNIVERSE, Universe.SCHEDULER: knobs.START_SCHEDULER_UNIVERSE}
 
@@ -89,22 +92,27 @@ class LocalJobs:
             self._start(runner, jobs.get(claim.key.id), 0)
 
     async def run(self, schedd: ClassAd) -> None:
+        """Tries the front of each line at every change, and all the rest every few seconds."""
+        lines, next_full_try = self._around.queue.waiting.local, 0.0
         while not self._context.stopping.is_set():
             self.wake.clear()
-            waiting = self._around.queue.waiting.shapes.values()
-            shapes = sorted((shape for shape in waiting if shape.is_local), key=lambda shape: -shape.priority)
-            for shape in shapes:
-                self._start_jobs_of(shape, schedd)
-            await wait_for(self.wake, _RETRY_S if any(shape.count for shape in shapes) else None)
+            began = monotonic()
+            is_full_try = began >= next_full_try
+            for universe, line in list(lines.items()):
+                shapes = line.front(line.size if is_full_try else _FRONT)
+                async for shape in in_turns(shapes):
+                    self._start_jobs_of(shape, Universe(universe), schedd)
+            if is_full_try:
+                next_full_try = monotonic() + max(_RETRY_S, (monotonic() - began) / _SHARE_OF_TIME)
+            await wait_for(self.wake, _RETRY_S if any(line.size for line in lines.values()) else None)
 
-    def _start_jobs_of(self, shape: Shape, schedd: ClassAd) -> None:
-        world, universe = self._context.world, Universe(int(number(shape.ad, "JobUniverse")))
-        start = _START[universe]
+    def _start_jobs_of(self, shape: Shape, universe: Universe, schedd: ClassAd) -> None:
+        world, start = self._context.world, _START[universe]
         while shape.count and not self._context.is_draining:
             if monotonic() < self._resumes:
                 shape.reason = self._failure
                 return
-            job, host = self._around.queue.waiting.first(shape), self._host_ad(schedd)
+            job, host = shape.first, self._host_ad(schedd)
             shape.could_run = accepts(job.ad, host, world.now())
             if not shape.could_run:
                 shape.reason = "the submit machine does not meet its requirements"
@@ -118,6 +126,7 @@ class LocalJobs:
             runner = _LocalRunner(self._around, claim, self.starters, self._sandboxes)
             runner.begin(job)
             self._start(runner, job, universe)
+            self.wake.set()  # The next in line may be beyond the front that is being tried.
 
     def _host_ad(self, schedd: ClassAd) -> ClassAd:
         ad, config = schedd.copy(), self._context.config
@@ -135,7 +144,7 @@ class LocalJobs:
         self._context.spawn(self._see_through(runner, job, universe), "local job")
 
     async def _see_through(self, runner: _LocalRunner, job: Job | None, universe: int) -> None:
-        await runner.run(job, lambda: None)
+        await runner.run(job)
         del self._runners[runner.claim.key.id]
         if runner.failure and not runner.is_inherited:
             self._resumes = monotonic() + _RETRY_S

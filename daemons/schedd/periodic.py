@@ -35,7 +35,7 @@ def _apply(queue: JobQueue, job: Job, rules: list[SystemRule], now: float) -> No
             and "DeferralTime" in job.ad
             and not is_too_early_to_match(job.ad, now)
         ):
-            queue.on_waiting()  # Its requirements have come true with nothing changing but the time.
+            queue.on_due(job)  # Its requirements have come true with nothing changing but the time.
     elif verdict.action is JobAction.HOLD:
         queue.hold(job, verdict.hold, now)
     elif verdict.action is JobAction.RELEASE:

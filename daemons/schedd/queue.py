@@ -44,7 +44,7 @@ from .jobs import (
     Extra,
     Job,
 )
-from .shapes import Waiting
+from .waiting import Waiting
 
 _NOTABLE_GROWTH = 1.1
 _MAILED = (JobStatus.HELD, JobStatus.COMPLETED, JobStatus.REMOVED)
@@ -69,6 +69,7 @@ class JobQueue:
         self.waiting = Waiting()
         self.on_waiting: Callable[[], None] = lambda: None
         self.on_more_waiting: Callable[[], None] = lambda: None  # Behind their like, which found no slot.
+        self.on_due: Callable[[Job], None] = lambda job: None  # A deferred job could now be matched.
         self.on_unwanted: Callable[[Attempt], None] = lambda attempt: None
         self.on_dag_change: Callable[[Job], None] = lambda job: None  # Of a DAG's job, or a node's.
         self.on_left: Callable[[Job], None] = lambda job: None

@@ -1,14 +1,18 @@
 """Why each waiting job waits: the negotiator's last word, unless the schedd knows better."""
 
+from collections.abc import Iterable
+
 from ...config import knobs
 from ...protocol.commands.matching import Wait
 from ..core.context import monotonic
 from ..core.deferral import is_too_early_to_match, shown_time, start_time
+from .listing import ALL_UP_TO
 from .runner import Surroundings
 from .setbacks import Setbacks
 from .shapes import Shape
 
 _NEGOTIATOR_PATIENCE_S = 10.0
+_FAR_DOWN = "it is behind many of its owner's other jobs, which are tried first"
 
 
 class Reasons:
@@ -24,13 +28,17 @@ class Reasons:
     def asked(self) -> None:
         self._asked_at, self._unasked_since = monotonic(), None
 
-    def hear(self, wait: Wait) -> None:
+    def hear(self, wait: Wait) -> bool:
+        """Gives whether the shape has moved to another line."""
         waiting = self._around.queue.waiting
-        if shape := waiting.shapes.get(wait.shape):
-            if wait.reason != shape.reason and (not wait.could_run or not shape.could_run):
-                self._context.log.info("Job %s waits: %s", waiting.first(shape).id, wait.reason)
-            shape.reason, shape.could_run, shape.is_hopeless = wait.reason, wait.could_run, wait.is_hopeless
-            shape.has_room_kept = wait.has_room_kept
+        shape = waiting.shapes.get(wait.shape)
+        if not shape or shape.is_local:
+            return False
+        is_news = wait.reason != shape.reason and (not wait.could_run or not shape.could_run)
+        has_moved = waiting.judge(shape, wait)
+        if is_news and shape.line and shape.line.size <= ALL_UP_TO:  # Or one sweep would fill the log.
+            self._context.log.info("Job %s waits: %s", shape.first.id, wait.reason)
+        return has_moved
 
     def of(self, shape: Shape) -> str | None:
         """None while it is being matched."""
@@ -41,11 +49,31 @@ class Reasons:
         if own := self._deferral(shape) or (not shape.is_local and self._outage()):
             return own
         failure = self._setbacks.latest(shape.id)
-        return str(failure) if failure and shape.could_run else shape.reason
+        if failure and shape.could_run:
+            return str(failure)
+        return _FAR_DOWN if self.is_too_far_down(shape) else shape.reason
 
-    def is_stuck(self, shape: Shape) -> bool:
-        is_thwarted = not shape.could_run or self._setbacks.latest(shape.id)
-        return bool(is_thwarted or (not shape.is_local and self._outage())) and not self._deferral(shape)
+    def is_too_far_down(self, shape: Shape) -> bool:
+        """Whether the negotiator has yet to judge it, and is not about to."""
+        return not shape.reason and shape.line is not None and shape.line.count_ahead_of(shape) >= ALL_UP_TO
+
+    def may_any_be_stuck(self, owners: Iterable[str]) -> bool:
+        """A quick test that looks at no shape."""
+        waiting = self._around.queue.waiting
+        if self._setbacks.has_any or self._outage() or any(line.size for line in waiting.local.values()):
+            return True
+        return any(not line.could_run for owner in owners for line in waiting.lines_of(owner))
+
+    def most_stuck(self, shapes: Iterable[Shape]) -> Shape | None:
+        """One whose jobs wait for more than their turn, and if possible one for which that is hopeless."""
+        is_out, found = bool(self._outage()), None
+        for shape in shapes:
+            is_thwarted = not shape.could_run or (is_out and not shape.is_local)
+            if (is_thwarted or self._setbacks.latest(shape.id)) and not self._deferral(shape):
+                if shape.is_hopeless:
+                    return shape
+                found = found or shape
+        return found
 
     def _outage(self) -> str | None:
         due = self._unasked_since or self._asked_at + 2 * self._context.config[knobs.NEGOTIATOR_INTERVAL]
@@ -56,8 +84,10 @@ class Reasons:
         return "the negotiator is not asking for this node's jobs; run `pycondor doctor` on the manager"
 
     def _deferral(self, shape: Shape) -> str | None:
+        if "DeferralTime" not in shape.ad:
+            return None
         # A deferred job is offered for a match at the next periodic look, which may be this much later.
         now, gap_s = self._context.world.now(), 2 * self._context.config[knobs.PERIODIC_EXPR_INTERVAL]
-        if "DeferralTime" in shape.ad and is_too_early_to_match(shape.ad, now - gap_s):
+        if is_too_early_to_match(shape.ad, now - gap_s):
             return f"it is deferred until {shown_time(start_time(shape.ad, now) or now)}"
         return None

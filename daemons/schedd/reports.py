@@ -35,6 +35,8 @@ from .store import Row, Store
 from .summary import summarise
 
 _MOST_TROUBLES = 3
+_FEW_JOBS = 20
+_JUDGING_S = 1.0
 _USAGE_ROWS_PER_ITEM = 500
 _REPORT_GAP_S = 0.1
 _PAUSE_PER_JOB_S = 0.001  # No job is quicker, so the end is seen promptly.
@@ -72,8 +74,10 @@ class Reports:
         sender = AdSender(call, request.projection, request.limit, now := self._world.now())
         jobs = named_jobs(self._queue, self.known(request.selection, call))
         constraint, projection = request.selection.constraint, request.projection
+        if len(jobs) <= _FEW_JOBS:
+            await self._await_reasons(jobs)
         if request.is_summary and projection and constraint is None and request.limit is None:
-            async for first, last, size in in_turns(summarise(jobs, projection)):
+            async for first, last, size in in_turns(summarise(jobs, projection, self._claims.reasons.of)):
                 await sender.add(self.shown(first), **{ALIKE: size, LAST_PROC: last.id.proc})
         else:
             async for job in in_turns(jobs):
@@ -148,20 +152,30 @@ class Reports:
             return ClassAd({WAIT_REASON: reason}, parent=job.ad)
         if job.status is not JobStatus.IDLE:
             return job.ad
-        if not (shape := self._queue.waiting.shape_of(job)):
+        if not (shape := job.shape):
             kept_back = not job.attempt and self._queue.why_kept_back(job)
             return ClassAd({WAIT_REASON: kept_back or "its last run is still being stopped"}, parent=job.ad)
         if reason := self._claims.reasons.of(shape):
             return ClassAd({WAIT_REASON: reason, "LastRejMatchReason": reason}, parent=job.ad)
         return ClassAd({WAIT_REASON: "it is being matched"}, parent=job.ad)
 
+    async def _await_reasons(self, jobs: list[Job]) -> None:
+        """Has the negotiator judge those of the jobs that are too far down their line to have a reason."""
+        is_unjudged = self._claims.reasons.is_too_far_down
+        unjudged = [job for job in jobs if job.shape and not job.shape.is_local and is_unjudged(job.shape)]
+        for job in unjudged:
+            self._claims.have_judged(job)
+        deadline = monotonic() + _JUDGING_S
+        while any(job.shape and is_unjudged(job.shape) for job in unjudged) and monotonic() < deadline:
+            await wait_for(self._changed, deadline - monotonic())
+
     async def _tally(self, selection: Selection) -> Tally:
-        queue, waiting = self._queue, self._queue.waiting
+        queue, waiting, reasons = self._queue, self._queue.waiting, self._claims.reasons
         if selection.clusters and not (selection.jobs or selection.owners or selection.constraint):
             # The usual case, in which the clusters' own counts save a look at every job.
             clusters = [queue.clusters[id] for id in set(selection.clusters) if id in queue.clusters]
             tally = tally_of(sum((cluster.counts for cluster in clusters), Counter()))
-            needs_reason = tally.held or any(map(self._claims.reasons.is_stuck, waiting.shapes.values()))
+            needs_reason = tally.held or reasons.may_any_be_stuck({cluster.owner for cluster in clusters})
             needs_reason = needs_reason or any(cluster.owner in queue.full_spools for cluster in clusters)
             jobs = named_jobs(queue, selection) if needs_reason else []
         else:
@@ -169,16 +183,15 @@ class Reports:
             jobs = [job async for job in named if satisfies(job.ad, selection.constraint, now)]
             tally = tally_of(Counter(count for job in jobs if queue.find(job.id) for count in job.counted_as))
         held = (text(job.ad, "HoldReason") for job in jobs if job.status is JobStatus.HELD)
-        tally.held_reason, reasons = next(held, None), self._claims.reasons
-        stuck = list(filter(reasons.is_stuck, dict.fromkeys(filter(None, map(waiting.shape_of, jobs)))))
-        if shape := max(stuck, key=lambda each: each.is_hopeless, default=None):
+        tally.held_reason = next(held, None)
+        if shape := reasons.most_stuck(dict.fromkeys(job.shape for job in jobs if job.shape)):
             tally.idle_reason, tally.is_hopeless = reasons.of(shape), shape.is_hopeless
         elif queue.full_spools:
             idle = (job for job in jobs if job.status is JobStatus.IDLE and not job.shape)
             tally.idle_reason = next(filter(None, map(queue.why_kept_back, idle)), None)
         owners = {cluster.owner for cluster in named_clusters(queue, selection)} if tally.idle else ()
-        theirs = (shape for owner in owners for shape in waiting.by_owner.get(owner, {}).values())
-        tally.is_judged = all(map(reasons.of, theirs))
+        lines = (line for owner in owners for line in (*waiting.lines_of(owner), *waiting.local.values()))
+        tally.is_judged = all(reasons.of(shape) for line in lines for shape in line.front(1))
         if tally.held and not (tally.idle or tally.running):
             async for job in in_turns(jobs):
                 has_policy = job.status is JobStatus.HELD and (self._rules or job.cluster.has_policy)

@@ -12,7 +12,7 @@ happened, an attempt that meets trouble is given up within seconds, and without 
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
@@ -34,7 +34,7 @@ from ...protocol.commands.attempts import (
     Step,
     Usage,
 )
-from ...protocol.commands.claims import ActivateClaim, ClaimReleased, ReleaseClaim
+from ...protocol.commands.claims import ActivateClaim, ChangeClaim, ClaimReleased, ReleaseClaim
 from ...protocol.commands.spool import SPOOL_NAME
 from ...protocol.connection import CALL_TIMEOUT_S, HEARTBEAT_S, MISSED_HEARTBEATS
 from ...protocol.errors import Cause, PeerError, Refused, Unreachable
@@ -47,6 +47,7 @@ from ..core.context import Backoff, Context, monotonic
 from ..core.helpers import Helpers
 from ..core.job_files import PATH_ATTRIBUTES, JobFiles, runs_in_place
 from ..core.pool_link import PoolLink
+from ..core.resources import Resources
 from .claim_failures import ClaimFailure
 from .contact import Contact, work_at_stake_s
 from .jobs import Attempt, Claim, Job
@@ -148,11 +149,11 @@ class ClaimRunner:
         self._missed_broker = False
         self._may_be_running = True  # Of an attempt from an earlier life of the schedd, nothing is known.
 
-    async def run(self, job: Job | None, next_job: Callable[[], Job | None]) -> None:
+    async def run(self, job: Job | None, next_job: Callable[[], Awaitable[Job | None]] | None = None) -> None:
         """`job` has begun its attempt on this claim, in this life of the schedd or the last."""
         while job:
             await self._see_through(job)
-            job = None if self._is_spent or self._is_released else next_job()
+            job = await next_job() if next_job and not (self._is_spent or self._is_released) else None
             if job:
                 self.begin(job)
         await self._release(self._farewell)
@@ -173,6 +174,17 @@ class ClaimRunner:
             attempt.outcome = Outcome(Progress(hold=Hold(HoldCode.UNSPECIFIED.value, 0, str(error))))
         attempt.in_place = runs_in_place(job.ad_for(attempt), slot, as_owner=self.claim.as_owner)
         self._around.queue.begin(job, attempt, slot, now)
+
+    async def change_claim(self, size: Resources, lease_s: float, limits: str, submitter: str) -> None:
+        """Has the machine fit the claim to its next job. Raises PeerError."""
+        claim = self.claim
+        request = ChangeClaim(claim.key, self._serial, *size[:3], lease_s, limits, submitter)
+        changed = await call_startd(self._around.link, claim.node, request, _START_PATIENCE_S)
+        claim.slot = claim.slot.copy()  # Others may still use the ad as it was.
+        claim.slot.update(changed.changes)
+        claim.lease_s, claim.limits, claim.submitter = lease_s, limits, submitter
+        self._meter = None
+        self._around.journal.save_claim(claim)
 
     def interrupt(self) -> None:
         """The job has been held or removed, or its machine cut off from the pool."""

@@ -21,6 +21,10 @@ class Setbacks:
         self._by_shape: dict[str, dict[str, _Setback]] = {}
         self._suspects: dict[str, float] = {}  # Nodes that any job takes last, and until when.
 
+    @property
+    def has_any(self) -> bool:
+        return bool(self._by_shape)
+
     def add(self, shape_id: str, node: str, failure: ClaimFailure, tick: float) -> float | None:
         """Gives for how long the shape avoids the node; None if it was doing so already."""
         setback = self._by_shape.setdefault(shape_id, {}).setdefault(node, _Setback(failure))
@@ -53,9 +57,9 @@ class Setbacks:
                 self._drop(shape_id, node)
 
     def latest(self, shape_id: str) -> ClaimFailure | None:
-        setbacks = [
-            each for each in self._by_shape.get(shape_id, {}).values() if not each.failure.is_declined
-        ]
+        if shape_id not in self._by_shape:
+            return None
+        setbacks = [each for each in self._by_shape[shape_id].values() if not each.failure.is_declined]
         return max(setbacks, key=lambda each: each.until).failure if setbacks else None
 
     def avoided(self, shape_id: str, tick: float) -> list[str]:

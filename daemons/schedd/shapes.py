@@ -1,24 +1,31 @@
-"""The jobs that are waiting for a slot, grouped so that those which look alike are matched once."""
+"""Shapes: groups of waiting jobs that are equal in every attribute that a match can look at.
+
+In a sweep each job may have a shape of its own, so a shape must be cheap. Its ad and its id are those of
+its cluster, plus the few attributes in which its jobs differ from that.
+"""
 
 import hashlib
 import heapq
-import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
 
 from ...classad import ClassAd, dags
-from ...classad.matching import closure, computes_names
+from ...classad.matching import closure
 from ...classad.parallel import is_parallel, node_groups
-from ...classad.sharing import inherit_all, reads_only
-from ...classad.vocabulary import JobId
-from ...classad.wire import from_wire, to_wire
+from ...classad.sharing import differences_in, reads_only
+from ...classad.vocabulary import STATED_REQUESTS, JobId
+from ...classad.wire import from_wire, own_to_wire, to_wire
 from ...protocol.commands.matching import Group
 from ..core import durations, submitters
 from ..core.attributes import number
 from ..core.job_files import LOCAL_UNIVERSES
 from .jobs import FAILED_ON, Cluster, Job
 
-_LINE_SLACK = 100
+if TYPE_CHECKING:
+    from .lines import Line
+
+_HEAP_SLACK = 100
 _ALWAYS_SIGNIFICANT = frozenset(
     {"requirements", "rank", "requestcpus", "requestmemory", "requestdisk"}
     | {"owner", "user", "jobprio", "jobleaseduration", "jobuniverse", "deferraltime", "runasowner"}
@@ -26,150 +33,136 @@ _ALWAYS_SIGNIFICANT = frozenset(
         name.lower()
         for name in (*durations.NAMES, *submitters.NAMES, FAILED_ON, dags.DEPTH, "RequestGPUs", "RequireGPUs")
     }
+    | {STATED_REQUESTS["Disk"].lower()}
 )
+_SIGNIFICANT_FOR_NODES = ("minhosts", "scheduler", "mpi")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Shape:
-    id: str
+    id: str  # The same whenever such jobs wait.
     owner: str
     ad: ClassAd  # Only the attributes that bear on a match.
     priority: int
     is_local: bool
-    groups: list[Group]  # Of each job, if they are parallel.
     submitter: str
     limits: str
+    groups: list[Group]  # Of each job, if they are parallel.
     count: int = 0
+    line: "Line | None" = None  # Where it waits, while it has jobs.
     reason: str | None = None  # Why its jobs wait, as the negotiator last said.
     could_run: bool = True
     is_hopeless: bool = False
     has_room_kept: bool = False
     # Oldest first. A job that has stopped waiting stays here until it comes to the top.
-    line: list[tuple[JobId, int, Job]] = field(default_factory=list)
+    _heap: list[tuple[JobId, int, Job]] = field(default_factory=list)
 
+    @property
+    def first(self) -> Job:
+        """Its oldest job."""
+        while self._heap[0][-1].shape is not self:
+            heapq.heappop(self._heap)
+        return self._heap[0][-1]
 
-class Waiting:
-    def __init__(self) -> None:
-        self.shapes: dict[str, Shape] = {}
-        self.by_owner: dict[str, dict[str, Shape]] = {}
-        self._significant, self._describe = _ALWAYS_SIGNIFICANT, _describer(_ALWAYS_SIGNIFICANT)
-        self._last_cluster: tuple[Cluster, frozenset[str], str] | None = None
-        self._arrivals, self._count = itertools.count(), 0
+    @property
+    def jobs(self) -> list[Job]:
+        return list(self._entries())
 
-    def __len__(self) -> int:
-        return self._count
-
-    def shape_of(self, job: Job) -> Shape | None:
-        return job.shape
-
-    def add(self, job: Job) -> None:
-        if not job.shape:
-            shape = job.shape = self._classify(job)
-            shape.count += 1
-            self._count += 1
-            heapq.heappush(shape.line, (job.id, next(self._arrivals), job))
-
-    def add_siblings(self, jobs: list[Job]) -> None:
-        """Of one cluster, and not yet waiting."""
-        names, shape = self._of_cluster(jobs[0].cluster)[0], None
-        arrival, is_plain = next(self._arrivals), not is_parallel(jobs[0].ad)
-        for job, is_usual in zip(jobs, inherit_all([job.ad for job in jobs], names), strict=True):
-            if is_usual and shape:
-                job.shape = shape
-                shape.count += 1
-                self._count += 1
-                heapq.heappush(shape.line, (job.id, arrival, job))
-            else:
-                self.add(job)
-                shape = job.shape if is_usual and is_plain else shape
+    def add(self, job: Job, arrival: int) -> None:
+        """`arrival` tells apart the entries of a job that has come back."""
+        job.shape = self
+        self.count += 1
+        heapq.heappush(self._heap, (job.id, arrival, job))
 
     def discard(self, job: Job) -> None:
-        if shape := job.shape:
-            job.shape = None
-            shape.count -= 1
-            self._count -= 1
-            if not shape.count:
-                del self.shapes[shape.id], self.by_owner[shape.owner][shape.id]
-                shape.line.clear()
-            elif len(shape.line) > 2 * shape.count + _LINE_SLACK:  # Or jobs that have left stay in memory.
-                shape.line = sorted(_current(shape).values())
+        job.shape = None
+        self.count -= 1
+        if not self.count:
+            self._heap.clear()
+        elif len(self._heap) > 2 * self.count + _HEAP_SLACK:  # Or jobs that have left stay in memory.
+            self._heap = sorted(self._entries().values())
 
-    def first(self, shape: Shape) -> Job:
-        while shape.line[0][-1].shape is not shape:
-            heapq.heappop(shape.line)
-        return shape.line[0][-1]
-
-    def attend_to(self, names: Iterable[str]) -> None:
-        """Slots look at these attributes too, so jobs that differ in them are no longer alike."""
-        if not (fresh := frozenset(map(str.lower, names)) - self._significant):
-            return
-        self._significant |= fresh
-        self._last_cluster, self._describe = None, _describer(self._significant)
-        for shape in list(self.shapes.values()):
-            jobs = [job for _, _, job in shape.line if job.shape is shape]
-            is_shared = any(name in cluster.ad for cluster in {job.cluster for job in jobs} for name in fresh)
-            is_own = not all(inherit_all([job.ad for job in jobs], fresh))
-            if shape.groups or is_shared or is_own or computes_names(shape.ad):
-                self._regroup(shape)
-
-    def _regroup(self, shape: Shape) -> None:
-        by_cluster: dict[Cluster, list[Job]] = {}
-        for job in _current(shape):
-            job.shape = None
-            by_cluster.setdefault(job.cluster, []).append(job)
-        self._count -= shape.count
-        shape.count = 0
-        del self.shapes[shape.id], self.by_owner[shape.owner][shape.id]
-        for jobs in by_cluster.values():
-            self.add_siblings(jobs)
-
-    def _of_cluster(self, cluster: Cluster) -> tuple[frozenset[str], str]:
-        if not self._last_cluster or self._last_cluster[0] is not cluster:
-            names, text = self._describe(cluster.ad)
-            self._last_cluster = cluster, names, _digest(cluster.owner, text)
-        return self._last_cluster[1:]
-
-    def _classify(self, job: Job) -> Shape:
-        cluster = job.cluster
-        names, shape_id = self._of_cluster(cluster)
-        if not all(inherit_all([job.ad], names)):
-            names, text = self._describe(job.ad)
-            shape_id = _digest(cluster.owner, text)
-        groups = []
-        if is_parallel(job.ad):
-            parts = [
-                (ad, closure(ad, (*self._significant, "minhosts", "scheduler", "mpi")), size)
-                for ad, size in node_groups(job.ad)
-            ]
-            groups = [Group(from_wire(to_wire(ad, names)), size) for ad, names, size in parts]
-            shape_id = _digest(
-                " ".join(_text_of(ad, names) for ad, names, _ in parts), _text_of(job.ad, names)
-            )
-        if shape_id not in self.shapes:
-            ad = from_wire(to_wire(job.ad, names))
-            priority, is_local = int(number(ad, "JobPrio")), number(ad, "JobUniverse") in LOCAL_UNIVERSES
-            charges = submitters.submitter_of(ad), submitters.limits_of(ad)
-            shape = Shape(shape_id, cluster.owner, ad, priority, is_local, groups, *charges)
-            self.shapes[shape_id] = shape
-            self.by_owner.setdefault(cluster.owner, {})[shape_id] = shape
-        return self.shapes[shape_id]
+    def _entries(self) -> dict[Job, tuple[JobId, int, Job]]:
+        return {entry[-1]: entry for entry in self._heap if entry[-1].shape is self}
 
 
-def _current(shape: Shape) -> dict[Job, tuple[JobId, int, Job]]:
-    return {entry[-1]: entry for entry in shape.line if entry[-1].shape is shape}
+class _Common(NamedTuple):
+    """What bears on a match in a cluster's ad."""
+
+    cluster: Cluster
+    names: frozenset[str]
+    ad: ClassAd
+    digest: str
 
 
-def _describer(significant: frozenset[str]) -> Callable[[ClassAd], tuple[frozenset[str], str]]:
+class Classifier:
+    """Works out a job's shape."""
+
+    def __init__(self) -> None:
+        self._significant = _ALWAYS_SIGNIFICANT
+        self._describe = _describer(self._significant)
+        self._last: _Common | None = None
+
+    def attend_to(self, names: Iterable[str]) -> frozenset[str]:
+        """Makes these attributes bear on a match too. Gives those that did not before."""
+        fresh = frozenset(map(str.lower, names)) - self._significant
+        if fresh:
+            self._significant |= fresh
+            self._describe, self._last = _describer(self._significant), None
+        return fresh
+
+    def names_for(self, cluster: Cluster) -> frozenset[str]:
+        """A job that sets none of these has its cluster's shape."""
+        return self._common(cluster).names
+
+    def classify(self, job: Job, known: dict[str, Shape]) -> Shape:
+        """Gives one of the `known` shapes, or else a new and empty one."""
+        common = self._common(job.cluster)
+        ad = differences_in(job.ad, common.names, common.ad)
+        differences = own_to_wire(ad)
+        shape_id = _digest(common.digest, ascii(differences)) if differences else common.digest
+        groups = self._groups(job) if is_parallel(ad) else []
+        for group in groups:
+            shape_id = _digest(shape_id, _text_of(group.ad))
+        if shape_id in known:
+            return known[shape_id]
+        priority = int(number(ad, "JobPrio"))
+        return Shape(shape_id, job.cluster.owner, ad, priority, *_charges(ad), groups)
+
+    def _common(self, cluster: Cluster) -> _Common:
+        if not self._last or self._last.cluster is not cluster:
+            names, ad, text = self._describe(cluster.ad)
+            self._last = _Common(cluster, names, ad, _digest(cluster.owner, text))
+        return self._last
+
+    def _groups(self, job: Job) -> list[Group]:
+        names = (*self._significant, *_SIGNIFICANT_FOR_NODES)
+        return [Group(_only(ad, closure(ad, names)), size) for ad, size in node_groups(job.ad)]
+
+
+@reads_only(("JobUniverse", "User", *submitters.NAMES))
+def _charges(ad: ClassAd) -> tuple[bool, str, str]:
+    is_local = number(ad, "JobUniverse") in LOCAL_UNIVERSES
+    return is_local, submitters.submitter_of(ad), submitters.limits_of(ad)
+
+
+def _describer(significant: frozenset[str]) -> Callable[[ClassAd], tuple[frozenset[str], ClassAd, str]]:
     @reads_only(significant)
-    def describe(ad: ClassAd) -> tuple[frozenset[str], str]:
-        return (names := closure(ad, significant)), _text_of(ad, names)
+    def describe(ad: ClassAd) -> tuple[frozenset[str], ClassAd, str]:
+        names = closure(ad, significant)
+        part = _only(ad, names)
+        return names, part, _text_of(part)
 
     return describe
 
 
-def _text_of(ad: ClassAd, names: frozenset[str]) -> str:
-    return ascii(sorted((name.lower(), repr(value)) for name, value in to_wire(ad, names).items()))
+def _only(ad: ClassAd, names: frozenset[str]) -> ClassAd:
+    return from_wire(to_wire(ad, names))
 
 
-def _digest(owner: str, text: str) -> str:
-    return hashlib.blake2b(f"{owner!a}{text}".encode(), digest_size=12).hexdigest()
+def _text_of(ad: ClassAd) -> str:
+    return ascii(sorted((name.lower(), repr(value)) for name, value in to_wire(ad).items()))
+
+
+def _digest(prefix: str, text: str) -> str:
+    return hashlib.blake2b(f"{prefix!a}{text}".encode(), digest_size=12).hexdigest()

@@ -1,7 +1,7 @@
 """Grouping a cluster's jobs that would be listed alike, quickly enough for a million."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
@@ -10,10 +10,13 @@ from ...classad import Expr
 from ...classad.sharing import inherit_all
 from ...classad.vocabulary import JobStatus
 from .jobs import Job
+from .shapes import Shape
 
 _JOBS_AT_ONCE = 20_000
 _COMPARED = frozenset({"procid", "jobstatus", "holdreason"})
-_ad, _cluster = attrgetter("ad"), attrgetter("cluster")
+_ad, _cluster, _shape = attrgetter("ad"), attrgetter("cluster"), attrgetter("shape")
+
+ReasonOf = Callable[[Shape], str | None]
 
 
 class Alike(NamedTuple):
@@ -22,7 +25,7 @@ class Alike(NamedTuple):
     size: int
 
 
-def summarise(jobs: list[Job], projection: list[str]) -> Iterator[Alike]:
+def summarise(jobs: list[Job], projection: list[str], reason_of: ReasonOf) -> Iterator[Alike]:
     """`jobs` are in id order, and so are the groups' first ones unless jobs change meanwhile."""
     others = frozenset(map(str.lower, projection)) - _COMPARED
     for start in range(0, len(jobs), _JOBS_AT_ONCE):
@@ -30,24 +33,28 @@ def summarise(jobs: list[Job], projection: list[str]) -> Iterator[Alike]:
             if any(isinstance(cluster.ad.get(name), Expr) for name in projection):
                 yield from (Alike(job, job, 1) for job in members)
             else:
-                yield from _groups(list(members), others)
+                yield from _groups(list(members), others, reason_of)
 
 
-def _groups(jobs: list[Job], others: frozenset[str]) -> Iterator[Alike]:
-    keys = _keys(jobs := [job for job in jobs if job.id.proc in job.cluster.jobs], others)
+def _groups(jobs: list[Job], others: frozenset[str], reason_of: ReasonOf) -> Iterator[Alike]:
+    jobs = [job for job in jobs if job.id.proc in job.cluster.jobs]
+    keys = _keys(jobs, others, reason_of)
     first, last = dict(zip(keys[::-1], jobs[::-1], strict=True)), dict(zip(keys, jobs, strict=True))
     for key, size in Counter(keys).items():
         # The caller pauses between groups. A job that has moved on meanwhile cannot speak for the others.
-        if size == 1 or _keys([first[key]], others) == [key]:
+        if size == 1 or _keys([first[key]], others, reason_of) == [key]:
             yield Alike(first[key], last[key], size)
         else:
-            yield from _groups([job for job, own in zip(jobs, keys, strict=True) if own == key], others)
+            alike = [job for job, own in zip(jobs, keys, strict=True) if own == key]
+            yield from _groups(alike, others, reason_of)
 
 
-def _keys(jobs: list[Job], others: frozenset[str]) -> list[Hashable]:
+def _keys(jobs: list[Job], others: frozenset[str], reason_of: ReasonOf) -> list[Hashable]:
+    waits = {shape: (JobStatus.IDLE, reason_of(shape)) for shape in set(map(_shape, jobs)) if shape}
+    states = [waits[job.shape] if job.shape else _state(job) for job in jobs]
     return [
-        (job.shape or _state(job)) if is_plain else _particulars(job, others)
-        for job, is_plain in zip(jobs, inherit_all(map(_ad, jobs), others), strict=True)
+        state if is_plain else _particulars(job, state, others)
+        for job, state, is_plain in zip(jobs, states, inherit_all(map(_ad, jobs), others), strict=True)
     ]
 
 
@@ -57,7 +64,7 @@ def _state(job: Job) -> Hashable:
     return reason if type(reason := job.ad.get("HoldReason")) is str else job
 
 
-def _particulars(job: Job, names: frozenset[str]) -> Hashable:
+def _particulars(job: Job, state: Hashable, names: frozenset[str]) -> Hashable:
     values = tuple(map(job.ad.get, names))
     is_plain = {str, int, type(None)}.issuperset(map(type, values))
-    return (job.shape or _state(job), values) if is_plain else job
+    return (state, values) if is_plain else job

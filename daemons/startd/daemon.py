@@ -21,6 +21,8 @@ from ...protocol.commands.broker import CallBack
 from ...protocol.commands.claims import (
     ActivateClaim,
     Activated,
+    ChangeClaim,
+    ClaimChanged,
     ClaimGranted,
     ClaimReleased,
     ClaimsRenewed,
@@ -134,6 +136,7 @@ class Startd:
         stakes = Stakes(context, lambda: {claim: work.starter for claim, work in self._work.items()})
         context.assess = lambda: stakes.assess(is_drained=self._steward.is_drained)
         self._dispatcher.add(RequestClaim, self._request_claim)
+        self._dispatcher.add(ChangeClaim, self._change_claim)
         self._dispatcher.add(LogOn, self._log_on)
         self._dispatcher.add(ActivateClaim, self._activate_claim)
         self._dispatcher.add(ReleaseClaim, self._release_claim)
@@ -184,6 +187,13 @@ class Startd:
         return ClaimGranted(
             claim.slot.ad, claim.generation, as_owner=not is_stranger(self._work[claim].owner), now=now
         )
+
+    async def _change_claim(self, request: ChangeClaim, call: Incoming) -> ClaimChanged:
+        claim = self._slots.find(request.claim)
+        frees_cores = request.cpus < claim.slot.free.cpus
+        changes = self._slots.change(claim, request)
+        self._link.changed(urgent=frees_cores)
+        return ClaimChanged(changes)
 
     async def _log_on(self, request: LogOn, call: Incoming) -> LogonAnswer:
         work = self._work[claim := self._slots.find(request.claim)]

@@ -19,12 +19,12 @@ from enum import Enum
 from ...classad import ClassAd, Expr
 from ...classad.matching import is_true
 from ...protocol.commands.attempts import Hold
-from ...protocol.commands.claims import ClaimKey
+from ...protocol.commands.claims import ChangeClaim, ClaimKey
 from ...protocol.errors import Cause, Refused
 from ..core.attributes import text
 from ..core.clocks import Clocks, notable
 from ..core.durations import stated_duration_s
-from ..core.resources import ALL_GPUS, FREE_GPUS, GPUS, Resources, requested, share_for
+from ..core.resources import ALL_GPUS, FREE_GPUS, GPUS, Resources, cut_from, offered, requested, share_for
 from ..core.submitters import limits_of, submitter_of
 from .inventory import Inventory
 from .layout import SlotSpec
@@ -32,6 +32,7 @@ from .layout import SlotSpec
 UNUSED_CLAIM_S = 10.0
 _REMEMBERED_ENDINGS = 1000
 _LONGEST_LIMITS = 4096
+_OLDEST_MATCH_S = 10.0
 OF_THE_CLAIM = (
     *("RemoteUser", "RemoteOwner", "AccountingGroup", "ConcurrencyLimits", "ClaimGeneration", "CurrentRank"),
     *("JobId", "JobStart", "ExpectedJobDuration"),
@@ -236,7 +237,10 @@ class Slots:
             if claim.displaced:
                 raise Refused(Cause.DECLINED, claim.displaced)
             clocks = Clocks(now - notable(ahead_s), now)
-            _admit(job, claim.slot, clocks, None if claim.serial else claim.as_matched)
+            if claim.serial:  # The schedd chose it by an ad that may be out of date, which is no fault.
+                _admit(job, claim.slot, clocks, refusal=Cause.DECLINED)
+            else:
+                _admit(job, claim.slot, clocks, claim.as_matched)
             claim.job = clocks.job_for_slot(job)
             claim.suspension_serial, claim.counted_s, claim.counted_at = 0, 0.0, tick
             claim.serial, claim.attempt = serial, attempt
@@ -251,6 +255,23 @@ class Slots:
             )
         self.renew(claim, tick)
         return is_new
+
+    def change(self, claim: Claim, order: ChangeClaim) -> ClassAd:
+        """Fits a claim whose job has ended to the next one. Gives the changes to its slot's ad."""
+        if claim.ending:
+            raise Refused(claim.refusal, claim.ending)
+        if order.serial < claim.serial:
+            raise Refused(Cause.INVALID, "the claim has gone on to a later attempt")
+        slot = claim.slot
+        changes: dict[str, object] = {"ConcurrencyLimits": order.limits[:_LONGEST_LIMITS] or None}
+        changes["AccountingGroup"] = None if order.submitter == slot.ad["RemoteUser"] else order.submitter
+        if slot.parent:
+            cpus, memory, disk = (max(1, each) for each in (order.cpus, order.memory_mib, order.disk_kib))
+            share = self._resize_cut(slot, slot.parent, Resources(cpus, memory, disk, slot.free.extras))
+            changes |= share.attributes() | share.attributes("TotalSlot")
+        slot.set(**changes)
+        claim.lease_s = order.lease_s
+        return ClassAd(changes)
 
     def renew(self, claim: Claim, tick: float) -> None:
         if claim.attempt:
@@ -362,6 +383,21 @@ class Slots:
         self._resize(parent, parent.free.less(share))
         return slot
 
+    def _resize_cut(self, slot: Slot, parent: Slot, request: Resources) -> Resources:
+        """Moves cores, memory and disk between a dynamic slot and its parent. Its devices stay."""
+        held = slot.free._replace(gpus=())
+        # What a displaced job leaves is for the job that displaced it.
+        may_grow = parent.state is State.UNCLAIMED and not any(
+            each.displaced for each in self.claims.values()
+        )
+        room = held.plus(offered(parent.ad)) if may_grow else held
+        if not request.fits_in(room):
+            raise Refused(Cause.DECLINED, f"the job asks for {request}; {parent.name} has too little free")
+        share = cut_from(room, request)
+        self._resize(parent, parent.free.plus(held).less(share))
+        slot.free = share._replace(gpus=slot.free.gpus)
+        return share
+
     def _equip(self, slot: Slot, ids: dict[str, list[str]]) -> None:
         if ids:
             slot.ids = ids
@@ -393,8 +429,13 @@ def _take_ids(unused: dict[str, list[str]], share: Resources) -> dict[str, list[
 
 
 def _admit(
-    job: ClassAd, slot: Slot, clocks: Clocks, as_matched: dict[str, object] | None = None
+    job: ClassAd,
+    slot: Slot,
+    clocks: Clocks,
+    as_matched: dict[str, object] | None = None,
+    refusal: Cause = Cause.UNAVAILABLE,
 ) -> Resources:
+    """Gives the job's share of the slot, or raises Refused. Only DECLINED blames nobody."""
     if slot.ad.get("Draining") is True:
         raise Refused(Cause.DECLINED, text(slot.ad, "DrainReason"))
     if "QuarantineReason" in slot.ad and is_true(slot.ad.evaluate("IsQuarantined", job)):
@@ -405,13 +446,15 @@ def _admit(
         raise Refused(Cause.DECLINED, "the job can neither finish nor checkpoint before the machine closes")
     share = share_for(job, slot.ad)
     if not share:
-        raise Refused(
-            Cause.UNAVAILABLE, f"the job asks for {requested(job, slot.ad)}; {slot.name} has {slot.free}"
-        )
-    if as_matched and clocks.matches(job, ClassAd(as_matched, parent=slot.ad)):
+        # Running claims may have grown since the match.
+        cause = Cause.DECLINED if slot.children else refusal
+        raise Refused(cause, f"the job asks for {requested(job, slot.ad)}; {slot.name} has {slot.free}")
+    views = [ClassAd(as_matched, parent=slot.ad), slot.ad] if as_matched else [slot.ad]
+    if any(clocks.matches(job, ad) for ad in views):
         return share
+    earlier = Clocks(clocks.job - _OLDEST_MATCH_S, clocks.slot - _OLDEST_MATCH_S)
+    if any(earlier.matches(job, ad) for ad in views):
+        raise Refused(Cause.DECLINED, f"the time in which the job could start on {slot.name} has just ended")
     if not clocks.slot_accepts(job, slot.ad):
-        raise Refused(Cause.UNAVAILABLE, f"the START expression of {slot.name} refuses the job")
-    if not clocks.job_accepts(job, slot.ad):
-        raise Refused(Cause.UNAVAILABLE, f"{slot.name} does not meet the job's requirements")
-    return share
+        raise Refused(refusal, f"the START expression of {slot.name} refuses the job")
+    raise Refused(refusal, f"{slot.name} does not meet the job's requirements")

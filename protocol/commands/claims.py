@@ -38,6 +38,28 @@ class RequestClaim(Command[ClaimGranted]):
 
 
 @dataclass
+class ClaimChanged:
+    changes: ClassAd  # To the slot's ad.
+
+
+@command(Access.SECRET)
+class ChangeClaim(Command[ClaimChanged]):
+    """Between two jobs, gives a claim the size, lease, limits and submitter of the next.
+
+    It is declined if the machine has too little free. `serial` is that of the claim's last attempt.
+    """
+
+    claim: ClaimKey
+    serial: int
+    cpus: int
+    memory_mib: int
+    disk_kib: int
+    lease_s: float
+    limits: str
+    submitter: str
+
+
+@dataclass
 class Activated:
     starter_port: int
 

@@ -31,12 +31,24 @@ class Demand:
     shun: list[str] = field(default_factory=list)  # Nodes that have failed them; for use if no other will do.
 
 
+@dataclass
+class Bounds:
+    """What a claim may take on only through the negotiator. By default, anything."""
+
+    has_groups: bool = True  # If so, more cores or another submitter.
+    has_rivals: bool = True  # Other schedds have idle jobs. If so, another submitter.
+    limits: list[str] = field(default_factory=lambda: ["*"])  # Patterns for concurrency limits with a size.
+
+
 @command(Access.NEGOTIATOR)
 class ListDemand(Command[Done]):
-    """Items from the schedd: encoded Demands. `significant` names the attributes that slots look at."""
+    """Items from the schedd: encoded Demands. Of many shapes, it lists those at the front of their lines."""
 
-    significant: list[str]
+    significant: list[str]  # The attributes that slots look at.
     most_memory_mib: int = 0  # That any slot has.
+    depth: int = 0  # How many jobs the round might place.
+    pool_serial: int = 0  # Changes when jobs that could not run might.
+    bounds: Bounds = field(default_factory=Bounds)
 
 
 @dataclass
@@ -93,8 +105,12 @@ class Wait:
     could_run: bool  # Whether some machine would run it, were it free.
     is_hopeless: bool = False  # Waiting will not help: the job or the pool has to change.
     has_room_kept: bool = False  # So the negotiator must hear if they stop waiting.
+    line: str = ""  # The same for shapes that wait for the same thing.
 
 
 @command(Access.NEGOTIATOR)
 class ExplainWaits(Command[Done]):
+    """Ends a round."""
+
     waits: list[Wait]
+    has_room: bool = False  # Some slots are still free, or could be woken.

@@ -9,8 +9,8 @@ from pycondor.classad import ClassAd
 from pycondor.classad.vocabulary import JobId, JobStatus
 from pycondor.daemons.schedd.jobs import Attempt, Cluster, Job
 from pycondor.daemons.schedd.queue import JobQueue
-from pycondor.daemons.schedd.shapes import Waiting
 from pycondor.daemons.schedd.submission import NewCluster
+from pycondor.daemons.schedd.waiting import Waiting
 from pycondor.protocol.commands.attempts import Exit, Hold, Outcome, Progress
 from pycondor.protocol.events import EventType
 from tests.daemons.samples import job_ad, local_user
@@ -129,7 +129,7 @@ def test_any_order_of_steps_keeps_the_books_straight(bench, seed):
     for _ in range(200):
         jobs = list(bench.saved.values()) or bench.submit({}, {"JobPrio": 1}, {}, {"JobStatus": 5})
         job, step = random.choice(jobs), random.randrange(10)
-        if step < 3 and queue.waiting.shape_of(job):
+        if step < 3 and job.shape:
             attempts.append((job, bench.begin(job, started=random.random() < 0.8)))
         elif step < 6 and attempts:
             queue.end(*random.choice(attempts[-4:]), Outcome(Progress(**random.choice(endings))), 3)
@@ -146,8 +146,8 @@ def test_any_order_of_steps_keeps_the_books_straight(bench, seed):
         idle = [job for job in jobs if job.status is JobStatus.IDLE and not job.attempt]
         assert len(queue.waiting) == len(idle)
         for shape in queue.waiting.shapes.values():
-            alike = [job for job in idle if queue.waiting.shape_of(job) is shape]
-            assert (shape.count, queue.waiting.first(shape)) == (len(alike), alike[0])
+            alike = [job for job in idle if job.shape is shape]
+            assert (shape.count, shape.first) == (len(alike), alike[0])
     ends = [id for id, kind in bench.events if kind in (EventType.JOB_TERMINATED, EventType.JOB_ABORTED)]
     assert ends == [job.id for job in bench.history]
     assert len(set(ends)) == len(ends)

@@ -5,8 +5,8 @@ import pytest
 
 from pycondor.daemons.core.resources import offered
 from pycondor.daemons.startd.slots import UNUSED_CLAIM_S
-from pycondor.protocol.commands.claims import ClaimKey
-from pycondor.protocol.errors import Refused
+from pycondor.protocol.commands.claims import ChangeClaim, ClaimKey
+from pycondor.protocol.errors import Cause, Refused
 from tests.daemons.samples import GIB_IN_KIB, job_ad, machine
 
 KEY = ClaimKey("claim1", b"secret")
@@ -75,6 +75,14 @@ def test_an_unused_claim_lapses_soon_and_a_used_one_with_its_lease():
     assert (slots.overdue(149), slots.overdue(150)) == ([], [held])
 
 
+def test_a_job_whose_time_has_passed_since_its_match_is_declined():
+    job = job_ad(Requirements="time() < 100")
+    for now, cause in ((101, Cause.DECLINED), (200, Cause.UNAVAILABLE)):
+        with pytest.raises(Refused) as refusal:
+            machine().claim(KEY, "slot1@machine1", job, lease_s=100, now=now, tick=0)
+        assert refusal.value.cause is cause
+
+
 def test_no_more_disk_is_offered_than_is_free():
     slots = machine()
     slots.measured(free_disk_kib=5000)
@@ -90,6 +98,14 @@ def test_the_slots_always_add_up_to_the_machine(seed, static_slots):
             ending = random.choice(list(slots.claims.values()))
             slots.vacate(ending, "it is done", 0)
             slots.free(ending, 0)
+        elif slots.claims and random.random() < 0.4:
+            changed, size = (
+                random.choice(list(slots.claims.values())),
+                [random.randint(1, n) for n in (4, 2000, 9999)],
+            )
+            with contextlib.suppress(Refused):
+                slots.change(changed, ChangeClaim(changed.key, 0, *size, 100, "", "user1"))
+                assert static_slots or all(map(int.__le__, size, offered(changed.slot.ad)))
         else:
             job = job_ad(cpus=random.randint(1, 4), memory_mib=random.randint(1, 2000))
             with contextlib.suppress(Refused):

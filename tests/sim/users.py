@@ -75,8 +75,8 @@ class User:
             self.node.config(), cluster=cluster, owner=self.name, environ={}, now=EPOCH, dry_run=False
         )
 
-    def queue(self):
-        return self._ads(QueryJobs(Selection()))
+    def queue(self, *jobs):
+        return self._ads(QueryJobs(Selection(jobs=[job.id for job in jobs])))
 
     def history(self):
         return self._ads(QueryHistory(Selection()))

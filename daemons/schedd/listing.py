@@ -1,0 +1,118 @@
+"""Which shapes the negotiator is shown in a round, and how soon it is asked for another. No I/O.
+
+A round has to cost in proportion to the jobs that it can place, not to those that wait. So of many shapes
+it gets the front of each line, as deep as there are free cores. The rest are reviewed in rotation, a batch
+at a time: slowly, or without a pause if the pool has changed and has room.
+"""
+
+import heapq
+from collections.abc import Iterator
+from itertools import islice
+from typing import TypeVar
+
+from ...protocol.commands.matching import ListDemand
+from .lines import Line, Lines, place_of
+from .shapes import Shape
+from .waiting import Waiting
+
+T = TypeVar("T")
+
+ALL_UP_TO = 50  # So few shapes are all listed.
+_REVIEW_GAP_S = 2.0
+_LEAST_DEPTH = 16
+_BATCH = 64
+_SHARED_DEPTH = 2000  # For all submitters together.
+_LEAST_OF_A_LINE = 2
+_MOST_SUBMITTERS_OF_AN_OWNER = 256  # More than these take turns to be listed.
+
+
+class Listing:
+    def __init__(self, waiting: Waiting) -> None:
+        self.shapes: dict[str, Shape] = {}  # Those that were listed last. Some may have no jobs any more.
+        self.is_partial = False
+        self._waiting = waiting
+        self._requested: dict[Shape, None] = {}
+        self._stuck_fronts: dict[Line, Shape] = {}  # The first of each line that could not run, as last seen.
+        self._pool_serial = 0
+        self._unreviewed = 0  # Since the pool changed.
+        self._next_review = 0.0
+        self._is_hurried = False
+
+    def request(self, shape: Shape) -> None:
+        """Has it listed soon, wherever it is in its line."""
+        if len(self._requested) < _BATCH:
+            self._requested[shape] = None
+
+    def renew(self, question: ListDemand, tick: float) -> None:
+        """Chooses the shapes for a round."""
+        waiting = self._waiting
+        if question.pool_serial != self._pool_serial:
+            self._pool_serial, self._unreviewed = question.pool_serial, len(waiting.shapes)
+            self._next_review = tick
+        if len(waiting.shapes) <= ALL_UP_TO:
+            chosen = list(waiting.shapes.values())
+            self._unreviewed = 0
+        else:
+            kept_for = [shape for shape in self.shapes.values() if shape.has_room_kept]
+            reviewed = self._review(tick)
+            # Or a shape under review that can run after all might start before its turn.
+            fronts = self._fronts(question.depth, doubts_all=bool(reviewed))
+            chosen = [*fronts, *kept_for, *self._requested, *reviewed]
+        self._requested.clear()
+        self.shapes = {shape.id: shape for shape in chosen if shape.count and not shape.is_local}
+        local_count = sum(line.size for line in waiting.local.values())
+        self.is_partial = len(self.shapes) + local_count < len(waiting.shapes)
+
+    def pause_after_round_s(self, *, has_room: bool, has_moved_any: bool) -> float | None:
+        """Gives how soon the negotiator should see more; None if it has seen all.
+
+        A shape that has moved to another line has uncovered the next, which may suit the room that is left.
+        """
+        self._is_hurried = self.is_partial and has_room and (has_moved_any or self._unreviewed > 0)
+        if self._is_hurried:
+            return 0
+        return _REVIEW_GAP_S if self.is_partial else None
+
+    def _fronts(self, depth: int, *, doubts_all: bool) -> Iterator[Shape]:
+        submitters: list[Lines] = []
+        for by_submitter in self._waiting.by_owner.values():
+            submitters += _rotate(by_submitter, _MOST_SUBMITTERS_OF_AN_OWNER)
+        depth = max(depth, _BATCH if self._is_hurried else _LEAST_DEPTH)
+        depth = max(min(depth, _SHARED_DEPTH // (len(submitters) or 1)), _LEAST_DEPTH)
+        earlier, self._stuck_fronts = self._stuck_fronts, {}
+        for lines in submitters:
+            able, doubted = [], []
+            for line in lines.all:
+                if line.could_run:
+                    able.append(line)
+                    continue
+                front = line.front(_LEAST_OF_A_LINE)
+                self._stuck_fronts[line] = front[0]
+                yield from front
+                if doubts_all or earlier.get(line, front[0]).line is not line:  # Its first has moved on.
+                    doubted.append(line)
+            yield from _fronts_of(able, depth)
+            yield from _fronts_of(doubted, depth)
+
+    def _review(self, tick: float) -> list[Shape]:
+        if tick < self._next_review and not (self._is_hurried and self._unreviewed > 0):
+            return []
+        self._next_review = tick + _REVIEW_GAP_S
+        self._unreviewed -= _BATCH
+        return _rotate(self._waiting.shapes, _BATCH)
+
+
+def _fronts_of(lines: list[Line], depth: int) -> Iterator[Shape]:
+    """The first shapes of all these lines together, and some of each in case those have to wait."""
+    fronts = [line.front(depth) for line in lines]
+    yield from islice(heapq.merge(*fronts, key=place_of, reverse=True), depth)
+    for front in fronts:
+        yield from front[: max(depth // len(fronts), _LEAST_OF_A_LINE)]
+
+
+def _rotate(items: dict[str, T], count: int) -> list[T]:
+    """Moves the first items to the end, and gives them."""
+    names = list(islice(items, count))
+    for name in names:
+        items[name] = items.pop(name)
+    return [items[name] for name in names]
