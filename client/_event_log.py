@@ -17,15 +17,17 @@ class EventLog:
         self.path = os.path.abspath(path)
         self._inode = self._offset = 0
         self._unfinished = b""
+        self._was_read = False
 
     def read(self) -> list[JobEvent]:
-        """Some new events; none only at the end. A log that is not there yet has none."""
+        """Some new events; none only at the end. A log that is not there yet, or is away, has none."""
         try:
             with open(self.path, "rb", opener=open_promptly) as file:
                 status = os.fstat(file.fileno())
                 if status.st_ino != self._inode or status.st_size < self._offset:
                     self._inode, self._offset, self._unfinished = status.st_ino, 0, b""
                 file.seek(self._offset)
+                self._was_read = True
                 while self._offset < status.st_size and (chunk := file.read(_CHUNK_BYTES)):
                     self._offset += len(chunk)
                     data = self._unfinished + chunk
@@ -35,6 +37,10 @@ class EventLog:
                         return events
         except FileNotFoundError:
             pass
+        except OSError:
+            # A folder that is unmounted or moved gives all sorts of errors, and may well come back.
+            if not self._was_read:
+                raise
         return []
 
     async def next_events(self, transport: Transport, deadline: float | None) -> list[JobEvent]:

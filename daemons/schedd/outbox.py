@@ -1,21 +1,36 @@
-"""Carries committed events to their logs, in order, through each user's shadow."""
+"""Carries committed events to their logs, in order, through each user's shadow.
+
+A log that cannot be written keeps its events here. If that lasts, its idle jobs are held so that they add no
+more, and in the end the events are dropped.
+"""
 
 import asyncio
+import itertools
 from collections import deque
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from ...protocol.commands.attempts import AppendEvents, LogFailure
+from ...protocol.complaints import Complaints
 from ...protocol.errors import PeerError
-from ..core.context import Backoff, Context, wait_for
+from ...protocol.events import parse_events
+from ..core.context import Backoff, Context, monotonic, wait_for
 from ..core.helpers import Helpers
 from .jobs import PendingEvents
 from .journal import Journal
+from .log_holds import LogHolds
 from .queue import JobQueue
+
+HOLD_AFTER_S = 600.0
+MOST_KEPT_BYTES = 64 * 2**20  # For one log. Beyond it, its idle jobs are held at once.
+KEPT_DAYS = 7
 
 _BATCH_BYTES = 512 * 1024
 # Each write is synced, so a steady stream of events is gathered into fewer.
 _FEW_EVENTS, _MANY_EVENTS, _PAUSE_PER_EVENT_S, _LONGEST_PAUSE_S = 3, 1000, 0.003, 0.05
 _PATIENCE_S = 20.0
+_PROMPT_RETRY_S, _LONGEST_RETRY_S = 1.0, 30.0
+_RETRIES_PER_S = 100
 _MOST_TROUBLES = 3
 
 
@@ -24,15 +39,27 @@ class _Log:
     events: deque[PendingEvents] = field(default_factory=deque)
     doubtful: int = 0  # How many of the first rows may have been written already.
     is_stuck: bool = False
-    cause: str = ""
+    size_bytes: int = 0
+    failure: LogFailure | None = None  # Of the last try.
+    failing_since: float = 0.0
+    may_have_held_jobs: bool = False
     advanced: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def count_events(self) -> int:
+        return sum(len(row.texts) for row in self.events)
+
+    def advance(self) -> None:
+        """Wakes those who wait for the next try's result."""
+        self.advanced.set()
+        self.advanced = asyncio.Event()
 
 
 class Outbox:
     def __init__(self, context: Context, journal: Journal, queue: JobQueue, shadows: Helpers) -> None:
-        self._context, self._journal, self._queue, self._shadows = context, journal, queue, shadows
+        self._context, self._journal, self._shadows = context, journal, shadows
         self._logs: dict[tuple[str, str], _Log] = {}
-        self._unwritable: set[tuple[str, str]] = set()
+        self._holds = LogHolds(context, queue)
+        self._complaints = Complaints(context.log)
 
     def post(self, events: list[PendingEvents], *, recovered: bool = False) -> None:
         for event in events:
@@ -40,17 +67,26 @@ class Outbox:
             if key not in self._logs:
                 self._logs[key] = _Log()
                 self._context.spawn(self._deliver(*key), f"events for {event.path}")
-            self._logs[key].events.append(event)
-            self._logs[key].doubtful += recovered
+            log = self._logs[key]
+            log.events.append(event)
+            log.size_bytes += event.size_bytes
+            log.doubtful += recovered
+            log.may_have_held_jobs |= recovered
 
     def has_events_of(self, owner: str) -> bool:
         return any(owner == each for each, _ in self._logs)
 
     def troubles(self, owner: str) -> list[str]:
         return [
-            f"the event log {path} cannot be written ({log.cause}). Its events are kept until it can be"
+            f"the event log {path} cannot be written ({log.failure.cause}). Its events are kept until "
+            f"it can be, for up to {KEPT_DAYS} days"
+            + (
+                ""
+                if log.failure.is_passing
+                else f", and its idle jobs are held after {HOLD_AFTER_S / 60:g} minutes"
+            )
             for (each, path), log in self._logs.items()
-            if each == owner and log.cause
+            if each == owner and log.failure
         ][:_MOST_TROUBLES]
 
     async def flushed(self, owners: set[str] | None = None) -> None:
@@ -63,8 +99,22 @@ class Outbox:
                 if not await wait_for(log.advanced, patience_s):
                     log.is_stuck, patience_s = True, 0  # The others have had as long.
 
+    async def emptied(self) -> None:
+        """Returns once no event is left, however long a log is stuck."""
+        while self._logs:
+            await next(iter(self._logs.values())).advanced.wait()
+
+    def unwritten(self) -> list[str]:
+        """Describes the first few logs that have events waiting."""
+        return [
+            f"{log.count_events()} event(s) were not written to {path}"
+            + (f" ({log.failure.cause})" if log.failure else "")
+            for (_, path), log in self._logs.items()
+            if log.events
+        ][:_MOST_TROUBLES]
+
     async def _deliver(self, owner: str, path: str) -> None:
-        log, backoff = self._logs[owner, path], Backoff(0.1, 30.0)
+        log, backoff = self._logs[owner, path], Backoff(0.1, _LONGEST_RETRY_S)
         while log.events:
             batch = _first_batch(log)
             try:
@@ -75,35 +125,76 @@ class Outbox:
             except PeerError:
                 await asyncio.sleep(backoff.next_s())  # The shadow's fate is logged where it is seen.
                 continue
-            self._note(owner, path, failure)
-            log.is_stuck = bool(failure and failure.is_passing)
-            log.cause = failure.cause if failure and log.is_stuck else ""
-            if not log.is_stuck:
-                for _ in batch:
-                    log.events.popleft()
-                log.doubtful -= len(batch)
-                self._journal.drop_events(batch)
+            log.is_stuck = failure is not None
+            if failure:
+                self._failed(owner, path, failure)
+            else:
+                self._written(owner, path)
+                self._drop_first(log, len(batch))
                 backoff.reset()
-            log.advanced.set()
-            log.advanced = asyncio.Event()
-            if log.is_stuck:
-                await asyncio.sleep(backoff.next_s())
+            log.advance()
+            if failure and log.events:
+                await asyncio.sleep(self._retry_gap_s(log, backoff))
             # After a crash only the first batch is looked for in the log, so no other may have been written.
             await self._journal.committed()
             if _FEW_EVENTS < len(texts) < _MANY_EVENTS:
                 await asyncio.sleep(min(len(texts) * _PAUSE_PER_EVENT_S, _LONGEST_PAUSE_S))
         del self._logs[owner, path]
+        log.advance()
 
-    def _note(self, owner: str, path: str, failure: LogFailure | None) -> None:
-        if not failure:
-            self._unwritable.discard((owner, path))
-            return
-        if (owner, path) not in self._unwritable:
-            self._unwritable.add((owner, path))
-            fate = "kept until it can be" if failure.is_passing else "lost, and its idle jobs are held"
-            self._context.log.warning("Cannot write %s (%s); its events are %s", path, failure.cause, fate)
-        if not failure.is_passing:
-            self._queue.hold_for_log(owner, path, failure.errno, failure.cause, self._context.world.now())
+    def _retry_gap_s(self, log: _Log, backoff: Backoff) -> float:
+        """Short at first, as somebody may be waiting, unless a great many logs are being tried."""
+        if monotonic() - log.failing_since >= HOLD_AFTER_S:
+            return _LONGEST_RETRY_S
+        return min(backoff.next_s(), max(_PROMPT_RETRY_S, len(self._logs) / _RETRIES_PER_S))
+
+    def _drop_first(self, log: _Log, count: int) -> None:
+        dropped = [log.events.popleft() for _ in range(count)]
+        log.size_bytes -= sum(row.size_bytes for row in dropped)
+        log.doubtful = max(0, log.doubtful - count)
+        self._journal.drop_events(dropped)
+
+    def _written(self, owner: str, path: str) -> None:
+        log = self._logs[owner, path]
+        if log.failure:
+            self._context.log.info("%s can be written again", path)
+        if log.may_have_held_jobs:
+            self._holds.release(owner, path)
+        log.failure, log.may_have_held_jobs = None, False
+
+    def _failed(self, owner: str, path: str, failure: LogFailure) -> None:
+        """Keeps the events, and bounds how many more can follow and how long they are kept."""
+        log = self._logs[owner, path]
+        if not log.failure:
+            log.failing_since = monotonic()
+            self._complaints.add(
+                f"Cannot write {path} ({failure.cause}); its events are kept until it can be"
+            )
+        log.failure = failure
+        is_overdue = monotonic() - log.failing_since >= HOLD_AFTER_S
+        if (is_overdue and not failure.is_passing) or log.size_bytes > MOST_KEPT_BYTES:
+            log.may_have_held_jobs = True
+            self._holds.hold(owner, path, failure)
+        if is_overdue:
+            self._drop_expired(log, path, failure)
+
+    def _drop_expired(self, log: _Log, path: str, failure: LogFailure) -> None:
+        oldest_kept = self._context.world.now() - KEPT_DAYS * 86400
+        expired = list(itertools.takewhile(lambda row: _time_of(row) < oldest_kept, log.events))
+        if expired:
+            self._drop_first(log, len(expired))
+            self._complaints.add(
+                f"Dropped events that could not be written to {path} for {KEPT_DAYS} days ({failure.cause})"
+            )
+
+
+def _time_of(row: PendingEvents) -> float:
+    """When the row's last event happened; 0 if it does not say."""
+    try:
+        (event,), _ = parse_events(row.texts[-1])
+        return datetime.fromisoformat(event.time).timestamp()
+    except (ValueError, IndexError):
+        return 0
 
 
 def _first_batch(log: _Log) -> list[PendingEvents]:
