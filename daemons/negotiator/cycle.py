@@ -55,6 +55,7 @@ class Cycle:
         self.view, self.shares, self.now, self._offer = view, shares, now, offer
         self.waits: dict[Request, Wait] = {}
         self.look_again_s, self.wakings = math.inf, Wakings()
+        self.kinds = 0  # Of slots, that the jobs could tell apart.
         self._all, self._memory, self._earlier = requests, memory, memory.kept
         self._requests: list[Request] = []
         self._kept: dict[Key, Reservation] = {}
@@ -64,10 +65,6 @@ class Cycle:
     @cached_property
     def survey(self) -> Survey:
         return Survey(self.view.whole_slots(), self._all, self.now)
-
-    @property
-    def kinds_surveyed(self) -> int:
-        return len(self.survey.kinds) if self.waits else 0
 
     @property
     def kept(self) -> list[Reservation]:
@@ -99,6 +96,8 @@ class Cycle:
                 self.waits[request] = explain(request, self.survey, self.shares, self.kept)
         async for request, wait in in_turns(self.waits.items()):
             wait.line = line_for(request, wait, self.survey, self.shares)
+        if self.waits:
+            self.kinds = max(self.kinds, len(self.survey.kinds))
 
     def yieldings(self) -> list[Yielding]:
         """The claims that should not go on from job to job, as they would then never come free."""
@@ -223,9 +222,11 @@ class Cycle:
 
     async def _round(self, free: list[ClassAd], requests: list[Request], before: str = "") -> None:
         if any(request.unmatched for request in requests):
-            async for match in in_turns(Round(free, requests, self.shares, self.now, before).steps()):
+            matching = Round(free, requests, self.shares, self.now, before)
+            async for match in in_turns(matching.steps()):
                 if match:
                     self._offer([match])
+            self.kinds = max(self.kinds, matching.kinds)
 
     async def _wake_machines(self) -> None:
         offline, waiting = list(self.view.offline.values()), self._in_turn(self._requests)

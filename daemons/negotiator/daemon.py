@@ -28,8 +28,8 @@ _RETRY_S = 1.0
 _QUICK_ROUND_S = 0.1
 _SAVING_GAP_S = 60.0
 _GATHERING_S = 2.0  # Daemons that have lost the collector try again every second.
-_MOST_SHAPES = 1000
-_MOST_TRIES = 20_000  # Of a shape against a kind of slot.
+_TRIES_IN_A_ROW, _LEAST_IN_A_ROW = 1000, 4
+_FEW_JOBS = 50
 _TOO_SLOW = "its expressions are so slow to evaluate that it is tried only now and then; simplify them"
 
 
@@ -47,6 +47,7 @@ class Negotiator:
         self._offers = Offers(context, self._link, self._wake.set)
         self._complaints = Complaints(context.log)
         self._gathered_at = 0.0
+        self._idle_jobs = 0  # At the last round.
         context.on_reconfig.append(self._reconfigured)
         context.metrics.add(rounds=0, round_seconds=0, matches=0)
 
@@ -179,20 +180,27 @@ class Negotiator:
             self._offers.explain(answer.schedd, theirs, has_room=has_room)
         return cycle
 
-    def _depth(self, view: PoolView) -> int:
-        """How many shapes to ask for: one for each free core, unless trying them would take too long."""
-        cores = sum(number(slot, "Cpus") for slot in (*view.free_slots(), *view.offline.values()))
-        kinds = self.latest.kinds_surveyed if self.latest else 1
-        return int(min(cores, _MOST_SHAPES, _MOST_TRIES // max(kinds, 1)))
+    def _most_in_a_row(self, view: PoolView, idle_jobs: int) -> int:
+        """Each shape is tried on each kind of slot. New jobs may tell all slots apart, as by their names."""
+        has_new_sweep = idle_jobs > self._idle_jobs + _FEW_JOBS
+        self._idle_jobs = idle_jobs
+        kinds = self.latest.kinds if self.latest and not has_new_sweep else len(view.whole_slots())
+        return max(_LEAST_IN_A_ROW, _TRIES_IN_A_ROW // max(kinds, 1))
 
     async def _ask_schedds(self, view: PoolView) -> dict[str, Answer]:
         schedds = {text(ad, "NodeId"): ad for ad in view.schedds.values() if number(ad, "TotalIdleJobs")}
         question = ListDemand([])
         if schedds:
             most_mib = max((number(slot, "TotalSlotMemory") for slot in view.whole_slots()), default=0)
-            bounds = replace(self._bounds, has_rivals=len(schedds) > 1)
+            idle_jobs = sum(int(number(ad, "TotalIdleJobs")) for ad in schedds.values())
+            with_room = (*view.free_slots(), *view.offline.values())
             question = ListDemand(
-                view.significant_names(), int(most_mib), self._depth(view), view.serial, bounds
+                view.significant_names(),
+                int(most_mib),
+                free_cores=sum(int(number(slot, "Cpus")) for slot in with_room),
+                most_in_a_row=self._most_in_a_row(view, idle_jobs),
+                pool_serial=view.serial,
+                bounds=replace(self._bounds, has_rivals=len(schedds) > 1),
             )
         answers = await self._canvass.ask(list(schedds), question)
         for node, answer in answers.items():

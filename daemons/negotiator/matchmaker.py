@@ -67,6 +67,11 @@ class Round:
         self._choices: dict[Request, _Choice] = {}
         self._serials = itertools.count()
 
+    @property
+    def kinds(self) -> int:
+        """How many kinds of free slot it has told apart."""
+        return len(self._shelves)
+
     def steps(self) -> Iterator[Match | None]:
         """Gives None after a fruitless step, so that the caller can pause between any two."""
         for index in range(len(self._slots)):

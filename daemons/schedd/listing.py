@@ -54,9 +54,9 @@ class Listing:
             self._unreviewed = 0
         else:
             kept_for = [shape for shape in self.shapes.values() if shape.has_room_kept]
-            reviewed = self._review(tick)
+            reviewed = self._review(min(_BATCH, question.most_in_a_row), tick)
             # Or a shape under review that can run after all might start before its turn.
-            fronts = self._fronts(question.depth, doubts_all=bool(reviewed))
+            fronts = self._fronts(question, doubts_all=bool(reviewed))
             chosen = [*fronts, *kept_for, *self._requested, *reviewed]
         self._requested.clear()
         self.shapes = {shape.id: shape for shape in chosen if shape.count and not shape.is_local}
@@ -73,12 +73,13 @@ class Listing:
             return 0
         return _REVIEW_GAP_S if self.is_partial else None
 
-    def _fronts(self, depth: int, *, doubts_all: bool) -> Iterator[Shape]:
+    def _fronts(self, question: ListDemand, *, doubts_all: bool) -> Iterator[Shape]:
         submitters: list[Lines] = []
         for by_submitter in self._waiting.by_owner.values():
             submitters += _rotate(by_submitter, _MOST_SUBMITTERS_OF_AN_OWNER)
-        depth = max(depth, _BATCH if self._is_hurried else _LEAST_DEPTH)
+        depth = max(question.free_cores, _BATCH if self._is_hurried else _LEAST_DEPTH)
         depth = max(min(depth, _SHARED_DEPTH // (len(submitters) or 1)), _LEAST_DEPTH)
+        depth = max(min(depth, question.most_in_a_row), 1)
         earlier, self._stuck_fronts = self._stuck_fronts, {}
         for lines in submitters:
             able, doubted = [], []
@@ -94,12 +95,12 @@ class Listing:
             yield from _fronts_of(able, depth)
             yield from _fronts_of(doubted, depth)
 
-    def _review(self, tick: float) -> list[Shape]:
+    def _review(self, count: int, tick: float) -> list[Shape]:
         if tick < self._next_review and not (self._is_hurried and self._unreviewed > 0):
             return []
         self._next_review = tick + _REVIEW_GAP_S
-        self._unreviewed -= _BATCH
-        return _rotate(self._waiting.shapes, _BATCH)
+        self._unreviewed -= count
+        return _rotate(self._waiting.shapes, count)
 
 
 def _fronts_of(lines: list[Line], depth: int) -> Iterator[Shape]:

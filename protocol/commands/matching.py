@@ -46,7 +46,8 @@ class ListDemand(Command[Done]):
 
     significant: list[str]  # The attributes that slots look at.
     most_memory_mib: int = 0  # That any slot has.
-    depth: int = 0  # How many jobs the round might place.
+    free_cores: int = 0
+    most_in_a_row: int = 1000  # How many shapes of a line the negotiator can try in a short time.
     pool_serial: int = 0  # Changes when jobs that could not run might.
     bounds: Bounds = field(default_factory=Bounds)
 

@@ -82,7 +82,7 @@ def test_a_round_is_shown_as_many_shapes_however_many_wait():
     for count in (1000, 10_000):
         waiting = Waiting()
         jobs, (plain,) = submit(waiting, 1, sizes(count)), submit(waiting, 2, [{}])
-        shown = listed(Listing(waiting), depth=200)
+        shown = listed(Listing(waiting), free_cores=200)
         assert shown >= {plain.shape, *(job.shape for job in jobs[:200])}
         counts.append(len(shown))
     assert counts[0] == counts[1] < 300
