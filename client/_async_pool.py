@@ -54,10 +54,12 @@ class AsyncPool:
 
     @classmethod
     @asynccontextmanager
-    async def temporary(cls, *, config: Mapping[str, object] | None = None) -> AsyncIterator[Self]:
+    async def temporary(
+        cls, *, config: Mapping[str, object] | None = None, keep_history: bool = False
+    ) -> AsyncIterator[Self]:
         """A personal pool for one `async with` block. See `Pool.temporary`."""
         pool = cls()
-        temporary = TemporaryPool(pool._node, config)
+        temporary = TemporaryPool(pool._node, config, keep_history)
         try:
             await temporary.start()
             pool._node = temporary.node

@@ -17,9 +17,11 @@ from pathlib import Path
 from ..config import Config, knobs
 from ..config.home import CENTRAL_FILE, CONSENT_FILE, ROLES_FILE
 from ..config.owner_policy import POLICY_FILE
+from ..protocol.cluster_numbers import ClusterNumbers
 from ..protocol.host import make_private, replace, sync
 from ..protocol.locks import BACKUP_LOCK, RESTORE_MARK, is_locked, locked
-from ..protocol.queue_file import check_records, find_damage
+from ..protocol.queue_file import check_records, find_damage, sealed
+from ..protocol.stored_history import RUN_HISTORY_FILE, StoredHistory
 from ._archive import ADDRESS, JOBS, KEYS, NOT_CONFIG, QUEUE, Manifest, Writer, looks_like_backup
 from ._backing_up_jobs import add_jobs
 from ._errors import PoolError
@@ -83,6 +85,7 @@ def _write(node: Node, draft: Path) -> tuple[Manifest, list[str]]:
         _snapshot(spool / QUEUE, queue)
         with _reading(spool / QUEUE), contextlib.closing(sqlite3.connect(queue)) as copy:
             check_records(copy)
+            _add_temporary_pools(copy, home)
             (jobs,) = copy.execute("SELECT count(*) FROM jobs").fetchone()
     manifest = Manifest(created, config.text("FULL_HOSTNAME") or "", node.roles, jobs)
     with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -126,6 +129,24 @@ def _snapshot(source: Path, copy: Path) -> None:
         (verdict,) = copied.execute("PRAGMA quick_check(1)").fetchone()
         if verdict != "ok":
             raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+
+
+def _add_temporary_pools(queue: sqlite3.Connection, home: Path) -> None:
+    """Puts their history, and the cluster numbers that they have used, into the copy of the queue."""
+    known = {id for (id,) in queue.execute("SELECT id FROM clusters")}
+    jobs = [job for job in StoredHistory(home / RUN_HISTORY_FILE).jobs() if job.cluster not in known]
+    clusters = {job.cluster: job for job in jobs}.values()
+    with queue:
+        queue.executemany(
+            "INSERT INTO clusters VALUES (?, ?, ?)",
+            [(job.cluster, job.owner, sealed(job.cluster_ad)) for job in clusters],
+        )
+        queue.executemany(
+            "INSERT INTO history (cluster, proc, ad) VALUES (?, ?, ?)",
+            [(job.cluster, job.proc, sealed(job.ad)) for job in reversed(jobs)],
+        )
+        last = ClusterNumbers(home).last()
+        queue.execute("UPDATE forgotten SET last_cluster = max(last_cluster, ?)", (last,))
 
 
 def _read_keys(folder: Path, scratch: Path) -> dict[str, bytes]:

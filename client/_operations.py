@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
-from typing import Any
+from typing import Any, cast
 
 from ..classad import ClassAd
 from ..classad.vocabulary import AdType, JobId
@@ -49,6 +49,11 @@ async def query(
             raise ProtocolError(str(error)) from None
         on_ads(ads)
 
+    if isinstance(request, QueryHistory) and not (node.has_role or node.schedd or node.is_running()):
+        from ._stored_history import history_files, read_history
+
+        if paths := await node.transport.offload(lambda: history_files(node)):
+            return cast(Reply, await node.transport.offload(lambda: read_history(paths, request, on_ads)))
     with as_pool_errors(service, patience_s=node.patience_s):
         while True:
             with closing(await node.connect(service)) as channel:

@@ -61,15 +61,18 @@ class Pool:
 
     @classmethod
     @contextmanager
-    def temporary(cls, *, config: Mapping[str, object] | None = None) -> Iterator[Self]:
+    def temporary(
+        cls, *, config: Mapping[str, object] | None = None, keep_history: bool = False
+    ) -> Iterator[Self]:
         """A personal pool for one `with` block. Its queue, history and unfinished jobs end with the block.
 
-        The user's own configuration applies, and then the knobs in `config`.
+        The user's own configuration applies, and then the knobs in `config`. Cluster numbers go on from
+        those of the usual home. With `keep_history`, its jobs are added to that home's history.
         """
         from ._temporary import TemporaryPool
 
         pool = cls()
-        temporary = TemporaryPool(pool._node, config)
+        temporary = TemporaryPool(pool._node, config, keep_history)
         try:
             finish(temporary.start())
             pool._node = temporary.node
@@ -126,7 +129,7 @@ class Pool:
         attributes: Iterable[str] | None = None,
         limit: int | None = None,
     ) -> list[ClassAd]:
-        """The jobs that have left the queue, the latest first."""
+        """The jobs that have left the queue, the latest first. A personal pool need not be running."""
         return finish(_operations.list_jobs(self._node, QueryHistory, jobs, constraint, attributes, limit))
 
     def ads(

@@ -19,7 +19,7 @@ from ..config.paths import HERE
 from ..protocol.host import long_path, make_private, remove_tree, replace, sync
 from ..protocol.identity import Role
 from ..protocol.locks import MASTER_LOCK, RESTORE_MARK, locked
-from ..protocol.queue_file import LAST_CLUSTER
+from ..protocol.queue_file import LAST_CLUSTER, MARK_SUFFIX
 from ._archive import ADDRESS, ASIDE, JOBS, KEYS, QUEUE, Manifest, opened
 from ._errors import PoolError
 from ._node import Node
@@ -174,6 +174,7 @@ class _Restoration:
 
     def _put_spool(self, spool: Path, members: list[tuple[Path, tarfile.TarInfo]]) -> None:
         self._refuse_if_used(spool, [*sorted(spool.glob(f"{QUEUE}*")), spool / JOBS])
+        (spool / QUEUE).with_suffix(MARK_SUFFIX).unlink(missing_ok=True)  # It counts another queue's commits.
         if missing := [each for each in (spool, *spool.parents) if not each.exists()]:
             self._claim(missing[-1])
             for folder in reversed(missing):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sqlite3
 import subprocess
 import tempfile
 import time
@@ -10,14 +11,18 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 
+from ..config.home import HISTORY_HOME_VARIABLE, NUMBERS_HOME_VARIABLE
 from ..config.host import IS_WINDOWS
+from ..protocol.cluster_numbers import ClusterNumbers
 from ..protocol.commands.master import AwaitReady
 from ..protocol.commands.queue import UNSENT_MAIL
 from ..protocol.errors import PeerError
 from ..protocol.host import DETACHED, python_command, remove_tree
 from ..protocol.identity import Service
+from ..protocol.stored_history import StoredHistory
 from ._errors import PoolError
 from ._node import Node
+from ._stored_history import history_files
 from ._transport import Silence
 
 _START_TIMEOUT_S = 60.0
@@ -29,8 +34,8 @@ _SHOWN_OUTPUT_CHARACTERS = 4000
 class TemporaryPool:
     """`stop` must be called, however far `start` got."""
 
-    def __init__(self, usual: Node, config: Mapping[str, object] | None) -> None:
-        self._usual = usual
+    def __init__(self, usual: Node, config: Mapping[str, object] | None, keep_history: bool) -> None:
+        self._usual, self._keep_history = usual, keep_history
         self._knobs = {f"_CONDOR_{name.upper()}": str(value) for name, value in (config or {}).items()}
         self._master: subprocess.Popen[bytes] | None = None
         self.node = Node(tempfile.mkdtemp(prefix="pycondor-"), usual.transport)
@@ -40,7 +45,9 @@ class TemporaryPool:
         await self.node.transport.offload(self._inherit_configuration)
         command, variables = python_command("pycondor.daemons.master")
         environ = {**os.environ, **variables, **self.node.extra_environ, "PYCONDOR_HOME": str(self.node.home)}
-        environ.pop("PYCONDOR_JOIN", None)
+        for name in ("PYCONDOR_JOIN", NUMBERS_HOME_VARIABLE, HISTORY_HOME_VARIABLE):
+            environ.pop(name, None)
+        environ |= await self.node.transport.offload(self._share_usual_home)
         with open(self._output, "wb") as output:
             self._master = subprocess.Popen(
                 [*command, "--until-stdin-closes"],
@@ -80,6 +87,30 @@ class TemporaryPool:
         return [
             each.removeprefix(UNSENT_MAIL).rstrip(".") for each in entries if each.startswith(UNSENT_MAIL)
         ]
+
+    def _share_usual_home(self) -> dict[str, str]:
+        """Gives the variables with which the schedd continues that home's cluster numbers and history."""
+        home = self._usual.home
+        if self._usual.has_role:  # It may be root's, and its numbers are those of a pool that others use.
+            return {}
+        try:
+            home.parent.mkdir(parents=True, exist_ok=True)
+            home.mkdir(mode=0o700, exist_ok=True)
+            (home / "run").mkdir(mode=0o700, exist_ok=True)
+            used = [StoredHistory(path).last_cluster() for path in history_files(self._usual)]
+            ClusterNumbers(home).skip_past(max(used, default=0))
+        except (OSError, sqlite3.Error) as error:
+            if self._keep_history:
+                warnings.warn(
+                    f"{home} cannot be used ({error}), so cluster numbers start at 1 and no history is kept. "
+                    "Set PYCONDOR_HOME to a folder that you can write.",
+                    stacklevel=2,
+                )
+            return {}
+        names = (
+            [NUMBERS_HOME_VARIABLE, HISTORY_HOME_VARIABLE] if self._keep_history else [NUMBERS_HOME_VARIABLE]
+        )
+        return dict.fromkeys(names, str(home))
 
     def _inherit_configuration(self) -> None:
         usual_home, environ = self._usual.home, {}

@@ -10,6 +10,8 @@ ROLES_FILE = "roles"
 ROLES_FORMAT = 1
 CONSENT_FILE, CENTRAL_FILE = "central-consent", "central-settings"
 ON_DEMAND_VARIABLE = "_PYCONDOR_ON_DEMAND"  # Set for a master that a command has started.
+# Set for a temporary pool: the home whose cluster numbers it continues, and the one that gets its history.
+NUMBERS_HOME_VARIABLE, HISTORY_HOME_VARIABLE = "_PYCONDOR_NUMBERS_HOME", "_PYCONDOR_HISTORY_HOME"
 
 
 class Roles(NamedTuple):

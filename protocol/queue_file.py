@@ -1,14 +1,28 @@
-"""What the schedd and a backup both know of the queue's file, and chiefly how to find damage in it."""
+"""What the schedd and the commands both know of the queue's file, and chiefly how to find damage in it."""
 
 import sqlite3
-import struct
 import zlib
 from pathlib import Path
+from types import NoneType
 
+from .sqlite_pages import WAL_HEADER, Remains, Row, read_frames, read_remains, wal_of
+
+QUEUE_FILE = "queue.sqlite"
+MARK_SUFFIX = ".mark"  # In place of the queue's own, for the file that counts its commits.
 LAST_CLUSTER = "SELECT max(last_cluster, (SELECT coalesce(max(id), 0) FROM clusters)) FROM forgotten"
-_HEADER, _FRAME = struct.Struct(">IIII8sII"), struct.Struct(">II8sII")
-_BYTE_ORDERS = {0x377F0682: "<", 0x377F0683: ">"}
-_Sums = tuple[int, int]
+
+# No two tables have columns of the same types, so these tell where a stray row belongs.
+TABLE_OF_TYPES: dict[tuple[type, ...], str] = {
+    (int, str, bytes): "clusters",
+    (int, int, bytes, bytes): "jobs",
+    (int, int, bytes, NoneType): "jobs",
+    (str, bytes): "claims",
+    (int, str, bytes, bytes): "outbox",
+    (int, int, int, bytes): "history",
+    (str, str, str, int, int, int, int, int, int): "usage",
+    (str, str, bytes): "mail",
+}
+_ROOT_PAGES = range(2, 12)  # A new queue's tables and indexes take the first pages, and never move.
 
 
 def sealed(data: bytes | None) -> bytes | None:
@@ -39,35 +53,50 @@ def find_damage(database: Path) -> str | None:
     SQLite takes any bad frame for the torn end that a crash leaves, and drops all that follows in silence.
     But each commit is synced before the next begins, so a bad frame with two commits after it is no torn end.
     """
-    path = database.with_name(f"{database.name}-wal")
-    if not path.exists() or path.stat().st_size <= _HEADER.size:
+    path = wal_of(database)
+    if not path.exists() or path.stat().st_size <= WAL_HEADER.size:
         return None
     if not database.exists() or not database.stat().st_size:
         return f"it is missing or empty, although {path.name} is there"
+    is_broken, lost_commits = False, 0
     with open(path, "rb") as file:
-        header = file.read(_HEADER.size)
-        magic, _, page_bytes, _, salt, first, second = _HEADER.unpack(header)
-        order, sums = _BYTE_ORDERS.get(magic), (first, second)
-        if not order or _checksum(order, header[:24], (0, 0)) != sums:
+        try:
+            for frame in read_frames(file):
+                if frame.is_sound and frame.is_commit and lost_commits:
+                    return f"{path.name} is damaged in the middle"
+                is_broken |= not frame.is_sound
+                lost_commits += is_broken and frame.is_current and frame.is_commit
+        except ValueError:
             return f"the start of {path.name} is damaged"
-        is_broken, lost_commits = False, 0
-        while len(frame := file.read(_FRAME.size + page_bytes)) == _FRAME.size + page_bytes:
-            _, is_commit, its_salt, first, second = _FRAME.unpack_from(frame)
-            is_current = its_salt == salt  # The file is reused, so older frames may follow.
-            is_sound = is_current and (
-                _checksum(order, frame[:8] + frame[_FRAME.size :], sums) == (first, second)
-            )
-            if is_sound and is_commit and lost_commits:
-                return f"{path.name} is damaged, and the changes after that place would be lost"
-            is_broken |= not is_sound
-            lost_commits += bool(is_broken and is_current and is_commit)
-            sums = (first, second)
     return None
 
 
-def _checksum(order: str, data: bytes, sums: _Sums) -> _Sums:
-    first, second = sums
-    for one, other in struct.iter_unpack(f"{order}II", data):
-        first = (first + one + second) & 0xFFFFFFFF
-        second = (second + other + first) & 0xFFFFFFFF
-    return first, second
+def is_damage(error: Exception) -> bool:
+    """Whether the file's contents are at fault, rather than its disk, its permissions or this program."""
+    if isinstance(error, sqlite3.ProgrammingError):
+        return False
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # 0 for what our own checks have found.
+    return code in (0, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def read_damaged_queue(path: Path) -> tuple[dict[str, list[Row]], Remains]:
+    """The rows of each table, with the more doubtful first, and all that was read. Raises OSError."""
+    remains = read_remains(path, _ROOT_PAGES)
+    tables: dict[str, list[Row]] = {table: [] for table in TABLE_OF_TYPES.values()}
+    for row in remains.strays:
+        table = TABLE_OF_TYPES.get(tuple(map(type, row)))
+        if table and (table in remains.damaged or not remains.has_schema):
+            tables[table].append(row)
+    for name, rows in remains.tables.items():
+        for row in rows:
+            table = TABLE_OF_TYPES.get(tuple(map(type, row)))
+            if table:
+                tables[table].append(row)
+            if name in tables and table != name:
+                remains.damaged.add(name)
+    return tables, remains
+
+
+def open_to_read(path: Path) -> sqlite3.Connection:
+    """Leaves the file and its write-ahead log as they are."""
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, check_same_thread=False)

@@ -67,7 +67,7 @@ def _run(options: Options) -> int:
             complain(f"WARNING: {warning}")
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
             try:
-                with Pool.temporary() as pool:
+                with Pool.temporary(keep_history=True) as pool:
                     return _see_through(pool, description, spool, is_temporary=True)
             finally:
                 warn(one_line(str(each.message)) for each in caught)

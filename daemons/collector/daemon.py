@@ -27,6 +27,7 @@ from ...protocol.tokens import Kind, sign
 from ..core import keys, run_as_owner
 from ..core.context import CannotRun, Context, wait_for
 from ..core.files import write_whole
+from ..core.losses import announce, losses_in
 from ..core.manager_address import condor_host
 from ..core.pool_link import daemon_ad
 from ..core.queries import AdSender, satisfies
@@ -75,6 +76,8 @@ class Collector:
         self._admissions.serve(dispatcher)
         self._sleepers.serve(dispatcher)
         Groups(context, self._admissions, self._claims, self._sleepers.is_asleep).serve(dispatcher)
+        for loss in losses_in(context.home / keys.KEYS_FOLDER):
+            announce(context, loss)
         address = await self._listen()
         self._admissions.port = address.port
         await serve_locally(context, self._claims, dispatcher)

@@ -8,8 +8,11 @@ from typing import TypeVar
 from ...protocol.errors import Cause, PeerError, Refused
 from ...protocol.frames import pack, unpack
 from ...protocol.host import make_private
+from ...protocol.queue_file import is_damage
 from ...protocol.records import decode, encode
+from ...protocol.sqlite_pages import Row, read_remains
 from ..core.context import CannotRun
+from ..core.losses import finish_replacing, replace_damaged
 from ..core.migrations import migrate
 from ..core.world import World
 
@@ -25,14 +28,57 @@ class RecordFile:
         self._database: sqlite3.Connection | None = None
 
     def read(self, table: str, kind: type[R]) -> dict[str, R]:
+        """Salvages the file first, if it is damaged. Raises CannotRun if nothing in it can be read."""
         try:
-            rows = self._open().execute(f"SELECT * FROM {table}") if self._path.exists() else ()
-            return {id: decode(kind, unpack(record)) for id, record in rows}
-        except (OSError, sqlite3.Error, PeerError) as error:
+            finish_replacing(self._world, self._path)
+            try:
+                return self._read(table, kind)
+            except (sqlite3.Error, PeerError, UnicodeError) as error:
+                if not is_damage(error) or not self._salvage(table, kind, str(error)):
+                    raise
+            return self._read(table, kind)
+        except (OSError, sqlite3.Error, PeerError, UnicodeError) as error:
             raise CannotRun(
                 f"The {self._what} in {self._path} cannot be read: {error}. "
                 f"Restore the file from a backup, or move it away and {self._if_lost}."
             ) from None
+
+    def _read(self, table: str, kind: type[R]) -> dict[str, R]:
+        if not self._path.exists():
+            return {}
+        database = self._open()
+        (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+        if verdict != "ok":
+            raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+        rows = database.execute(f"SELECT * FROM {table}").fetchall()
+        return {id: decode(kind, unpack(record)) for id, record in rows}
+
+    def _salvage(self, table: str, kind: type, cause: str) -> bool:
+        """Gives whether there was anything to salvage.
+
+        Rows that are cut off from their table are left out: one might be a token from before its revocation.
+        """
+        if self._database:
+            self._database.close()
+            self._database = None
+        remains = read_remains(self._path)
+        if not remains.has_schema:
+            return False
+        sound = {name: rows for name, rows in remains.tables.items() if not name.startswith("sqlite_")}
+        lost = [f"some {name}" for name in sound if name in remains.damaged]
+        unreadable = [row for row in sound.get(table, []) if not _decodes(row, kind)]
+        lost += [f"{row[0]!s:.40} among the {table}" for row in unreadable]
+        sound[table] = [row for row in sound.get(table, []) if row not in unreadable]
+
+        def fill(database: sqlite3.Connection) -> None:
+            migrate(database, self._path, self._migrations)
+            with database:
+                database.execute("BEGIN")
+                for name, rows in sound.items():
+                    database.executemany(f"INSERT OR REPLACE INTO {name} VALUES (?, ?)", rows)
+
+        replace_damaged(self._world, self._path, fill, cause, lost)
+        return True
 
     def write(self, table: str, records: Mapping[str, object], deleted: Iterable[str] = ()) -> None:
         """All or nothing. Raises Refused."""
@@ -44,6 +90,8 @@ class RecordFile:
                 database.executemany(f"DELETE FROM {table} WHERE id = ?", [(id,) for id in deleted])
         except (OSError, sqlite3.Error) as error:
             message = f"the manager cannot write {self._path}: {error}. Nothing was changed"
+            if isinstance(error, sqlite3.Error) and is_damage(error):
+                message += ". `pycondor restart -daemon collector` there salvages that file"
             raise Refused(Cause.UNAVAILABLE, message) from None
 
     def _open(self) -> sqlite3.Connection:
@@ -51,8 +99,21 @@ class RecordFile:
             self._path.touch(0o600)
             make_private(self._path)  # Windows ignores the mode.
             database = self._world.open_database(self._path)
-            database.execute("PRAGMA synchronous = FULL")
-            migrate(database, self._path, self._migrations)
+            try:
+                database.execute("PRAGMA synchronous = FULL")
+                migrate(database, self._path, self._migrations)
+            except BaseException:
+                database.close()
+                raise
             self._world.sync(self._path.parent)
             self._database = database
         return self._database
+
+
+def _decodes(row: Row, kind: type) -> bool:
+    try:
+        _, record = row
+        decode(kind, unpack(record))
+    except (PeerError, ValueError):
+        return False
+    return True

@@ -56,7 +56,7 @@ class _RotatingLog(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if not self.append(text := self.format(record)) and record.levelno >= logging.ERROR:
-            _tell_stderr(text)
+            tell_stderr(text)
 
     def append(self, text: str) -> bool:
         line = f"{text}\n".encode("utf-8", "backslashreplace")
@@ -73,7 +73,7 @@ class _RotatingLog(logging.Handler):
             self._lost = 0
         except OSError as error:  # A full disk must not stop the jobs.
             if not self._lost:
-                _tell_stderr(f"WARNING: Cannot write {self._path}: {error.strerror}. Going on without it.")
+                tell_stderr(f"WARNING: Cannot write {self._path}: {error.strerror}. Going on without it.")
             self._lost += 1
         return not self._lost
 
@@ -107,7 +107,8 @@ class _Log(logging.Logger):
             self._handler.append(_line(time.time(), "", str(msg) % args if args else str(msg)))
 
 
-def _tell_stderr(line: str) -> None:
+def tell_stderr(line: str) -> None:
+    """A daemon shares its master's standard error."""
     with contextlib.suppress(OSError):
         os.write(2, f"{line}\n".encode("utf-8", "backslashreplace"))
 

@@ -1,5 +1,6 @@
 """The doctor's look at this node's folders. It blocks, and writes nothing."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from ...protocol.commands.diagnosis import Check, Diagnosis
 from ...protocol.identity import Service
 from ..core.files import nearest_existing
 from ..core.keys import KEYS_FOLDER
+from ..core.losses import losses_in
 from ..host.system import advice, folders, mounts
 
 _MIB = 2**20
@@ -38,6 +40,10 @@ def examine_folders(config: Config, services: list[Service], *, has_role: bool, 
         found.fail(Check.FOLDERS, f"Other users have access to {exposed}.", fix)
     if not found.observations:
         found.ok(Check.FOLDERS, f"{', '.join(places)} are fit for use, and the keys are private.")
+    for folder in dict.fromkeys([places.get(knobs.SPOOL.name, home), home, home / KEYS_FOLDER]):
+        with contextlib.suppress(OSError):  # It may be private from this user.
+            for loss in losses_in(folder):
+                found.warn(Check.FOLDERS, f"T{loss.summary[1:]}.", f"{loss.remedy}.")
     return found
 
 

@@ -1,7 +1,8 @@
 from ...config import knobs
+from ...protocol.queue_file import QUEUE_FILE
 from ..core.context import Context
 from ..host.entry import run_launched
-from .daemon import QUEUE_FILE, Schedd
+from .daemon import Schedd
 from .mail.settings import read_settings
 from .policy import system_rules
 from .requirements import read_rules

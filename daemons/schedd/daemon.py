@@ -1,10 +1,15 @@
 import asyncio
 import contextlib
+import os
+import sqlite3
 from functools import partial
+from pathlib import Path
 
 from ...classad import ClassAd
 from ...classad.vocabulary import AdType
 from ...config import knobs
+from ...config.home import HISTORY_HOME_VARIABLE, NUMBERS_HOME_VARIABLE
+from ...protocol.cluster_numbers import ClusterNumbers
 from ...protocol.commands.attempts import DropNodes
 from ...protocol.commands.broker import IntroduceShadow
 from ...protocol.commands.dags import FollowDag
@@ -13,6 +18,7 @@ from ...protocol.commands.interactive import AwaitSlot
 from ...protocol.commands.matching import ExplainWaits, ListDemand, OfferSlot, OfferSlots, YieldClaims
 from ...protocol.commands.parallel import PassQuestion
 from ...protocol.commands.queue import (
+    UNSENT_MAIL,
     ActOnJobs,
     EditJobs,
     PeekJob,
@@ -26,8 +32,10 @@ from ...protocol.commands.queue import (
 from ...protocol.commands.spool import FetchEvents, FetchOutputs, SpoolJobs
 from ...protocol.commands.usage import QueryUsage
 from ...protocol.identity import Service
+from ...protocol.queue_file import QUEUE_FILE
+from ...protocol.stored_history import RUN_HISTORY_FILE, StoredHistory
 from ..core.accounts import Accounts
-from ..core.context import Context
+from ..core.context import CannotRun, Context
 from ..core.helpers import Helpers, serve_registrations
 from ..core.peers import MOVED
 from ..core.pool_link import Ads, PoolLink, daemon_ad
@@ -38,8 +46,7 @@ from .credentials import CredentialDesk
 from .dags import Dags
 from .file_waits import FileWaits
 from .interactive import InteractiveJobs
-from .jobs import PendingEvents
-from .journal import Journal
+from .jobs import Claim, PendingEvents
 from .logons import Keeper
 from .mail.notifier import Notifier
 from .orders import Orders
@@ -48,16 +55,16 @@ from .owners import Owners
 from .periodic import apply_periodically
 from .policy import system_rules
 from .queue import JobQueue
+from .repair import Repairs, open_queue
 from .reports import Reports, tally_of
 from .requirements import Requirements
+from .run_history import RunHistory, hand_over
 from .runner import Surroundings
 from .spool import Spool, set_files_aside
 from .stake import assess
 from .steering import steer
-from .store import Store
 from .visiting import Visiting
 
-QUEUE_FILE = "queue.sqlite"
 _WIND_UP_S = 5.0
 
 
@@ -69,11 +76,12 @@ class Schedd:
         self._context, self._link = context, PoolLink(context)
         self._dispatcher = public_dispatcher(context)
         context.launch.spool = str(context.config[knobs.SPOOL])
-        self._store = Store(
-            context.world, context.config[knobs.SPOOL] / QUEUE_FILE, partial(set_files_aside, context)
+        self._store, self._journal, self._recovered = open_queue(
+            context, context.config[knobs.SPOOL] / QUEUE_FILE, partial(set_files_aside, context)
         )
         self._store.max_history_bytes = context.config[knobs.MAX_HISTORY_LOG]
-        self._journal = Journal(context.world, self._store)
+        self._numbers = _open_numbers(context, self._recovered.last_cluster)
+        self._run_history = RunHistory(context, self._store, self._journal)
         self._queue = JobQueue(self._journal, context.log)
         accounts = Accounts(context, half=1)
         self._owners = Owners(context, accounts, self._link.standing.claims, self._dispatcher)
@@ -101,6 +109,8 @@ class Schedd:
         self._queue.on_left = self._spool.job_left
         self._queue.on_checkpointing = self._spool.expect_checkpoints
         self._claims = Claims(self._around)
+        self._repairs = Repairs(context, self._store, self._journal, self._queue, self._claims_in_use)
+        self._around.troubles.append(self._repairs.troubles)
         self._interactive = InteractiveJobs(self._around, self._claims)
         self._queue.on_interactive = self._interactive.watch
         self._link.peers.on_move.append(self._tell_shadows_of_move)
@@ -108,26 +118,31 @@ class Schedd:
         context.metrics.sources.append(self._figures)
 
     async def run(self) -> None:
-        context, recovered = self._context, self._journal.recover()
+        context, recovered = self._context, self._recovered
+        del self._recovered
         for cluster in recovered.clusters.values():
             self._queue.restore(cluster)
         standing = self._link.standing
         address = await serve_network(context, standing.verify_ticket, self._dispatcher)
         self._ad = daemon_ad(context, AdType.SCHEDULER, standing.claims.host, address)
         self._queue.address = str(address)
-        self._reports = Reports(self._around, self._store, self._claims, self._outbox, self._ad)
+        self._reports = Reports(
+            self._around, self._store, self._claims, self._outbox, self._run_history, self._ad
+        )
         self._interactive.shown = self._reports.shown
         self._claims.on_reasons = self._reports.queue_changed
         self._journal.on_commit, self._journal.on_trouble = self._committed, self._troubled
-        context.spawn(self._journal.run(), "commit")
+        committing = context.spawn(self._journal.run(), "commit")
         self._notifier.start()
         self._outbox.post(recovered.events, recovered=True)
+        self._repairs.resume()
         await self._claims.adopt(recovered.claims)
         context.has_jobs = self._claims.has_any
         context.assess = lambda: assess(self._claims.runners.values(), self._queue)
         context.spawn(self._claims.local_jobs.run(self._ad), "local jobs")
         context.spawn(apply_periodically(context, self._queue, self._around.system_rules), "periodic policy")
-        self._spool.sweep()
+        self._spool.sweep(keeps_unknown=self._repairs.has_losses)
+        context.spawn(self._run_history.take_in(), "history of temporary pools")
         self._serve(
             Orders(
                 self._around,
@@ -136,7 +151,7 @@ class Schedd:
                 self._spool,
                 Admission(self._around, self._notifier),
                 self._ad,
-                recovered.last_cluster,
+                self._numbers,
                 partial(steer, self._around, self._claims),
                 self._dags.remove_orphans,
             )
@@ -146,6 +161,8 @@ class Schedd:
         context.log.info("Listening at %s, with %d jobs in the queue", address, self._queue.counts.total())
         await context.stopping.wait()
         await self._wind_up()
+        committing.cancel()
+        await self._close_store()
 
     def _serve(self, orders: Orders) -> None:
         serve_registrations(self._dispatcher, self._shadows, self._claims.local_jobs.starters)
@@ -215,6 +232,9 @@ class Schedd:
             self._context.log.info("The queue can be written again")
         self._context.set_trouble(trouble)
 
+    def _claims_in_use(self) -> list[Claim]:
+        return [runner.claim for runner in self._claims.runners.values()]
+
     def _has_work_for(self, owner: str) -> bool:
         runners = self._claims.runners.values()
         return (
@@ -232,7 +252,39 @@ class Schedd:
                     await asyncio.sleep(0.01)
                 await self._outbox.flushed()
                 await self._notifier.flushed()  # A temporary pool has no next start.
+                if NUMBERS_HOME_VARIABLE in os.environ:
+                    await self._outbox.emptied()
                 await self._journal.committed()
         self._notifier.log_unsent()
+        for unwritten in self._outbox.unwritten():
+            self._context.log.info("%s%s", UNSENT_MAIL, unwritten)
+        if home := os.environ.get(HISTORY_HOME_VARIABLE):
+            self._hand_over_history(Path(home))
         self._context.endpoint.close()
         await asyncio.gather(self._shadows.stop(), self._claims.local_jobs.starters.stop())
+
+    def _hand_over_history(self, home: Path) -> None:
+        try:
+            hand_over(self._context, self._store, self._queue, home)
+        except (CannotRun, OSError, sqlite3.Error) as error:
+            self._context.log.info("%sits history could not be kept in %s: %s", UNSENT_MAIL, home, error)
+
+    async def _close_store(self) -> None:
+        if not await self._context.world.offload(self._store.close):
+            self._context.log.warning(
+                "A part of the queue is still in %s-wal: keep that too", self._store.path
+            )
+        with contextlib.suppress(OSError):
+            self._numbers.settle()
+
+
+def _open_numbers(context: Context, last_in_queue: int) -> ClusterNumbers:
+    home = Path(os.environ.get(NUMBERS_HOME_VARIABLE) or context.home)
+    numbers = ClusterNumbers(home, context.world.instance(home), context.world.sync)
+    try:
+        numbers.skip_past(max(last_in_queue, StoredHistory(home / RUN_HISTORY_FILE).last_cluster()))
+    except (OSError, sqlite3.Error) as error:
+        raise CannotRun(
+            f"The cluster numbers in {home} cannot be used: {error}. Check that folder."
+        ) from None
+    return numbers

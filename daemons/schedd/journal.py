@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sqlite3
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from functools import partial
 from operator import add
@@ -15,7 +15,7 @@ from ...classad.wire import from_wire, own_to_wire, to_wire
 from ...protocol.errors import PeerError
 from ...protocol.events import JobEvent, split_events
 from ...protocol.frames import pack, unpack
-from ...protocol.queue_file import unsealed
+from ...protocol.queue_file import is_damage, unsealed
 from ...protocol.records import decode, encode
 from ..core.context import Backoff, monotonic
 from ..core.world import World
@@ -25,6 +25,7 @@ from .meter import Charge
 from .store import Batch, Row, Store, may_pass
 
 Record = TypeVar("Record")
+Result = TypeVar("Result")
 
 _LONGEST_RETRY_S = 2.0
 _ROW_BYTES = 256 * 1024
@@ -54,6 +55,9 @@ class Draft:
         self.batch.jobs.append(
             (*job.id, pack(own_to_wire(job.ad)), job.attempt and pack(encode(job.attempt)))
         )
+
+    def save_claim(self, claim: Claim) -> None:
+        self.batch.claims.append((claim.key.id, pack(encode(claim))))
 
     def move_to_history(self, job: Job) -> None:
         self.batch.finished.append((*job.id, pack(own_to_wire(job.ad))))
@@ -87,6 +91,7 @@ class Journal:
     def __init__(self, world: World, store: Store) -> None:
         self.on_commit: Callable[[list[PendingEvents]], None] = lambda events: None
         self.on_trouble: Callable[[str], None] = lambda trouble: None  # Empty when it is over.
+        self.repair: Callable[[Exception], Awaitable[None]] | None = None  # Replaces a damaged file.
         self.is_stalled, self.sparing = asyncio.Event(), Sparing()
         self._world, self._store = world, store
         self._open = _Changes()
@@ -130,8 +135,18 @@ class Journal:
         changes.jobs.pop(job.id, None)
         changes.move_to_history(job)
 
+    def add_history(self, batch: Batch) -> None:
+        """Of jobs that were never in this queue."""
+        changes = self._changes()
+        changes.batch.clusters += batch.clusters
+        changes.batch.finished += batch.finished
+
+    def uncommitted_history(self) -> list[Row]:
+        changes = filter(None, (self._committing, self._open))
+        return [row for each in changes for row in each.batch.finished]
+
     def save_claim(self, claim: Claim) -> None:
-        self._changes().batch.claims.append((claim.key.id, pack(encode(claim))))
+        self._changes().save_claim(claim)
 
     def drop_claim(self, claim: Claim) -> None:
         self._changes().batch.ended_claims.append((claim.key.id,))
@@ -160,6 +175,16 @@ class Journal:
             except (sqlite3.Error, PeerError):
                 self.save_mail(kind, key, None)
         return records, len(rows) - len(records)
+
+    async def read(self, query: Callable[[], Result]) -> Result:
+        """Runs one of the store's reads in a thread, and again after a repair if the file is damaged."""
+        try:
+            return await self._world.offload(query)
+        except sqlite3.Error as error:
+            if not (is_damage(error) and self.repair):
+                raise
+            await self.repair(error)
+        return await self._world.offload(query)
 
     async def committed(self) -> None:
         """Returns once every change made so far is on disk."""
@@ -212,12 +237,17 @@ class Journal:
     async def _commit(self, changes: _Changes) -> None:
         """Waits out a full disk. Nothing that depends on the commit happens meanwhile, and jobs run on."""
         backoff, has_failed = Backoff(0.1, _LONGEST_RETRY_S), False
+        was_repaired = False
         while True:
             began = monotonic()
             try:
                 await self._world.offload(partial(self._store.commit, changes.batch))
                 break
             except sqlite3.Error as error:
+                if is_damage(error) and self.repair and not was_repaired:
+                    await self.repair(error)
+                    was_repaired = True
+                    continue
                 if not may_pass(error):
                     # Memory is ahead of the disk, so the schedd ends, and starts again from what is there.
                     raise self._store.unreadable(error) from None
@@ -230,6 +260,7 @@ class Journal:
             has_failed = True
             await self._world.offload(self._store.make_room)
             await asyncio.sleep(max(backoff.next_s(), monotonic() - began))
+        self._store.mark_commits()
         if self.is_stalled.is_set():
             self.is_stalled.clear()
             self.on_trouble("")

@@ -1,6 +1,7 @@
 """The commands that change the queue. Each is answered only when its change is on disk."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from weakref import WeakKeyDictionary
 from ...classad import ClassAd, Expr
 from ...classad.vocabulary import HoldCode
 from ...config import knobs
+from ...protocol.cluster_numbers import ClusterNumbers
 from ...protocol.command import Done
 from ...protocol.commands.attempts import Hold
 from ...protocol.commands.queue import (
@@ -58,30 +60,35 @@ class Orders:
         spool: Spool,
         admission: Admission,
         ad: ClassAd,
-        last_cluster: int,
+        numbers: ClusterNumbers,
         steer: Callable[[JobAction, str, Job], Awaitable[str | None]],
         after_change: Callable[[], None],
     ) -> None:
         self._admission, self._steer, self._after_change = admission, steer, after_change
         self._context, self._queue, self._owners = around.context, around.queue, around.owners
         self._outbox, self._reports, self._spool, self._ad = outbox, reports, spool, ad
-        self._journal, self._last_cluster = around.journal, last_cluster
+        self._journal, self._numbers = around.journal, numbers
         self._kinship = Kinship()
         self._reserved: WeakKeyDictionary[Connection, list[int]] = WeakKeyDictionary()
 
     async def reserve_cluster(self, request: ReserveCluster, call: Incoming) -> ClusterReserved:
-        self._last_cluster += 1
+        try:
+            cluster_id = self._numbers.take()
+        except OSError as error:
+            cause = f"{self._numbers.path} cannot be written: {error.strerror}"
+            raise Refused(Cause.UNAVAILABLE, f"nothing was queued, because {cause}.") from None
         if (reserved := self._reserved.get(call.connection)) is None:
             reserved = self._reserved[call.connection] = []
             call.connection.on_close(partial(self._give_back, reserved))
-        reserved[:] = *reserved[1 - _MOST_RESERVED :], (cluster_id := self._last_cluster)
+        reserved[:] = *reserved[1 - _MOST_RESERVED :], cluster_id
         must_spool = not call.peer.node and is_stranger(self._owners.owner(call.peer))
         return ClusterReserved(cluster_id, call.peer.account, must_spool)
 
     def _give_back(self, reserved: list[int]) -> None:
         """A submit that failed its checks leaves no gap in the numbers."""
-        if self._last_cluster in reserved:
-            self._last_cluster -= 1
+        if reserved:
+            with contextlib.suppress(OSError):
+                self._numbers.give_back(reserved[-1])
 
     async def submit_jobs(self, request: SubmitJobs, call: Incoming) -> JobsSubmitted:
         return await self._enqueue(await self._read_cluster(request, call, None), call)

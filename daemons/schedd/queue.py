@@ -316,15 +316,6 @@ class JobQueue:
     def is_wanted(self, job: Job, attempt: Attempt) -> bool:
         return job.attempt is attempt and job.status in ON_A_MACHINE
 
-    def hold_for_log(self, owner: str, path: str, errno: int, cause: str, now: float) -> None:
-        """Jobs that have yet to start should not run while nobody can be told that they did."""
-        reason = f"The event log {path} cannot be written: {cause}. Put that right, then release the job."
-        hold = Hold(HoldCode.UNABLE_TO_INIT_USER_LOG.value, errno, reason)
-        for cluster in self.clusters.values():
-            for job in cluster.jobs.values() if cluster.owner == owner else ():
-                if job.status is JobStatus.IDLE and not job.is_unborn and job.event_log == path:
-                    self._hold(job, hold, now)
-
     def _evicted(
         self, job: Job, attempt: Attempt, progress: Progress, run_bytes: tuple[int, int], why: str, now: float
     ) -> None:

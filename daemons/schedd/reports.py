@@ -23,12 +23,13 @@ from ...protocol.connection import Incoming
 from ...protocol.errors import Cause, Refused
 from ...protocol.records import encode
 from ..core.attributes import text
-from ..core.context import monotonic, wait_for
+from ..core.context import CannotRun, monotonic, wait_for
 from ..core.queries import AdSender, in_turns, satisfies
 from .claims import Claims
 from .jobs import Count, Extra, Job
 from .outbox import Outbox
 from .policy import will_be_released
+from .run_history import RunHistory
 from .runner import Surroundings
 from .selection import named_clusters, named_history, named_jobs, with_known_owners
 from .store import Row, Store
@@ -58,11 +59,18 @@ def tally_of(counts: Counter[Count]) -> Tally:
 
 class Reports:
     def __init__(
-        self, around: Surroundings, store: Store, claims: Claims, outbox: Outbox, ad: ClassAd
+        self,
+        around: Surroundings,
+        store: Store,
+        claims: Claims,
+        outbox: Outbox,
+        run_history: RunHistory,
+        ad: ClassAd,
     ) -> None:
         self._queue, self._journal, self._world = around.queue, around.journal, around.context.world
         self._store, self._claims, self._outbox, self._ad = store, claims, outbox, ad
         self._rules, self._owners, self._troubles = around.system_rules, around.owners, around.troubles
+        self._run_history = run_history
         self._domain = around.link.standing.claims.domain
         self._context, self._changed = around.context, asyncio.Event()
 
@@ -91,16 +99,17 @@ class Reports:
         return self._info(call)
 
     async def query_history(self, request: QueryHistory, call: Incoming) -> ScheddInfo:
+        await self._run_history.take_in()
         await self._journal.unless_stalled(self._journal.committed())
         sender = AdSender(call, request.projection, request.limit, now := self._world.now())
         try:
-            async for ad in named_history(self._world, self._store, self.known(request.selection, call)):
+            async for ad in named_history(self._journal, self._store, self.known(request.selection, call)):
                 if sender.is_full:
                     break
                 if satisfies(ad, request.selection.constraint, now):
                     await sender.add(ad)
-        except sqlite3.Error as error:
-            raise Refused(Cause.UNKNOWN, str(self._store.unreadable(error))) from None
+        except (sqlite3.Error, CannotRun) as error:
+            raise self._unreadable(error) from None
         await sender.flush()
         return self._info(call)
 
@@ -111,14 +120,18 @@ class Reports:
         await self._journal.unless_stalled(self._journal.committed())
         after: Row = (since, "", "")
         try:
-            while rows := await self._world.offload(
+            while rows := await self._journal.read(
                 partial(self._store.usage_page, after, until, _USAGE_ROWS_PER_ITEM)
             ):
                 await call.send([encode(MonthsUsage(*row)) for row in rows])
                 after = rows[-1][:3]
-        except sqlite3.Error as error:
-            raise Refused(Cause.UNKNOWN, str(self._store.unreadable(error))) from None
+        except (sqlite3.Error, CannotRun) as error:
+            raise self._unreadable(error) from None
         return self._info(call)
+
+    def _unreadable(self, error: Exception) -> Refused:
+        explained = error if isinstance(error, CannotRun) else self._store.unreadable(error)
+        return Refused(Cause.UNKNOWN, str(explained))
 
     async def watch_jobs(self, request: WatchJobs, call: Incoming) -> Done:
         told, next_report, selection = None, 0.0, self.known(request.selection, call)

@@ -11,10 +11,10 @@ from ...protocol.commands.queue import Selection
 from ...protocol.frames import unpack
 from ..core.accounts import stranger
 from ..core.queries import in_turns
-from ..core.world import World
 from .jobs import Cluster, Extra, Job
+from .journal import Journal
 from .queue import JobQueue
-from .store import Store
+from .store import Row, Store
 
 _ANY_DOMAIN = "*"
 _PAGE_ROWS = 500
@@ -71,26 +71,34 @@ def named_jobs(queue: JobQueue, selection: Selection, *, with_unborn: bool = Fal
     )
 
 
-async def named_history(world: World, store: Store, selection: Selection) -> AsyncIterator[ClassAd]:
+async def named_history(journal: Journal, store: Store, selection: Selection) -> AsyncIterator[ClassAd]:
     """The latest first, before the constraint."""
     jobs, clusters, owners = set(selection.jobs), set(selection.clusters), set(selection.owners)
     involved = sorted(clusters | {job.cluster for job in jobs})
     narrowed = involved if not owners and 0 < len(involved) <= _MOST_CLUSTERS_BY_INDEX else None
     before = 2**63 - 1
-    while rows := await world.offload(partial(store.history_page, before, narrowed, _PAGE_ROWS)):
+    while True:
+        rows, stored = await journal.read(partial(_history_page, store, before, narrowed))
+        if not rows:
+            return
         before = rows[-1][0]
-        parents: dict[int, tuple[str, ClassAd]] = {}
+        parents: dict[int, ClassAd] = {}
         async for _, cluster, proc, ad in in_turns(rows):
-            if cluster not in parents:
-                if not (found := store.cluster(cluster)):
-                    return  # It was forgotten just now, as was all that is older.
-                owner, shared = found
-                parents[cluster] = owner, from_wire(unpack(shared))
-            owner, parent = parents[cluster]
+            if cluster not in stored:
+                continue  # It was forgotten just now.
+            owner, shared = stored[cluster]
             if (
                 names_nothing(selection)
                 or cluster in clusters
                 or _is_among(owner, owners)
                 or JobId(cluster, proc) in jobs
             ):
-                yield from_wire(unpack(ad), parent)
+                if cluster not in parents:
+                    parents[cluster] = from_wire(unpack(shared))
+                yield from_wire(unpack(ad), parents[cluster])
+
+
+def _history_page(store: Store, before: int, clusters: list[int] | None) -> tuple[list[Row], dict[int, Row]]:
+    """The rows, and their clusters' owners and ads."""
+    rows = store.history_page(before, clusters, _PAGE_ROWS)
+    return rows, store.clusters({row[1] for row in rows})

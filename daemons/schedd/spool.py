@@ -59,7 +59,7 @@ class Spool:
     @contextlib.contextmanager
     def new_folder(self, owner: str, cluster: int) -> Iterator[Path]:
         """It goes again at the end of the block, unless its cluster has been queued."""
-        # After a crash a cluster's number can be given out again.
+        # The number of a submit that failed can be given out again.
         name = f"{cluster}-{self._context.world.random.randbytes(4).hex()}"
         self._arriving.add(name)
         self._uploading.add(name)
@@ -115,9 +115,9 @@ class Spool:
         if job.cluster.spool:
             self._clear(job.cluster.owner, job.cluster.spool, [job.id.proc])
 
-    def sweep(self) -> None:
-        """Clears what a crash has left."""
-        for folder in sorted(self._root.glob("*")):
+    def sweep(self, *, keeps_unknown: bool) -> None:
+        """Clears what a crash has left, unless files that no job knows of may be those of lost jobs."""
+        for folder in [] if keeps_unknown else sorted(self._root.glob("*")):
             try:
                 folder.rmdir()  # So that no shadow is started for an owner who has nothing here.
             except OSError:

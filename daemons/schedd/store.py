@@ -10,16 +10,28 @@ import itertools
 import math
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from ...protocol.queue_file import LAST_CLUSTER, find_damage, sealed, unsealed
+from ...protocol.queue_file import (
+    LAST_CLUSTER,
+    TABLE_OF_TYPES,
+    find_damage,
+    is_damage,
+    open_to_read,
+    sealed,
+    unsealed,
+)
 from ..core.context import CannotRun
 from ..core.migrations import check_format, migrate, stored_format
 from ..core.world import World
+from .commit_mark import CommitMark, read_mark, write_mark
+
+T = TypeVar("T")
 
 _MIGRATIONS = [
     """
@@ -47,9 +59,12 @@ _MIGRATIONS = [
     CREATE TABLE mail (
         kind TEXT NOT NULL, key TEXT NOT NULL, record BLOB NOT NULL, PRIMARY KEY (kind, key)
     );
-    """
+    """,
+    "CREATE TABLE commits (count INTEGER NOT NULL); INSERT INTO commits VALUES (0)",
 ]
 SCHEMA_VERSION = len(_MIGRATIONS)
+_FIRST_FORMAT_WITH_COMMITS = 2
+_COMMITS = "SELECT count FROM commits"
 _LONGEST_PATH_BYTES = 500
 _KEPT_WAL_BYTES = 8 * 2**20
 _ROW_OVERHEAD_BYTES = 32
@@ -92,11 +107,29 @@ def check_queue(path: Path) -> None:
     check_format(path, _MIGRATIONS)
 
 
+def create_queue(database: sqlite3.Connection, path: Path) -> None:
+    migrate(database, path, _MIGRATIONS)
+
+
+class QueueDamaged(CannotRun):
+    """The file has to be salvaged."""
+
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(
+            f"The queue in {path} cannot be read: {cause}. It has been left as it is. "
+            "Restore it from a backup with `pycondor restore`, or move it away, with the -wal and -shm files "
+            "beside it, to start with an empty queue."
+        )
+        self.cause = str(cause)
+
+
 class Store:
     def __init__(self, world: World, path: Path, before_new: Callable[[], None] = lambda: None) -> None:
         """`before_new` is called if there is no queue yet, before one is made."""
-        self.path = path
+        self.path, self._world = path, world
         self.max_history_bytes: float = math.inf
+        self._writing, self._reading = threading.Lock(), threading.Lock()  # Against closing under a thread.
+        self._connections: list[sqlite3.Connection] = []
         if len(os.fsencode(os.path.realpath(path))) > _LONGEST_PATH_BYTES:
             raise CannotRun(
                 f"The queue's path, {path}, is over SQLite's limit of {_LONGEST_PATH_BYTES} bytes. "
@@ -104,48 +137,108 @@ class Store:
             )
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if damage := find_damage(path):
-                raise sqlite3.DatabaseError(damage)
+            if not self._inspect():
+                before_new()
             path.touch(0o600)  # It holds claims' secrets and jobs' environments.
-            self._writer = world.open_database(path)
-            self._migrate(before_new)
+            self._connect()
             world.sync(path.parent)
-            self._reader = world.open_database(path)  # So that a search of history never delays a commit.
-            self._history_bytes = self._measure_history()
+            self._measure()
         except OSError as error:
+            self._disconnect()
             raise CannotRun(f"Cannot open {path}: {error.strerror}. Check SPOOL and its disk.") from None
-        except sqlite3.Error as error:
+        except (sqlite3.Error, UnicodeError) as error:  # The latter if SQLite quotes a garbled schema.
+            self._disconnect()
             raise self.unreadable(error) from None
 
     def unreadable(self, error: Exception) -> CannotRun:
-        if may_pass(error):
-            return CannotRun(
-                f"The queue in {self.path} cannot be used: {error}. It has been left as it is. "
-                "Free some space on that disk, or check it for faults."
-            )
+        if is_damage(error):
+            return QueueDamaged(self.path, error)
         return CannotRun(
-            f"The queue in {self.path} cannot be read: {error}. It has been left as it is. "
-            "Restore it from a backup with `pycondor restore`, or move it away, with the -wal and -shm files "
-            "beside it, to start with an empty queue."
+            f"The queue in {self.path} cannot be used: {error}. It has been left as it is. "
+            "Free some space on that disk, or check it for faults."
         )
 
-    def _migrate(self, before_new: Callable[[], None]) -> None:
-        version = stored_format(self._writer, self.path, _MIGRATIONS)
-        (verdict,) = self._writer.execute("PRAGMA quick_check(1)").fetchone()
-        if verdict != "ok":
-            raise sqlite3.DatabaseError(f"it is damaged ({verdict.splitlines()[-1]})")
-        if not version:
-            before_new()
+    def _inspect(self) -> int:
+        """Looks for damage without changing the files, and gives their format; 0 if there is no queue."""
+        if damage := find_damage(self.path):
+            raise sqlite3.DatabaseError(damage)
+        version, commits = 0, 0
+        if self.path.exists() and self.path.stat().st_size:
+            # Only a writer can undo the switch to a write-ahead log, if a crash has cut that short.
+            must_undo = self.path.with_name(f"{self.path.name}-journal").exists()
+            connect = self._world.open_database if must_undo else open_to_read
+            with contextlib.closing(connect(self.path)) as database:
+                version = stored_format(database, self.path, _MIGRATIONS)
+                (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+                if verdict != "ok":
+                    raise sqlite3.DatabaseError(f"it is damaged ({verdict.splitlines()[-1]})")
+                if version >= _FIRST_FORMAT_WITH_COMMITS:
+                    commits = _number(database.execute(_COMMITS).fetchall())
+        mark = read_mark(self.path)
+        if mark and mark.commits > commits:
+            raise sqlite3.DatabaseError(
+                f"its last {mark.commits - commits} commit(s) are missing"
+                if version
+                else "it is missing or empty"
+            )
+        return version
+
+    def _connect(self) -> None:
+        self._writer = self._world.open_database(self.path)
+        self._connections.append(self._writer)
         self._writer.execute("PRAGMA journal_mode = WAL")
         self._writer.execute(f"PRAGMA journal_size_limit = {_KEPT_WAL_BYTES}")
         self._writer.execute("PRAGMA synchronous = FULL")
         self._writer.execute("PRAGMA cache_size = -512")  # In KiB. It writes at the tables' ends.
         migrate(self._writer, self.path, _MIGRATIONS)
+        self._reader = self._world.open_database(self.path)  # So that a search of history delays no commit.
+        self._connections.append(self._reader)
+
+    def _disconnect(self) -> None:
+        while self._connections:
+            self._connections.pop().close()
+
+    def _measure(self) -> None:
+        self._history_bytes = self._measure_history()
+        commits, last_cluster = (self._writer.execute(each).fetchall() for each in (_COMMITS, LAST_CLUSTER))
+        self._mark = CommitMark(_number(commits), _number(last_cluster))
+
+    def close(self) -> bool:
+        """Gives whether all is in the main file now. A full disk, or a backup under way, may prevent it."""
+        with self._writing, self._reading:
+            try:
+                (is_blocked, *_) = self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            except sqlite3.Error:
+                is_blocked = True
+            self._disconnect()
+        return not is_blocked
+
+    def replace_file(self, replace: Callable[[], T]) -> T:
+        """Closes the file while `replace` runs. Commits and reads wait meanwhile."""
+        with self._writing, self._reading:
+            self._disconnect()
+            try:
+                result = replace()
+            finally:
+                self._connect()
+            self._measure()
+            return result
+
+    def mark_commits(self) -> None:
+        """Notes the commits so far beside the queue, where the next start checks that none is missing."""
+        write_mark(self.path, self._mark)
 
     def commit(self, batch: Batch) -> None:
         """All or nothing, so one that failed can be tried again."""
+        with self._writing:
+            self._write(batch)
+            last_cluster = max([self._mark.last_cluster, *(row[0] for row in batch.clusters)])
+            self._mark = CommitMark(self._mark.commits + 1, last_cluster)
+
+    def _write(self, batch: Batch) -> None:
         with self._writer:
             self._writer.execute("BEGIN IMMEDIATE")
+            self._writer.execute("UPDATE commits SET count = count + 1")
             clusters = ((id, owner, sealed(ad)) for id, owner, ad in batch.clusters)
             self._for_all("INSERT OR REPLACE INTO clusters VALUES {}", clusters)
             jobs = ((cluster, proc, sealed(ad), sealed(attempt)) for cluster, proc, ad, attempt in batch.jobs)
@@ -180,7 +273,7 @@ class Store:
 
     def make_room(self) -> None:
         """Once the write-ahead log has been copied into the file, its space is used again."""
-        with contextlib.suppress(sqlite3.Error):
+        with self._writing, contextlib.suppress(sqlite3.Error):
             self._writer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def _measure_history(self) -> int:
@@ -212,12 +305,19 @@ class Store:
                 freed += row[0]
         return freed
 
+    def _read(self, query: str, *values: object) -> list[Row]:
+        with self._reading:
+            return self._reader.execute(query, values).fetchall()
+
     def last_cluster(self) -> int:
-        return int(self._reader.execute(LAST_CLUSTER).fetchone()[0])
+        return _number(self._read(LAST_CLUSTER))
+
+    def has_clusters(self) -> bool:
+        return bool(self._read("SELECT 1 FROM clusters LIMIT 1"))
 
     def queued_clusters(self) -> Iterator[Row]:
         query = f"SELECT * FROM clusters WHERE NOT {_HAS_LEFT} ORDER BY id"
-        return ((id, owner, unsealed(ad)) for id, owner, ad in self._reader.execute(query))
+        return ((id, owner, unsealed(ad)) for id, owner, ad in _checked("clusters", self._read(query)))
 
     def queued_jobs(self, cluster: int) -> Iterator[list[Row]]:
         """Lots of rows of proc, ad and attempt, which are still sealed."""
@@ -232,27 +332,53 @@ class Store:
     def claims(self) -> Iterator[Row]:
         return ((unsealed(claim),) for (claim,) in self._reader.execute("SELECT claim FROM claims"))
 
-    def undelivered_events(self) -> Iterator[Row]:
-        return self._reader.execute("SELECT * FROM outbox ORDER BY number")
+    def undelivered_events(self) -> list[Row]:
+        rows = _checked("outbox", self._read("SELECT * FROM outbox ORDER BY number"))
+        if not all(are_whole_events(path, texts) for _, _, path, texts in rows):
+            raise sqlite3.DatabaseError("an event that waits for its log is garbled")
+        return rows
 
     def mail(self, kind: str) -> list[Row]:
         """Rows of key and record, which is still sealed."""
-        return self._reader.execute("SELECT key, record FROM mail WHERE kind = ?", (kind,)).fetchall()
+        return self._read("SELECT key, record FROM mail WHERE kind = ?", kind)
 
     def usage_page(self, after: Row, last_month: str, size: int) -> list[Row]:
         """`after` is a month, a user and a group, which is the rows' order."""
         query = """SELECT * FROM usage WHERE (month, user, accounting_group) > (?, ?, ?) AND month <= ?
             ORDER BY month, user, accounting_group LIMIT ?"""
-        return self._reader.execute(query, (*after, last_month, size)).fetchall()
+        return _checked("usage", self._read(query, *after, last_month, size))
 
     def cluster(self, cluster_id: int) -> Row | None:
         """None once the history has forgotten it."""
-        row = self._reader.execute("SELECT owner, ad FROM clusters WHERE id = ?", (cluster_id,)).fetchone()
-        return (row[0], unsealed(row[1])) if row else None
+        return self.clusters([cluster_id]).get(cluster_id)
+
+    def clusters(self, ids: Collection[int]) -> dict[int, Row]:
+        """The owner and the ad of each that has not been forgotten."""
+        rows = self._read(f"SELECT * FROM clusters WHERE id IN ({', '.join('?' * len(ids))})", *ids)
+        return {id: (owner, unsealed(ad)) for id, owner, ad in _checked("clusters", rows)}
 
     def history_page(self, before: int, clusters: list[int] | None, size: int) -> list[Row]:
         """Rows of number, cluster, proc and ad, the latest first."""
         among = "" if clusters is None else f"AND cluster IN ({', '.join('?' * len(clusters))})"
         query = f"SELECT * FROM history WHERE number < ? {among} ORDER BY number DESC LIMIT ?"
-        rows = self._reader.execute(query, (before, *(clusters or ()), size)).fetchall()
+        rows = _checked("history", self._read(query, before, *(clusters or ()), size))
         return [(*row, unsealed(ad)) for *row, ad in rows]
+
+
+def are_whole_events(path: bytes, texts: bytes) -> bool:
+    """Whether a row of the outbox, which has no checksum, looks as it should."""
+    return texts[:3].isdigit() and texts.endswith(b"\n...\n") and b"\0" not in path + texts
+
+
+def _checked(table: str, rows: list[Row]) -> list[Row]:
+    if any(TABLE_OF_TYPES.get(tuple(map(type, row))) != table for row in rows):
+        raise sqlite3.DatabaseError(f"a row of its {table} table has a value of the wrong type")
+    return rows
+
+
+def _number(rows: list[Row]) -> int:
+    """The result of a query for one number."""
+    match rows:
+        case [(int(number),)]:
+            return number
+    raise sqlite3.DatabaseError("one of its counters is missing")

@@ -149,17 +149,3 @@ def test_the_cache_gives_way_without_hiding_that_a_job_met_a_full_disk(disks, ne
     user.resume("second")
     assert user.finished(job)["NumHolds"] == 0
     assert len(user.read("out").split()) == 200000
-
-
-def test_a_queue_that_is_damaged_in_the_middle_is_left_as_it_is(new_node, user_of):
-    node = new_node().start()
-    user_of(node).submit("true", count=300, hold="true")
-    node.stop()
-    queue = node.home / "spool" / "queue.sqlite"
-    log = queue.with_name("queue.sqlite-wal")
-    with open(log if log.exists() else queue, "r+b") as file:
-        file.seek(file.seek(0, 2) // 8)
-        file.write(b"\xa5" * 9000)
-    before = {path: path.read_bytes() for path in (queue, log) if path.exists()}
-    assert "pycondor restore" in node.refusal()
-    assert {path: path.read_bytes() for path in before} == before

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from pycondor.daemons.schedd.store import SCHEMA_VERSION
 from tests.pool.harness import PATIENCE_S
 from tests.pool.site import Site
 from tests.system.upgrades.releases import QUICKLY, Installation, is_ready_with, logged, versions_started
@@ -59,7 +60,8 @@ def test_the_next_migrates_it_and_a_daemon_that_was_off_stays_so(site):
 
 def test_an_earlier_version_is_then_refused_by_the_running_node_and_at_a_start(site):
     site.installed.install("1.0")
-    logged(site.manager, "queue.sqlite was written by a later pycondor (format 2; this one reads up to 1)")
+    formats = f"format {SCHEMA_VERSION + 1}; this one reads up to {SCHEMA_VERSION}"
+    logged(site.manager, f"queue.sqlite was written by a later pycondor ({formats})")
     assert versions_started(site.manager, "MasterLog")[-1] == "3.0"
     assert site.manager.stop() == 0
     assert "Install that version again" in site.manager.refusal()
