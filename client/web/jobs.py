@@ -121,7 +121,8 @@ def _standing(ad: ClassAd) -> tuple[str, str]:
         return ("failed", f"it {ending(ad)}") if outcome(ad) == "failed" else ("done", "")
     if status in ACTIVE:
         place = text(ad, "RemoteHost")
-        return "suspended" if status == JobStatus.SUSPENDED else "running", place and f"on {place}"
+        detail = text(ad, WAIT_REASON) or (place and f"on {place}")
+        return "suspended" if status == JobStatus.SUSPENDED else "running", detail
     return state_of(ad), text(ad, WAIT_REASON)
 
 

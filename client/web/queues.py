@@ -75,7 +75,11 @@ def read_queue(pool: Pool, schedd: str, endings: Endings) -> Queue:
         batch.clusters.append(number)
         for group in groups:
             batch.jobs[state_of(group)] += (size := how_many([group]))
-            if reason := text(group, WAIT_REASON):
+            # Running jobs are grouped whatever each waits for. The schedd's warnings tell of those.
+            if (reason := text(group, WAIT_REASON)) and whole(group, "JobStatus") in (
+                JobStatus.IDLE,
+                JobStatus.HELD,
+            ):
                 batch.reasons[state_of(group), reason] += size
     gone = {number: _gone(clusters[number]) for number in plain}
     with suppress(PoolError):  # A history that cannot be read hides no queue.

@@ -42,6 +42,8 @@ class LinuxPrograms:
         return environment["PATH"].split(os.pathsep)
 
     def interpreter_of(self, path: str) -> str:
+        if not os.path.isfile(path):  # A pipe or a device must not be read.
+            return ""
         with (
             contextlib.suppress(OSError, ValueError, struct.error),
             open(path, "rb", opener=open_promptly) as file,

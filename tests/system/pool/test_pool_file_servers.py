@@ -3,6 +3,7 @@
 import shutil
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -234,9 +235,6 @@ def test_a_server_may_die_while_jobs_run(user, new_server):
     await_waits(user, server, kept | removed)
     assert "healthy" not in reason(user, kept["two servers"])
 
-    job = f"{kept['in place'].cluster}.0"
-    tail = user.node.command("pycondor", "tail", job)
-    assert "its file server does not answer" in tail.stderr
     check_others_run(user)
     assert user.run("echo fine", initialdir=healthy.folder, **SANDBOXED)["ExitCode"] == 0
     check_removal_frees(user, removed)
@@ -245,6 +243,57 @@ def test_a_server_may_die_while_jobs_run(user, new_server):
     for way, how in ways.items():
         assert (how["initialdir"] / f"kept {way}").read_text() == "one\ntwo\n"
     until(lambda: not list(user.folder.parent.rglob(".pycondor-*")))
+
+
+def test_a_job_on_a_server_that_answers_starts_and_fails_as_one_on_a_local_disk_does(user, new_server):
+    script = "#!/bin/sh\ncat; echo $0 $1 $NAME; echo error >&2\n"
+    script += "ls /proc/self/fd; grep -E 'Sig(Blk|Ign)' /proc/self/status\n"
+    programs = {
+        "good": (script, 0o755),
+        "no run bit": (script, 0o644),
+        "no interpreter": ("#!/nowhere\n", 0o755),
+        "no first line": ("true\n", 0o755),
+    }
+
+    def outcomes(folder):
+        found = {}
+        for name, (text, mode) in programs.items():
+            user.write(folder / name, text, mode)
+        user.write(folder / "in", "input\n")
+        user.write(folder / "out", "an earlier run's output\n" * 100)
+        usual = IN_PLACE | {
+            "initialdir": folder,
+            "executable": folder / "good",
+            "input": "in",
+            "error": "out",
+        }
+        user.run(arguments="word", environment="NAME=value", **usual)
+        found["output"] = user.read(folder / "out")
+        found["code"] = user.run(**usual | {"executable": folder / "no run bit"})["ExitCode"]
+        for name in ("no interpreter", "no first line"):
+            found[name] = user.held(user.submit(**usual | {"executable": folder / name}))["HoldReason"]
+        return {name: str(value).replace(str(folder), "") for name, value in found.items()}
+
+    assert outcomes(new_server().folder) == outcomes(user.folder)
+
+
+def test_tail_and_exec_reach_a_job_on_a_server(user, new_server):
+    server = new_server()
+    job = user.submit("echo one; pause gate", initialdir=server.folder, **IN_PLACE)
+    user.paused()
+    user.started(job)
+    name = f"{job.cluster}.0"
+    assert user.node.command("pycondor", "tail", name).stdout == "one\n"
+    assert user.node.command("pycondor", "exec", name, "--", "cat", "out", input="").stdout == "one\n"
+    server.die()
+    commands = [("tail", name), ("exec", name, "--", "/bin/true")]
+    with ThreadPoolExecutor() as threads:
+        answers = threads.map(lambda words: user.node.command("pycondor", *words, input=""), commands)
+        check_others_run(user)
+    assert all("its file server does not answer" in answer.stderr for answer in answers)
+    server.revive()
+    user.resume()
+    check_all_succeed(user, {"visited": job})
 
 
 def test_more_jobs_may_wait_than_a_server_has_threads(user, new_server):
