@@ -52,6 +52,27 @@ class HoldCode(IntEnum):
     JOB_EXECUTE_EXCEEDED = 47
 
 
+class VacateCode(IntEnum):
+    """Why a job lost its slot. One that went over a limit has that limit's HoldCode instead."""
+
+    JOB_NOT_STARTED = 1003
+    USER_VACATE_JOB = 1004
+    JOB_SHOULD_REQUEUE = 1005  # Any other cause.
+    RECONNECT_FAILED = 1008
+    STARTD_VACATE_COMMAND = 1010
+    STARTD_PREEMPT_EXPRESSION = 1011
+    STARTD_SHUTDOWN = 1013
+    STARTD_DRAINING = 1014
+    STARTD_PREEMPTING_CLAIM_RANK = 1018
+    STARTD_PREEMPTING_CLAIM_USER_PRIO = 1019
+
+
+def label_of(code: int) -> str:
+    """The name that a hold or vacate code has in NumHoldsByReason and its kin, such as JobPolicy."""
+    member = next((each for each in (*HoldCode, *VacateCode) if each == code), HoldCode.UNSPECIFIED)
+    return member.name.title().replace("_", "")
+
+
 class Shortage(IntEnum):
     """The subcodes of JOB_OUT_OF_RESOURCES. HTCondor has none for processes."""
 

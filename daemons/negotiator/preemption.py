@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from ...classad import ClassAd, Expr
 from ...classad.matching import is_true
+from ...protocol.commands.machine import BY_RANK
 from ..core.attributes import number, text
 from ..core.resources import FREE_GPUS, Resources, gpus_of, offered, total
 from ..core.submitters import charged_for, limits_of
@@ -16,7 +17,6 @@ from .view import PoolView
 
 _MOST_JOBS_AT_ONCE = 200
 _HANDICAP = 1.2  # So that two users of about one priority never take a slot back and forth.
-_BY_RANK = "the machine ranks a waiting job higher"
 _BY_PRIORITY = "a user with a better priority is waiting"
 
 
@@ -101,7 +101,7 @@ class Preemption:
     def _ground(self, request: Request, rank: float, slot: ClassAd) -> str | None:
         shares, mine, holder = self._shares, request.submitter, charged_for(slot)
         if rank != number(slot, "CurrentRank"):
-            return _BY_RANK if rank > number(slot, "CurrentRank") else None
+            return BY_RANK if rank > number(slot, "CurrentRank") else None
         if (
             not self._rule
             or holder == mine

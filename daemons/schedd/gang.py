@@ -271,6 +271,7 @@ class Gang:
         if (index := self.whole.culprit) is not None:
             cause = self._outcomes()[index].progress
             progress.hold = cause.hold and blamed(index, cause.hold)
+            progress.vacate_code = cause.vacate_code
             if cause.evicted:
                 progress.evicted = f"node {index}, on {self.whole.nodes[index].post.slot}: {cause.evicted}"
         return Outcome(progress)

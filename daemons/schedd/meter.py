@@ -35,6 +35,17 @@ class Meter:
     cpu_ms: int = 0
     saved_ms: int = 0  # Of `held_ms`, how much that checkpoint has.
     is_saved: bool = False  # It has all of the run's work.
+    committed_ms: int = 0  # Of `held_ms`, how much the job's CommittedTime has.
+
+    @property
+    def weight(self) -> int:
+        """HTCondor's SlotWeight. A local job is charged for no core, and weighs 1."""
+        return max(1, self.cores)
+
+    def commit(self) -> int:
+        """Gives the time held since the last call."""
+        earlier_ms, self.committed_ms = self.committed_ms, self.held_ms
+        return self.held_ms - earlier_ms
 
     def hear(self, progress: Progress, witnessed_ms: int, now: float) -> list[Charge]:
         """`witnessed_ms` is how long the schedd itself knows the slot to have been held.

@@ -44,6 +44,9 @@ def total_usage(usages: Iterable[Usage]) -> Usage:
         total.wall_s = max(total.wall_s, usage.wall_s)
         total.user_cpu_s += usage.user_cpu_s
         total.system_cpu_s += usage.system_cpu_s
+        total.processes += usage.processes
+        total.read_blocks += usage.read_blocks
+        total.written_blocks += usage.written_blocks
         total.peak_memory_kib = max(total.peak_memory_kib, usage.peak_memory_kib)
         total.disk_kib = max(total.disk_kib, usage.disk_kib)
     return total
@@ -73,5 +76,15 @@ def combined(outcomes: list[Outcome], ads: list[ClassAd]) -> Outcome:
     )
     progress.hold = min(holds, key=lambda each: each[:2])[2] if holds else None
     return Outcome(
-        progress, sum(each.input_bytes for each in outcomes), sum(each.output_bytes for each in outcomes)
+        progress,
+        sum(each.input_bytes for each in outcomes),
+        sum(each.output_bytes for each in outcomes),
+        input_files=_file_count([each.input_files for each in outcomes]),
+        output_files=_file_count([each.output_files for each in outcomes]),
+        output_s=max(each.output_s for each in outcomes),
     )
+
+
+def _file_count(counts: list[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None

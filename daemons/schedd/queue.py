@@ -93,6 +93,7 @@ class JobQueue:
 
     def restore(self, cluster: Cluster) -> None:
         self.clusters[cluster.id] = cluster
+        accounting.add_missing_counters(cluster)
         jobs = list(cluster.jobs.values())
         for job in jobs if is_interactive(cluster.ad) else ():
             self.on_interactive(job)
@@ -238,7 +239,9 @@ class JobQueue:
             job.ad[CHECKPOINT_MARK] = True
             self.on_checkpointing(job)
         self.totals["jobs_started"] += 1
-        accounting.attempt_began(job.ad, slot, now)
+        accounting.attempt_began(job.ad, attempt, slot, now)
+        if "FirstJobMatchDate" not in job.ad and "LastMatchTime" in job.ad:
+            self._note_first_match(job, now)
         self._enter(job, JobStatus.RUNNING, now, f"attempt {attempt.id} on {job.ad['RemoteHost']}")
 
     def progressed(self, job: Job, attempt: Attempt, progress: Progress, address: str, now: float) -> None:
@@ -246,13 +249,13 @@ class JobQueue:
             return
         if not attempt.started:
             attempt.started = True
-            accounting.job_started(job.ad, now)
+            accounting.job_started(job.ad, attempt, progress, now)
             self._event(job, events.executing, now, address, text(job.ad, "RemoteHost"))
             if job.cluster.may_want_mail and job.ad["NumJobStarts"] == 1:
                 self.on_mail_news(job, True)
         if progress.usage.peak_memory_kib > number(job.ad, "ImageSize") * _NOTABLE_GROWTH:
             self._event(job, events.grown, now, progress.usage.peak_memory_kib)
-        accounting.usage_seen(job.ad, progress.usage)
+        accounting.progress_seen(job.ad, progress.usage)
         self.checkpointed(job, attempt, progress, now)
         self._recorder.save_job(job)
         self.suspension_seen(job, attempt, progress.suspension_serial, now)
@@ -272,7 +275,7 @@ class JobQueue:
 
     def checkpointed(self, job: Job, attempt: Attempt, progress: Progress, now: float) -> None:
         if progress.checkpoint and job.attempt is attempt:
-            accounting.checkpoint_seen(job.ad, progress.checkpoint, now, in_place=attempt.in_place)
+            accounting.checkpoint_seen(job.ad, attempt, progress.checkpoint, now)
             self._recorder.save_job(job)
             self.on_checkpoint(job)
 
@@ -291,7 +294,7 @@ class JobQueue:
         self._count(job, -1)
         job.attempt = None
         self._count(job, +1)
-        accounting.attempt_ended(job.ad, outcome, now)
+        accounting.attempt_ended(job.ad, attempt, outcome, now)
         for tell in self.on_attempt_end:
             tell(job, attempt, outcome, was_wanted)
         run_bytes = (outcome.output_bytes, outcome.input_bytes)
@@ -316,10 +319,17 @@ class JobQueue:
     def is_wanted(self, job: Job, attempt: Attempt) -> bool:
         return job.attempt is attempt and job.status in ON_A_MACHINE
 
+    def _note_first_match(self, job: Job, now: float) -> None:
+        if len(job.cluster.jobs) == 1:  # A job with no siblings is spared the write of its cluster.
+            job.ad["FirstJobMatchDate"] = int(now)
+        else:
+            job.cluster.ad["FirstJobMatchDate"] = int(now)
+            self._recorder.save_cluster(job.cluster)
+
     def _evicted(
         self, job: Job, attempt: Attempt, progress: Progress, run_bytes: tuple[int, int], why: str, now: float
     ) -> None:
-        job.ad["VacateReason"] = why
+        accounting.vacated(job.ad, progress, why, now)
         self._enter(job, JobStatus.IDLE, now, why)
         if attempt.started:  # Tools take this event to mean that the job had been running.
             self._event(job, events.evicted, now, job.ad, run_bytes, why, _why_unsaved(job, progress))
@@ -354,6 +364,7 @@ class JobQueue:
         cluster = job.cluster
         self._count(job, -1)
         del job.ad[UNBORN_MARK]
+        job.ad["JobMaterializeDate"] = int(now)
         self._count(job, +1)
         born = number(cluster.ad, "TotalSubmitProcs") - cluster.counts[Extra.UNBORN]
         cluster.ad["JobMaterializeNextProcId"] = int(born)
@@ -362,7 +373,7 @@ class JobQueue:
         self._recorder.save_job(job)
         self._event(job, events.submitted, now, self.address)
         if job.ad.get("HoldReasonCode") == HoldCode.USER_REQUEST:
-            accounting.add(job.ad, "NumHolds", 1)
+            accounting.held(job.ad, HoldCode.USER_REQUEST)
             self._event(job, events.held, now, text(job.ad, "HoldReason"), HoldCode.USER_REQUEST.value, 0)
 
     def _count(self, job: Job, change: int) -> None:
@@ -372,7 +383,8 @@ class JobQueue:
 
     def _hold(self, job: Job, hold: Hold, now: float) -> None:
         job.ad.update(HoldReason=hold.reason, HoldReasonCode=hold.code, HoldReasonSubCode=hold.subcode)
-        accounting.add(job.ad, "NumHolds", not job.is_unborn)
+        if not job.is_unborn:
+            accounting.held(job.ad, hold.code)
         self._enter(job, JobStatus.HELD, now, hold.reason)
         self._event(job, events.held, now, hold.reason, hold.code, hold.subcode)
 

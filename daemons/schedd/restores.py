@@ -6,7 +6,6 @@ from ...protocol.transfer.checkpoints import NUMBER
 from ..core.attributes import text
 
 PLATFORM, FAILED_ON, FAILED_AT = "LastCheckpointPlatform", "RestoreFailedOn", "LastRestoreFailureTime"
-ATTRIBUTES = (PLATFORM, FAILED_ON, FAILED_AT)
 
 
 def note(ad: ClassAd, news: Checkpointing, now: float) -> None:

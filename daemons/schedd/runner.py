@@ -19,7 +19,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from ...classad import ClassAd, Expr
 from ...classad.sharing import reads_only
-from ...classad.vocabulary import HoldCode
+from ...classad.vocabulary import HoldCode, VacateCode
 from ...config import knobs
 from ...protocol.addresses import Address
 from ...protocol.command import Command
@@ -44,10 +44,11 @@ from ...protocol.tokens import SECRET_BYTES
 from ..core.accounts import Accounts
 from ..core.attributes import number, text
 from ..core.context import Backoff, Context, monotonic
-from ..core.helpers import Helpers
+from ..core.helpers import Helper, Helpers
 from ..core.job_files import PATH_ATTRIBUTES, JobFiles, runs_in_place
 from ..core.pool_link import PoolLink
 from ..core.resources import Resources
+from . import accounting
 from .claim_failures import ClaimFailure
 from .contact import Contact, work_at_stake_s
 from .jobs import Attempt, Claim, Job
@@ -146,6 +147,7 @@ class ClaimRunner:
         self._job: Job | None = None  # Until the attempt's outcome is known.
         self._silence: str | None = None  # Set once the machine has been given up.
         self._meter: Meter | None = None
+        self._shadow: Helper | None = None  # The one that was last asked to attend.
         self._missed_broker = False
         self._may_be_running = True  # Of an attempt from an earlier life of the schedd, nothing is known.
 
@@ -272,6 +274,8 @@ class ClaimRunner:
     async def _supervise(self, job: Job, attempt: Attempt) -> Outcome | None:
         backoff, broken_transfers = Backoff(0.02, 5.0), 0
         self._trouble, self._missed_broker = None, False
+        if attempt.started:  # In an earlier life of the schedd.
+            self._note_reconnecting(job)
         while not self._is_cut_off and not self._silence:
             try:
                 return await self._attend_until_delivered(job, attempt)
@@ -295,8 +299,15 @@ class ClaimRunner:
                 if monotonic() - since >= patience_s or broken_transfers >= _MOST_BROKEN_TRANSFERS:
                     silence = f"{self._slot_name} was out of touch for {patience_s:g} s ({error})"
                     raise Lost(silence if attempt.started else str(error)) from None
+                if attempt.started:
+                    self._note_reconnecting(job)
             await asyncio.sleep(backoff.next_s() if attempt.started else min(backoff.next_s(), 1.0))
         return None
+
+    def _note_reconnecting(self, job: Job) -> None:
+        shadow, self._shadow = self._shadow, None
+        fault = str(shadow.link.error) if shadow and shadow.link.error else None
+        self._overseer.record(job, accounting.reconnecting(job.ad, self._context.world.now(), fault))
 
     def _patience_s(self, attempt: Attempt) -> float:
         if attempt.started:
@@ -330,7 +341,7 @@ class ClaimRunner:
         assignment = self._assignment(job, attempt)
         starter = await self._activate(attempt, assignment)
         self._step = Step.SHADOW
-        shadow = await self._around.shadows.get(self.claim.owner)
+        shadow = self._shadow = await self._around.shadows.get(self.claim.owner)
         is_here = self.claim.node in ("", self._around.link.standing.node)
         self.current = self._latest = RunAttempt(
             assignment, self.claim.node, is_here, str(starter), self._slot_name, attempt.started
@@ -400,6 +411,8 @@ class ClaimRunner:
         if not attempt.in_place:
             await self._ask_shadow(DiscardOutputs(attempt.id, job.ad_for(attempt)))
         progress = Progress(usage=released.usage or Usage(), evicted=reason)
+        if loss and attempt.started:
+            progress.vacate_code = VacateCode.RECONNECT_FAILED.value
         if released.overrun and released.overrun.attempt == attempt.id:
             released.overrun.apply_to(progress)
         elif loss and attempt.started and not self._is_cut_off:

@@ -98,6 +98,7 @@ class Spool:
         job = self._own_job(request.job, call)
         if job.attempt:
             raise Refused(Cause.UNAVAILABLE, "it is running")
+        self._queue.record(job, {"StageOutStart": int(self._context.world.now())})
         return await self._relay(job, SendOutputs(job.cluster.spool, job.id.proc, request.node), call)
 
     async def fetch_events(self, request: FetchEvents, call: Incoming) -> Done:

@@ -7,21 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from ...classad import ClassAd
+from ...classad.job_attributes import INITIAL, RECORDED
 from ...classad.matching import closure
 from ...classad.parallel import FAILED_NODES, FURTHER_GROUPS, MPI, NODE_NUMBER, NODES, is_parallel
 from ...classad.sharing import factored, inherit_all, without
-from ...classad.vocabulary import STATED_REQUESTS, HoldCode, JobId, JobStatus, Universe
+from ...classad.vocabulary import STATED_REQUESTS, WAIT_REASON, HoldCode, JobId, JobStatus, Universe
 from ...classad.wire import from_wire, to_wire
 from ...config.paths import rules_of
 from ...protocol.commands.queue import MAX_JOB_AD_BYTES
-from ...protocol.commands.spool import FETCHED, SPOOL_NAME
+from ...protocol.commands.spool import SPOOL_NAME
 from ...protocol.errors import Cause, ProtocolError, Refused
 from ...protocol.frames import pack
 from ...protocol.identity import Peer
 from ..core.accounts import is_stranger
 from ..core.attributes import number, text
 from ..core.job_files import LOCAL_UNIVERSES, PATH_ATTRIBUTES, JobFiles
-from . import accounting, claim_failures, spooled_ads
+from . import claim_failures, spooled_ads
 from .jobs import CHECKPOINT_MARK, UNBORN_MARK, Cluster, Job
 from .node_ads import edit_every_group, fold_groups
 
@@ -46,7 +47,9 @@ _IDENTITY = (
     NODE_NUMBER,
     *spooled_ads.OURS,
 )
-_OURS = frozenset(name.lower() for name in (*accounting.RECORDED, *_IDENTITY, *_HOLD, FETCHED))
+_OURS = frozenset(
+    map(str.lower, (*RECORDED, *_IDENTITY, *_HOLD, CHECKPOINT_MARK, WAIT_REASON, "LastRejMatchReason"))
+)
 # A job that changes none of these, nor what they refer to, is as sound as its cluster.
 _CHECKED = ("JobUniverse", *PATH_ATTRIBUTES)
 _FIXED = {
@@ -87,7 +90,7 @@ class NewCluster:
         self._shared_bytes = len(pack(to_wire(ad)))
         self.size_bytes = self._shared_bytes  # About what it takes to store.
         shared = self._without_ours(ad, None)
-        shared.update(accounting.FRESH, Owner=peer.account, User=peer.user, ClusterId=cluster_id)
+        shared.update(INITIAL, Owner=peer.account, User=peer.user, ClusterId=cluster_id)
         shared.update(QDate=self._now, EnteredCurrentStatus=self._now)
         shared.setdefault("JobStatus", JobStatus.IDLE)
         self._cluster = Cluster(cluster_id, owner or peer.account, shared)

@@ -27,7 +27,7 @@ from ...protocol.transfer import Problem, Source, receive_files, send_files
 from ...protocol.transfer.checkpoints import NUMBER, CheckpointPlan
 from ...protocol.transfer.staging import Staging
 from ..core.attributes import number
-from ..core.context import Context
+from ..core.context import Context, monotonic
 from ..core.file_servers import JobDisk
 from ..core.job_files import STDERR, STDOUT, JobFiles
 from ..core.silence import cut_if_silent
@@ -63,22 +63,24 @@ async def attend(
     with starter.open(attach) as call:
         with cut_if_silent(starter):
             try:
-                input_bytes = 0
+                input_bytes, input_files, began = 0, None, monotonic()
                 if with_inputs:
                     keys = InputKeys(digests, disk, starter, AskCache(assignment.attempt, proof))
                     sent = await send_files(call, _inputs(staging), keys=keys, disk_of=disk.at)
-                    input_bytes = sent.byte_count
+                    input_bytes, input_files = sent.byte_count, sent.file_count
                 if checkpoints and attach.with_checkpoint:
                     if hold := await checkpoints.verify():
                         return Outcome(Progress(hold=hold))
                     input_bytes += await checkpoints.restore(call)
             except PeerError as error:  # The transfer's end was never sent.
                 return Outcome(Progress(), false_start=FalseStart(Step.INPUTS, str(error)))
+            input_s = monotonic() - began if with_inputs else None
             progress = decode(Progress, await call.receive())
+            progress.input_s = input_s
         progress = await _follow(
             context, call, schedd, starter, assignment, staging.files, progress, checkpoints, disk
         )
-        outcome = Outcome(progress, input_bytes)
+        outcome = Outcome(progress, input_bytes, input_files=input_files)
         if assignment.in_place:
             if progress.exit:
                 _judge_outputs(await _absent_in_place(staging.files, disk), outcome, staging.files)
@@ -144,8 +146,10 @@ async def _stage_outputs(
         top = name.partition("/")[0]
         return disk.at(staging.files.at_home(top)) if isinstance(staging, Staging) else disk
 
+    began = monotonic()
     received = await receive_files(call, staging.place, is_to_be_synced=True, disk_of=disk_of)
     outcome.output_bytes, outcome.staged = received.byte_count, staging.has_begun
+    outcome.output_files, outcome.output_s = received.file_count, monotonic() - began
     if outcome.staged:
         try:
             await outputs.make_durable(attempt, staging, received)

@@ -5,7 +5,7 @@ from functools import partial
 
 from ...classad import ClassAd
 from ...classad.sharing import over
-from ...classad.vocabulary import AdType
+from ...classad.vocabulary import AdType, VacateCode
 from ...config import knobs
 from ...protocol.command import Done
 from ...protocol.commands.attempts import (
@@ -285,7 +285,7 @@ class Startd:
         async with work.turn:
             if work.starter and work.attempt:
                 try:
-                    request = RemoveAttempt(work.attempt, reason, grace_s, hold)
+                    request = RemoveAttempt(work.attempt, reason, grace_s, hold, claim.vacate_code)
                     work.usage = (await work.starter.link.call(request, grace_s + _CLEANUP_MARGIN_S)).usage
                 except PeerError:
                     if not self._context.no_grace.is_set():  # Or it has just been told to stop.
@@ -435,7 +435,8 @@ class Startd:
         stopping = []
         for claim, work in self._work.items():
             self._farewells[claim.key.id] = asyncio.Event()
-            self._steward.evict(claim, self._slots.closed, allowed_s := self._time_to_stop_s(claim))
+            allowed_s = self._time_to_stop_s(claim)
+            self._steward.evict(claim, VacateCode.STARTD_SHUTDOWN, self._slots.closed, allowed_s)
             stopping.append(self._see_off(claim, work, allowed_s))
         await asyncio.gather(*stopping)
         await self._starters.stop()

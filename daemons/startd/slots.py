@@ -97,6 +97,7 @@ class Claim:
     attempt: str | None = None
     ending: str | None = None  # Why, once it is being vacated.
     refusal: Cause = Cause.UNKNOWN  # What a schedd is then told.
+    vacate_code: int = 0  # And the job's ad, if it was evicted.
     kill_at: float = 0.0  # When that grace ends.
     is_preempted: bool = False  # It takes no further job.
     displaced: str = ""  # Why the negotiator wants it for another job. It takes no further one meanwhile.

@@ -8,10 +8,12 @@ from typing import Protocol
 
 from ...classad import ClassAd
 from ...classad.matching import closure, references
+from ...classad.vocabulary import VacateCode
 from ...config import knobs
 from ...protocol.command import Done
 from ...protocol.commands.attempts import Hold, Usage
 from ...protocol.commands.machine import (
+    BY_RANK,
     Affected,
     AttemptSteered,
     CancelDrain,
@@ -101,7 +103,9 @@ class Steward:
         context.spawn(self._poll(), "policy")
         context.spawn(Hibernation(context, self._link, self._slots, self._look).run(), "hibernation")
 
-    def evict(self, claim: Claim, reason: str, most_s: float = math.inf, hold: Hold | None = None) -> None:
+    def evict(
+        self, claim: Claim, code: VacateCode, reason: str, most_s: float = math.inf, hold: Hold | None = None
+    ) -> None:
         """With the grace that the policy gives, or `most_s` if that is less."""
         scene = self._scene(claim)
         grace_s = min(most_s, self._policy.grace_s(scene))
@@ -110,6 +114,7 @@ class Steward:
         if claim.attempt and not claim.ending:
             self._context.log.info("%s: evicting, with %.0f s to exit: %s", claim.slot.name, grace_s, reason)
         claim.refusal = Cause.DECLINED
+        claim.vacate_code = claim.vacate_code or code.value
         self._vacate(claim, reason, max(0, grace_s) if claim.attempt else 0, hold)
 
     def longest_grace_s(self, claim: Claim) -> float:
@@ -142,11 +147,12 @@ class Steward:
         if claim.displaced and monotonic() > claim.displaced_until:
             self._mark_displaced(claim, "")
         if closing := self._due_closing():
-            self.evict(claim, closing.reason)
+            self.evict(claim, VacateCode.STARTD_DRAINING, closing.reason)
         elif claim.displaced and not attempt:
-            self.evict(claim, claim.displaced)
+            self.evict(claim, *self._why_retiring(claim))
         elif self._drain and (not attempt or self._drain.pace is not Pace.GRACEFUL):
-            self.evict(claim, self._why_draining(), 0 if self._drain.pace is Pace.FAST else math.inf)
+            most_s = 0 if self._drain.pace is Pace.FAST else math.inf
+            self.evict(claim, VacateCode.STARTD_DRAINING, self._why_draining(), most_s)
         if attempt and self._policy.needs_usage(self._scene(claim)):
             try:
                 usage = await self._measure(claim)
@@ -179,11 +185,18 @@ class Steward:
                 self._slots.show_activity(claim, scene.now)
                 self._link.changed()
             case Step.EVICT:
-                reason = claim.displaced or self._why_draining()
-                reason = "the machine's PREEMPT is true" if claim.is_preempted else reason
-                self.evict(claim, reason, self._policy.grace_s(scene), claim.hold)
+                self.evict(claim, *self._why_retiring(claim), self._policy.grace_s(scene), claim.hold)
             case Step.KILL:
-                self.evict(claim, "the machine's KILL is true", 0)
+                self.evict(claim, VacateCode.STARTD_PREEMPT_EXPRESSION, "the machine's KILL is true", 0)
+
+    def _why_retiring(self, claim: Claim) -> tuple[VacateCode, str]:
+        if claim.is_preempted:
+            return VacateCode.STARTD_PREEMPT_EXPRESSION, "the machine's PREEMPT is true"
+        if claim.displaced == BY_RANK:
+            return VacateCode.STARTD_PREEMPTING_CLAIM_RANK, claim.displaced
+        if claim.displaced:
+            return VacateCode.STARTD_PREEMPTING_CLAIM_USER_PRIO, claim.displaced
+        return VacateCode.STARTD_DRAINING, self._why_draining()
 
     def _scene(self, claim: Claim) -> Scene:
         return Scene(claim.slot.ad, claim.job, self._context.world.now())
@@ -273,10 +286,9 @@ class Steward:
             if not request.slot or name in (claim.slot.name, claim.slot.parent and claim.slot.parent.name)
         ]
         self._context.log.info("%s vacates %s", call.peer, name if request.slot else "every slot")
+        reason = f"the machine was vacated by {call.peer.account}"
         for claim in claims:
-            self.evict(
-                claim, f"the machine was vacated by {call.peer.account}", 0 if request.is_fast else math.inf
-            )
+            self.evict(claim, VacateCode.STARTD_VACATE_COMMAND, reason, 0 if request.is_fast else math.inf)
         return Affected(sum(bool(claim.attempt) for claim in claims))
 
     async def _begin_drain(self, request: Drain, call: Incoming) -> Affected:
@@ -327,7 +339,8 @@ class Steward:
             raise Refused(Cause.UNAVAILABLE, "it has yet to reach its machine")
         match request.action:
             case JobAction.VACATE | JobAction.VACATE_FAST:
-                self.evict(claim, reason, 0 if request.action is JobAction.VACATE_FAST else math.inf)
+                most_s = 0 if request.action is JobAction.VACATE_FAST else math.inf
+                self.evict(claim, VacateCode.USER_VACATE_JOB, reason, most_s)
             case _ if claim.ending:
                 raise Refused(Cause.INVALID, f"it is being evicted, as {claim.ending}")
             case JobAction.SUSPEND:

@@ -121,6 +121,7 @@ class Starter:
         run = self._runs.get(request.attempt)
         if not run:
             return AttemptRemoved()
+        run.progress.vacate_code = run.progress.vacate_code or request.vacate_code
         await run.stop(request.reason, request.grace_s, request.hold)
         await run.clean_up()
         self._runs.pop(request.attempt, None)

@@ -514,6 +514,8 @@ class Run:
         usage.wall_s += earlier.wall_s
         usage.user_cpu_s += earlier.user_cpu_s
         usage.system_cpu_s += earlier.system_cpu_s
+        usage.read_blocks += earlier.read_blocks
+        usage.written_blocks += earlier.written_blocks
         usage.peak_memory_kib = max(usage.peak_memory_kib, earlier.peak_memory_kib)
         return usage
 

@@ -54,6 +54,9 @@ class Usage:
     system_cpu_s: float = 0.0
     peak_memory_kib: int = 0
     disk_kib: int = 0
+    processes: int = 0  # At present.
+    read_blocks: int = 0  # Of 512 bytes, by the processes that have ended.
+    written_blocks: int = 0
 
 
 @dataclass
@@ -103,6 +106,8 @@ class Progress:
     exit: Exit | None = None
     hold: Hold | None = None
     evicted: str | None = None  # Why the machine stopped the job.
+    vacate_code: int = 0  # The same as a VacateCode, if there is one for it.
+    input_s: float | None = None  # How long the inputs took, which a shadow adds to the first report.
     suspension_serial: int = 0  # Counts the job's stops and continuations, so it is odd while it is stopped.
     is_disk_full: bool = False  # That is why, and the job is not to blame.
     offer: int | None = None  # The number of a checkpoint, which follows.
@@ -157,6 +162,9 @@ class Outcome:
     progress: Progress
     input_bytes: int = 0
     output_bytes: int = 0
+    input_files: int | None = None  # These two are None if there was no such transfer.
+    output_files: int | None = None
+    output_s: float = 0.0
     staged: bool = False  # Outputs are on disk under the attempt's name, waiting for PublishOutputs.
     false_start: FalseStart | None = None
     lacks_room: bool = False  # For the outputs, which the machine still has. The hold is for giving up.
@@ -223,6 +231,7 @@ class RemoveAttempt(Command[AttemptRemoved]):
     reason: str
     grace_s: float
     hold: Hold | None = None  # What the shadow is to be told, if the job is still running.
+    vacate_code: int = 0
 
 
 @command(Access.LINK)

@@ -63,6 +63,9 @@ class SteerAttempt(Command[AttemptSteered]):
     reason: str
 
 
+BY_RANK = "the machine ranks a waiting job higher"  # As the reason for a Displacement.
+
+
 @dataclass
 class Displacement:
     slot: str

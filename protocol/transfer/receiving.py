@@ -28,6 +28,7 @@ class Received:
     paths: list[str] = field(default_factory=list)  # In the form of `long_path`.
     unsent: list[Problem] = field(default_factory=list)  # What the sender could not read.
     unwritten: list[Problem] = field(default_factory=list)
+    file_count: int = 0
 
 
 async def receive_files(
@@ -170,6 +171,7 @@ class _Receiver:
             if not more or await self._take_rest(disk, file, name, follow):
                 await disk.run(partial(file.finish, mode, mtime_ns + self._later_by_ns))
                 self.received.paths.append(file.path)
+                self.received.file_count += 1
                 return True
         except OSError as error:
             note(self.received.unwritten, name, error)

@@ -34,6 +34,7 @@ class Source(NamedTuple):
 class Sent:
     byte_count: int = 0
     problems: list[Problem] = field(default_factory=list)
+    file_count: int = 0
 
 
 async def send_files(
@@ -123,6 +124,7 @@ class _Sender:
             status = await disk.run(partial(os.stat, path))
             if stat.S_ISREG(status.st_mode) and name:
                 await self._send_file(disk, path, name, status)
+                self.sent.file_count += 1
             elif stat.S_ISDIR(status.st_mode):
                 identity = (status.st_dev, status.st_ino)
                 if (status.st_ino and identity in ancestors) or len(ancestors) >= MAX_DEPTH:

@@ -70,6 +70,9 @@ class LinuxJob:
             user_cpu_s=self._reaped.user_cpu_s + self._living.user_cpu_s,
             system_cpu_s=self._reaped.system_cpu_s + self._living.system_cpu_s,
             peak_memory_kib=self._peak_kib,
+            processes=self._living.processes,
+            read_blocks=self._reaped.read_blocks,
+            written_blocks=self._reaped.written_blocks,
         )
 
     def signal(self, name: str) -> None:
@@ -107,6 +110,8 @@ class LinuxJob:
     def process_ended(self, ending: Exit, usage: resource.struct_rusage) -> None:
         self._reaped.user_cpu_s += usage.ru_utime
         self._reaped.system_cpu_s += usage.ru_stime
+        self._reaped.read_blocks += usage.ru_inblock
+        self._reaped.written_blocks += usage.ru_oublock
         # A child starts with the starter's peak on its record, so only a higher figure is its own.
         if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024:
             self._peak_kib = max(self._peak_kib, usage.ru_maxrss)
@@ -123,6 +128,7 @@ class LinuxJob:
         self._living = Usage(
             user_cpu_s=sum(fact.user_cpu_s for fact in facts),
             system_cpu_s=sum(fact.system_cpu_s for fact in facts),
+            processes=len(facts),
         )
         gap_s = min(gap_s * 1.5, _LONGEST_SAMPLE_GAP_S)
         self._timer = asyncio.get_running_loop().call_later(gap_s, self._sample, gap_s)

@@ -47,6 +47,7 @@ class WindowsJob:
         ctypes.windll.kernel32.SetConsoleCtrlHandler(None, False)  # Deafness to Ctrl-C is inherited.
         self._job = job_objects.create(_LIMITS, job_objects.name_for(os.getpid(), program.attempt))
         self._started_s, self._ended_s = time.monotonic(), 0.0
+        self._processes = 0  # At the last measurement.
         self._process = subprocess.Popen(
             command.line,
             executable=command.executable,
@@ -90,6 +91,7 @@ class WindowsJob:
             user_cpu_s=self._most.user_cpu_s,
             system_cpu_s=self._most.system_cpu_s,
             peak_memory_kib=self._most.memory_kib,
+            processes=self._processes if self.is_running else 0,
         )
 
     def signal(self, name: str) -> None:
@@ -140,6 +142,7 @@ class WindowsJob:
 
     def _measure(self) -> None:
         measures = job_objects.on_record(self._job), job_objects.at_present(self._job)
+        self._processes = measures[1].processes
         self._most = Measure._make(map(max, self._most, *measures))
 
     def _await_empty(self, patience_s: float) -> None:

@@ -1,0 +1,82 @@
+"""The attributes that pycondor itself writes into a job's ad. docs/job-attributes.md says what each means."""
+
+from .parallel import FAILED_NODES, NODES, RENAMED_OUTPUTS
+
+# Every job starts with these. As in HTCondor, the others are undefined until there is something to tell.
+INITIAL = {
+    "NumJobStarts": 0,
+    "NumJobCompletions": 0,
+    "NumShadowStarts": 0,
+    "NumHolds": 0,
+    "NumSystemHolds": 0,
+    "NumCkpts": 0,
+    "NumRestarts": 0,
+    "CurrentHosts": 0,
+    "RemoteWallClockTime": 0.0,
+    "RemoteUserCpu": 0.0,
+    "RemoteSysCpu": 0.0,
+    "CumulativeRemoteUserCpu": 0.0,
+    "CumulativeRemoteSysCpu": 0.0,
+    "CumulativeSlotTime": 0,
+    "CommittedTime": 0,
+    "CommittedSlotTime": 0,
+    "TotalSuspensions": 0,
+    "LastSuspensionTime": 0,
+    "CumulativeSuspensionTime": 0,
+    "CommittedSuspensionTime": 0,
+    "BytesSent": 0.0,
+    "BytesRecvd": 0.0,
+    "BlockReads": 0,
+    "BlockReadKbytes": 0,
+    "BlockWrites": 0,
+    "BlockWriteKbytes": 0,
+}
+# When something happened, in seconds since 1970 by the submit node's clock.
+DATES = (
+    *("QDate", "EnteredCurrentStatus", "JobMaterializeDate", "CompletionDate"),
+    *("FirstJobMatchDate", "LastMatchTime", "LastClaimFailureTime"),
+    *("JobStartDate", "JobLastStartDate", "JobCurrentStartDate", "JobCurrentStartExecutingDate"),
+    *("JobCurrentStartTransferInputDate", "JobCurrentFinishTransferInputDate"),
+    *("JobCurrentStartTransferOutputDate", "JobCurrentFinishTransferOutputDate"),
+    *("TransferInStarted", "TransferInFinished", "TransferOutStarted", "TransferOutFinished"),
+    *("LastSuspensionTime", "LastVacateTime", "JobDisconnectedDate"),
+    *("JobLastCheckpointTime", "LastRestoreFailureTime", "StageOutStart", "StageOutFinish"),
+)
+_COUNTERS = (
+    *("JobRunCount", "NumJobMatches", "NumInputTransferStarts", "NumOutputTransferStarts"),
+    *("NumVacates", "NumVacatesByReason", "NumVacatesPreExecution", "NumVacatesByReasonPreExecution"),
+    *("NumJobReconnects", "TotalJobReconnectAttempts", "JobCurrentReconnectAttempt", "NumShadowExceptions"),
+    *("NumHoldsByReason", "NumClaimFailures", "NumBriefLosses", "NumExcusedFailures"),
+    *("TransferInputStats", "TransferOutputStats"),
+)
+_DURATIONS = (
+    *("InitialWaitDuration", "LastRemoteWallClockTime", "CumulativeTransferTime"),
+    *("ActivationDuration", "ActivationSetupDuration"),
+    *("ActivationExecutionDuration", "ActivationTeardownDuration", "UncommittedSuspensionTime"),
+)
+_MEASUREMENTS = ("MemoryUsage", "ResidentSetSize", "NumPids")
+EXIT = ("ExitBySignal", "ExitCode", "ExitSignal", "ExitStatus")
+_FACTS = (
+    *("GlobalJobId", "LastJobStatus", "RemoveReason", "VacateReasonCode", "VacateReasonSubCode"),
+    *("RemoteHost", "LastRemoteHost", "AllRemoteHosts", NODES, FAILED_NODES, RENAMED_OUTPUTS),
+    *("LastClaimFailureMachine", "LastClaimFailureStep", "LastClaimFailureReason", "LastShadowException"),
+    *("CheckpointNumber", "LastCheckpointError", "LastCheckpointPlatform", "RestoreFailedOn"),
+    *("FailedOnMachines", "OriginalRequestMemory"),
+)
+# The schedd alone sets these, so what a submitter sends for them is dropped.
+RECORDED = (*INITIAL, *DATES, *_COUNTERS, *_DURATIONS, *_MEASUREMENTS, *EXIT, *_FACTS)
+
+# All that a job may gain after it is submitted, apart from the families in config/submit/policy_names.py.
+SET_LATER = (
+    *RECORDED,
+    *("User", "TotalSubmitProcs", "JobMaterializeNextProcId", "Scheduler"),
+    *("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "ReleaseReason", "VacateReason"),
+    *("LastHoldReason", "LastHoldReasonCode", "LastHoldReasonSubCode"),
+    *("CpusUsage", "DiskUsage", "ImageSize", "CpusProvisioned", "MemoryProvisioned", "DiskProvisioned"),
+)
+
+
+def submitted_at(global_job_id: object) -> int | None:
+    """The QDate that a job was first given. Unlike QDate, it stays as it is when the clock is set."""
+    date = str(global_job_id).rpartition("#")[2]
+    return int(date) if date.isdecimal() and len(date) < 20 else None
