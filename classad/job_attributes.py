@@ -1,5 +1,6 @@
-"""The attributes that pycondor itself writes into a job's ad. docs/job-attributes.md says what each means."""
+"""The attributes that pycondor itself writes into a job's ad. docs/policies.md says what each means."""
 
+from . import dags
 from .parallel import FAILED_NODES, NODES, RENAMED_OUTPUTS
 
 # Every job starts with these. As in HTCondor, the others are undefined until there is something to tell.
@@ -31,6 +32,8 @@ INITIAL = {
     "BlockWrites": 0,
     "BlockWriteKbytes": 0,
 }
+DATES_IN_DOUBT = "PycondorDatesInDoubt"  # A running job has it from a reboot until its machine is heard.
+MEMORY_EDITED = "RequestMemoryEdited"  # The job then learns no larger request from its siblings.
 # When something happened, in seconds since 1970 by the submit node's clock.
 DATES = (
     *("QDate", "EnteredCurrentStatus", "JobMaterializeDate", "CompletionDate"),
@@ -61,7 +64,7 @@ _FACTS = (
     *("RemoteHost", "LastRemoteHost", "AllRemoteHosts", NODES, FAILED_NODES, RENAMED_OUTPUTS),
     *("LastClaimFailureMachine", "LastClaimFailureStep", "LastClaimFailureReason", "LastShadowException"),
     *("CheckpointNumber", "LastCheckpointError", "LastCheckpointPlatform", "RestoreFailedOn"),
-    *("FailedOnMachines", "OriginalRequestMemory"),
+    *("FailedOnMachines", "OriginalRequestMemory", MEMORY_EDITED, DATES_IN_DOUBT),
 )
 # The schedd alone sets these, so what a submitter sends for them is dropped.
 RECORDED = (*INITIAL, *DATES, *_COUNTERS, *_DURATIONS, *_MEASUREMENTS, *EXIT, *_FACTS)
@@ -73,6 +76,27 @@ SET_LATER = (
     *("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "ReleaseReason", "VacateReason"),
     *("LastHoldReason", "LastHoldReasonCode", "LastHoldReasonSubCode"),
     *("CpusUsage", "DiskUsage", "ImageSize", "CpusProvisioned", "MemoryProvisioned", "DiskProvisioned"),
+    *(dags.PARENT_JOB, dags.NODE_NAME, dags.NODE_RETRY, "DAGParentNodeNames"),
+)
+# HTCondor's counters and times that no job has here.
+NOT_KEPT = (
+    *(
+        "JobCoolDownExpiration",
+        "NumJobCoolDowns",
+        "LastRejMatchTime",
+        "TransferInQueued",
+        "TransferOutQueued",
+    ),
+    *("RecentBlockReads", "RecentBlockReadKbytes", "RecentBlockWrites", "RecentBlockWriteKbytes"),
+    *("IOWait", "ProportionalSetSizeKb", "TransferInputFileCounts"),
+    *("ScratchDirFileCount", "StdoutMtime", "StderrMtime"),
+    *("DAG_JobsSubmitted", "DAG_JobsCompleted", "DAG_AdUpdateTime", "DAG_InRecovery"),
+)
+# The expressions that the schedd evaluates against the job's ad alone, as it is at the time.
+POLICIES = (
+    *("OnExitRemove", "OnExitHold", "OnExitHoldReason", "OnExitHoldSubCode", "LeaveJobInQueue"),
+    *("PeriodicHold", "PeriodicHoldReason", "PeriodicHoldSubCode", "PeriodicRelease", "PeriodicRemove"),
+    *("AllowedExecuteDuration", "AllowedJobDuration"),
 )
 
 

@@ -5,6 +5,7 @@ import time
 from contextlib import closing
 
 from ..classad import ClassAd
+from ..classad.job_attributes import submitted_at
 from ..classad.vocabulary import WAIT_REASON, JobId, JobStatus
 from ..protocol.commands.inquiries import LogEntries, SearchLogs
 from ..protocol.commands.master import DescribeNode
@@ -44,7 +45,9 @@ async def story(node: Node, job: JobId | str) -> list[StoryEntry]:
         return found, ahead_s if abs(ahead_s) > _CLOCK_NOISE_S else 0
 
     own, home_ahead_s = await search(home, SearchLogs(job_id, []))
-    told = "\n".join(each.text for each in own.entries if each.time >= ad["QDate"])  # A new queue reuses ids.
+    # A new queue reuses ids. The two dates differ if the clock has been set, and the log has lines by both.
+    since = min(ad["QDate"], submitted_at(ad["GlobalJobId"]) or ad["QDate"])
+    told = "\n".join(each.text for each in own.entries if each.time >= since)
     attempts = list(dict.fromkeys(re.findall(rf"\b{re.escape(str(job_id))}-\d+-[0-9a-f]{{6}}", told)))
 
     async def entries_of(name: str) -> list[StoryEntry]:
@@ -58,7 +61,7 @@ async def story(node: Node, job: JobId | str) -> list[StoryEntry]:
         return [
             StoryEntry(time=each.time + shift_s, node=name, daemon=each.daemon, text=each.text)
             for each in found.entries
-            if each.daemon != "schedd" or each.time >= ad["QDate"]
+            if each.daemon != "schedd" or each.time >= since
         ]
 
     entries = await entries_of(home)

@@ -7,6 +7,7 @@ import asyncio
 import hmac
 import logging
 import random
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from pycondor.daemons.core import keys
 from pycondor.daemons.core.context import Backoff, Context, monotonic
 from pycondor.daemons.core.pool_link import PoolLink, daemon_ad
 from pycondor.daemons.core.resources import Resources
+from pycondor.daemons.core.wall_clock import WallClock
 from pycondor.daemons.core.world import Launch, LogSettings
 from pycondor.daemons.host.portable import PortableWorld
 from pycondor.daemons.startd.inventory import Inventory
@@ -57,6 +59,7 @@ class _Network(SocketNetwork):
 class _World(PortableWorld):
     def __init__(self) -> None:
         self.network, self.random, self.account = _Network(), random.SystemRandom(), "nobody"
+        self.clock = WallClock(time.time, time.monotonic)
 
     def sync(self, path) -> None:
         pass

@@ -106,6 +106,7 @@ class Sleepers:
         dispatcher.add(GoOffline, self._go_offline)
         dispatcher.add(WakeForJobs, self._wake_for_jobs)
         dispatcher.add(WakeMachines, self._wake_machines)
+        self._context.world.clock.follow(self._move_dates)
         self._context.spawn(self._keep_fresh(), "sleepers")
 
     def is_asleep(self, node: str) -> bool:
@@ -211,6 +212,15 @@ class Sleepers:
                 await world.offload(lambda: write_stored(world, path, asdict(sleeper.record)))
             else:
                 await world.offload(lambda: path.unlink(missing_ok=True))
+
+    def _move_dates(self, step_s: int) -> None:
+        for node, sleeper in self._sleepers.items():
+            sleeper.record.since += step_s
+            self._context.spawn(self._store_if_possible(node), "store a sleeper")
+
+    async def _store_if_possible(self, node: str) -> None:
+        with contextlib.suppress(OSError):  # What is on disk matters only after a restart.
+            await self._store(node)
 
     async def _keep_fresh(self) -> None:
         while True:

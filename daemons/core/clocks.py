@@ -4,17 +4,17 @@ A job's expressions go by its submit node's clock, and a slot's by its machine's
 well-known times as its own clock would have shown them.
 """
 
+import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...classad import ClassAd
+from ...classad.job_attributes import DATES
 from ...classad.matching import accepts, rank
 from .attributes import number
 
-_JOB_TIMES = (
-    *("QDate", "EnteredCurrentStatus", "DeferralTime", "LastClaimFailureTime"),
-    *("JobStartDate", "JobCurrentStartDate", "JobCurrentStartExecutingDate"),
-)
-_SLOT_TIMES = ("EnteredCurrentState", "EnteredCurrentActivity", "JobStart", "DaemonStartTime")
+JOB_TIMES = (*DATES, "DeferralTime")
+SLOT_TIMES = ("EnteredCurrentState", "EnteredCurrentActivity", "JobStart", "DaemonStartTime")
 _NOISE_S = 2  # Whole seconds, and the time on the way.
 
 
@@ -40,10 +40,10 @@ class Clocks(NamedTuple):
     slot: float
 
     def job_for_slot(self, job: ClassAd) -> ClassAd:
-        return _shifted(job, _JOB_TIMES, self.slot - self.job)
+        return _shifted(job, JOB_TIMES, self.slot - self.job)
 
     def slot_for_job(self, slot: ClassAd) -> ClassAd:
-        return _shifted(slot, _SLOT_TIMES, self.job - self.slot)
+        return _shifted(slot, SLOT_TIMES, self.job - self.slot)
 
     def job_accepts(self, job: ClassAd, slot: ClassAd) -> bool:
         return accepts(job, self.slot_for_job(slot), self.job)
@@ -64,9 +64,16 @@ class Clocks(NamedTuple):
 def _shifted(ad: ClassAd, names: tuple[str, ...], by_s: float) -> ClassAd:
     if not by_s:
         return ad
-    times = ((name, ad.get(name)) for name in names)
-    return ClassAd({name: time + round(by_s) for name, time in times if _is_time(time)}, parent=ad)
+    return ClassAd(moved_dates(ad, names, round(by_s)), parent=ad)
 
 
-def _is_time(value: object) -> bool:
-    return type(value) is int and 0 < value < 2**40
+def moved_dates(
+    ad: ClassAd, names: Iterable[str], by_s: int, earliest: float = 0, latest: float = math.inf
+) -> dict[str, object]:
+    """New values for the named attributes that hold a date in that range. A date of 0 means never."""
+    moved: dict[str, object] = {}
+    for name in names:
+        date = ad.get(name)
+        if type(date) is int and 0 < date < 2**40 and earliest <= date <= latest:
+            moved[name] = date + by_s
+    return moved

@@ -22,6 +22,7 @@ from .power import Power
 from .presence import Presence
 from .programs import Programs
 from .visitors import Visitor
+from .wall_clock import WallClock
 from .wardens import Confiner, Warden
 
 T = TypeVar("T")
@@ -142,6 +143,10 @@ class World(Protocol):
 
     @property
     def random(self) -> Random: ...
+
+    @property
+    def clock(self) -> WallClock:
+        """Where `now` comes from. A daemon that keeps dates follows its steps."""
 
     @property
     def account(self) -> str:

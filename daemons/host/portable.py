@@ -21,6 +21,7 @@ from ...protocol.network import SocketNetwork
 from ..core.apptainer import Apptainer
 from ..core.criu import Capsule, Criu
 from ..core.logons import Logons
+from ..core.wall_clock import WallClock
 from . import gpus
 
 T = TypeVar("T")
@@ -85,10 +86,11 @@ class _Threads:
 class PortableWorld:
     logons: Logons | None = None
 
-    def __init__(self) -> None:
+    def __init__(self, uptime_s: Callable[[], float]) -> None:
         self.network, self.random = SocketNetwork(), SystemRandom()
         self._threads = _Threads(min(32, (os.cpu_count() or 1) + 4))
         self._servers_threads: dict[str, _Threads] = {}
+        self.clock = WallClock(time.time, uptime_s)
         self.account, self.pid = own_account(), os.getpid()
 
     def name_of(self, ip: str) -> str:
@@ -107,7 +109,7 @@ class PortableWorld:
         return None
 
     def now(self) -> float:
-        return time.time()
+        return self.clock.now()
 
     async def offload(self, work: Callable[[], T]) -> T:
         return await self._threads.run(work)

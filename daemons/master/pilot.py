@@ -64,7 +64,8 @@ def main() -> int:
         free_mib = shutil.disk_usage(home).free >> 20
         text = configuration(orders["name"], allocation, life, orders["start"], free_mib)
         (home / "condor_config").write_text(text, "utf-8")
-        return _serve(home, token, allocation.ends - life.drain_s, life, orders["idle_s"], signals)
+        drains = time.monotonic() + allocation.ends - life.drain_s - time.time()
+        return _serve(home, token, drains, life, orders["idle_s"], signals)
     except OSError as error:
         print(f"ERROR: the pilot cannot use {error.filename or home}: {error.strerror}.")
         return 1
@@ -102,7 +103,7 @@ def _serve(
 def _why_leave(is_cancelled: bool, drains: float, idle_s: float, most_idle_s: float) -> str:
     if is_cancelled:
         return _CANCELLED
-    if time.time() >= drains:
+    if time.monotonic() >= drains:
         return "its time is nearly up"
     return f"it has been idle for {most_idle_s:g} s" if idle_s >= most_idle_s else ""
 

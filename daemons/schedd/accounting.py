@@ -1,17 +1,25 @@
-"""The counters and times that a job's ad keeps of its runs. docs/job-attributes.md says what each means."""
+"""The counters and times that a job's ad keeps of its runs. docs/policies.md says what each means."""
 
 from ...classad import ClassAd
-from ...classad.job_attributes import EXIT, INITIAL
+from ...classad.job_attributes import DATES_IN_DOUBT, EXIT, INITIAL
 from ...classad.vocabulary import HoldCode, VacateCode, label_of
 from ...protocol.commands.attempts import Checkpointing, Exit, Hold, Outcome, Progress, Usage
 from ...protocol.transfer.checkpoints import LAST_ERROR, LAST_TIME, NUMBER
 from ..core.attributes import number, text
+from ..core.clocks import moved_dates
 from ..core.resources import offered
 from . import restores
 from .jobs import Attempt, Cluster, ParallelAttempt
 from .meter import Meter
 
 _BLOCKS_PER_KIB = 2
+_LEAST_DATE_ERROR_S = 600  # A program's own time leaves out the saving of its checkpoints.
+_DATES_OF_THE_RUN = (
+    *("EnteredCurrentStatus", "LastMatchTime", "LastSuspensionTime"),
+    *("JobCurrentStartDate", "JobCurrentStartExecutingDate"),
+    *("JobCurrentStartTransferInputDate", "JobCurrentFinishTransferInputDate"),
+    *("TransferInStarted", "TransferInFinished"),
+)
 _ASKED_FOR_HOLDS = (HoldCode.USER_REQUEST, HoldCode.JOB_POLICY, HoldCode.SYSTEM_POLICY)
 
 
@@ -113,7 +121,9 @@ def reconnecting(ad: ClassAd, now: float, shadow_fault: str | None) -> dict[str,
     return facts
 
 
-def progress_seen(ad: ClassAd, usage: Usage) -> None:
+def progress_seen(ad: ClassAd, attempt: Attempt, usage: Usage, now: float) -> None:
+    if usage.wall_s and ad.pop(DATES_IN_DOUBT, False):
+        _correct_run_dates(ad, attempt, now - usage.wall_s)
     if _forget_disconnection(ad):
         add(ad, "NumJobReconnects", 1)
     _usage_seen(ad, usage)
@@ -139,6 +149,7 @@ def checkpoint_seen(ad: ClassAd, attempt: Attempt, news: Checkpointing, now: flo
 def attempt_ended(ad: ClassAd, attempt: Attempt, outcome: Outcome, now: float) -> None:
     progress = outcome.progress
     ad["LastRemoteHost"] = ad.pop("RemoteHost", "")
+    ad.pop(DATES_IN_DOUBT, None)
     ad.pop("CurrentHosts", None)  # The cluster's ad has 0.
     _forget_disconnection(ad)
     suspension_ended(ad, now)
@@ -176,7 +187,7 @@ def _runs_of(attempt: Attempt) -> list[Attempt]:
     return [node.attempt for node in attempt.nodes] if isinstance(attempt, ParallelAttempt) else [attempt]
 
 
-def _meters_of(attempt: Attempt) -> list[Meter]:
+def meters_of(attempt: Attempt) -> list[Meter]:
     return [run.meter for run in _runs_of(attempt) if run.meter]
 
 
@@ -191,7 +202,7 @@ def _add_seconds(ad: ClassAd, name: str, seconds: float) -> None:
 def _add_run_time(ad: ClassAd, attempt: Attempt, program_s: float) -> None:
     """The meters have the time for which each slot was held, which no change of the clock affects."""
     held_s, slot_s = program_s, 0.0
-    for meter in _meters_of(attempt):
+    for meter in meters_of(attempt):
         held_s = max(held_s, meter.held_ms / 1000)
         slot_s += meter.weight * meter.held_ms / 1000
     ad["LastRemoteWallClockTime"] = round(held_s, 3)
@@ -208,7 +219,7 @@ def _add_run_time(ad: ClassAd, attempt: Attempt, program_s: float) -> None:
 def _commit(ad: ClassAd, attempt: Attempt) -> None:
     """The run's work up to now cannot be lost any more."""
     longest_s, slot_s = 0.0, 0.0
-    for meter in _meters_of(attempt):
+    for meter in meters_of(attempt):
         new_s = meter.commit() / 1000
         longest_s = max(longest_s, new_s)
         slot_s += meter.weight * new_s
@@ -252,6 +263,15 @@ def _count_by_reason(ad: ClassAd, name: str, code: int) -> None:
 def _nested(ad: ClassAd, name: str) -> ClassAd:
     value = ad.get(name)
     return value if isinstance(value, ClassAd) else ClassAd()
+
+
+def _correct_run_dates(ad: ClassAd, attempt: Attempt, started: float) -> None:
+    """Moves this run's dates onto the present clock, by which its program `started` then."""
+    error_s = round(started - number(ad, "JobCurrentStartExecutingDate", started))
+    if abs(error_s) >= _LEAST_DATE_ERROR_S:
+        ad.update(moved_dates(ad, _DATES_OF_THE_RUN, error_s))
+        for meter in meters_of(attempt):
+            meter.began_ms += error_s * 1000
 
 
 def _forget_disconnection(ad: ClassAd) -> bool:

@@ -42,6 +42,7 @@ from ..core.pool_link import Ads, PoolLink, daemon_ad
 from ..core.serving import public_dispatcher, serve_locally, serve_network
 from .admission import Admission
 from .claims import Claims
+from .clock_steps import ClockSteps
 from .credentials import CredentialDesk
 from .dags import Dags
 from .file_waits import FileWaits
@@ -122,6 +123,9 @@ class Schedd:
         del self._recovered
         for cluster in recovered.clusters.values():
             self._queue.restore(cluster)
+        ClockSteps(context, self._queue, self._journal).start(
+            recovered.claims, lambda: [runner.claim for runner in self._claims.runners.values()]
+        )
         standing = self._link.standing
         address = await serve_network(context, standing.verify_ticket, self._dispatcher)
         self._ad = daemon_ad(context, AdType.SCHEDULER, standing.claims.host, address)

@@ -41,6 +41,7 @@ class _Unusable(Exception):
 class Keeper:
     def __init__(self, context: Context, link: PoolLink, queue: JobQueue) -> None:
         self.vault = Vault(context.world, context.home, context.config[knobs.PASSWORD_KEY_FILE])
+        context.world.clock.follow(self.vault.move_dates)
         self._context, self._link, self._queue = context, link, queue
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from ...classad import ClassAd, Expr
+from ...classad.job_attributes import DATES
 from ...classad.vocabulary import HoldCode
 from ...config import knobs
 from ...protocol.cluster_numbers import ClusterNumbers
@@ -27,6 +28,7 @@ from ...protocol.commands.spool import SpoolJobs
 from ...protocol.connection import Connection, Incoming
 from ...protocol.errors import Cause, ProtocolError, Refused
 from ..core.accounts import is_stranger
+from ..core.clocks import moved_dates
 from ..core.queries import in_turns, satisfies
 from .admission import Admission
 from .jobs import Cluster, Job
@@ -91,12 +93,13 @@ class Orders:
                 self._numbers.give_back(reserved[-1])
 
     async def submit_jobs(self, request: SubmitJobs, call: Incoming) -> JobsSubmitted:
-        return await self._enqueue(await self._read_cluster(request, call, None), call)
+        booted = self._context.world.clock.booted
+        return await self._enqueue(await self._read_cluster(request, call, None), call, booted)
 
     async def spool_jobs(self, request: SpoolJobs, call: Incoming) -> JobsSubmitted:
-        owner = self._owners.owner(call.peer)
+        owner, booted = self._owners.owner(call.peer), self._context.world.clock.booted
         with self._spool.new_folder(owner, request.cluster) as folder:
-            return await self._enqueue(await self._read_cluster(request, call, folder), call, folder)
+            return await self._enqueue(await self._read_cluster(request, call, folder), call, booted, folder)
 
     async def _read_cluster(
         self, request: SubmitJobs | SpoolJobs, call: Incoming, spool: Path | None
@@ -145,7 +148,10 @@ class Orders:
                 f"stops first. For now {self._context.trouble or 'the disk is full'}.",
             )
 
-    async def _enqueue(self, cluster: Cluster, call: Incoming, spool: Path | None = None) -> JobsSubmitted:
+    async def _enqueue(
+        self, cluster: Cluster, call: Incoming, booted: float, spool: Path | None = None
+    ) -> JobsSubmitted:
+        """`booted` is the time of boot by the clock that gave the cluster its dates."""
         if not (count := len(cluster.jobs)):
             return JobsSubmitted(0)
         cautions = await self._admission.judge(cluster)
@@ -156,6 +162,9 @@ class Orders:
             draft, now = Draft(), self._context.world.now()
             async for _ in in_turns(self._queue.draft(cluster, draft, now)):
                 pass
+            if step_s := round(self._context.world.clock.booted - booted):
+                cluster.ad.update(moved_dates(cluster.ad, DATES, step_s))
+                draft.save_cluster(cluster)
             self._journal.adopt(draft)
             self._queue.submit(cluster, now)
         self._admission.log(cautions, now)
@@ -188,11 +197,12 @@ class Orders:
         return await self._answer(call, chosen, results)
 
     async def _chosen(self, selection: Selection, call: Incoming) -> list[Job]:
-        now, selection = self._context.world.now(), self._reports.known(selection, call)
+        selection = self._reports.known(selection, call)
         chosen = named_jobs(self._queue, selection, with_unborn=True)
         if (constraint := selection.constraint) is not None and str(constraint) != "true":
-            shown = self._reports.shown
-            chosen = [job async for job in in_turns(chosen) if satisfies(shown(job), constraint, now)]
+            # The time is read for each job, as the clock may be set between turns.
+            shown, now = self._reports.shown, self._context.world.now
+            chosen = [job async for job in in_turns(chosen) if satisfies(shown(job), constraint, now())]
         self._refuse_in_trouble()
         return chosen
 

@@ -1,5 +1,6 @@
 """Applies the periodic policies to the queue."""
 
+from ...classad.job_attributes import DATES_IN_DOUBT
 from ...classad.vocabulary import JobStatus
 from ...config import knobs
 from ...protocol.commands.queue import JobAction
@@ -18,9 +19,10 @@ async def apply_periodically(context: Context, queue: JobQueue, rules: list[Syst
     while True:
         await context.pause(max(context.config[knobs.PERIODIC_EXPR_INTERVAL], cost_s / _SHARE_OF_TIME))
         began = monotonic()
+        context.world.now()  # So that even an idle schedd notices a step of the clock.
         clusters = (cluster for cluster in queue.clusters.values() if rules or cluster.has_policy)
         async for job in in_turns([job for cluster in clusters for job in cluster.jobs.values()]):
-            if queue.find(job.id) and not job.is_unborn:
+            if queue.find(job.id) and not job.is_unborn and DATES_IN_DOUBT not in job.ad:
                 _apply(queue, job, rules, context.world.now())
         cost_s = monotonic() - began
 

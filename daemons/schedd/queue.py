@@ -255,7 +255,7 @@ class JobQueue:
                 self.on_mail_news(job, True)
         if progress.usage.peak_memory_kib > number(job.ad, "ImageSize") * _NOTABLE_GROWTH:
             self._event(job, events.grown, now, progress.usage.peak_memory_kib)
-        accounting.progress_seen(job.ad, progress.usage)
+        accounting.progress_seen(job.ad, attempt, progress.usage, now)
         self.checkpointed(job, attempt, progress, now)
         self._recorder.save_job(job)
         self.suspension_seen(job, attempt, progress.suspension_serial, now)

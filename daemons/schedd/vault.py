@@ -97,6 +97,11 @@ class Vault:
         self.entries[owner] = entry
         self.put(owner, entry)
 
+    def move_dates(self, step_s: int) -> None:
+        """For a step of the clock, which must not shorten the wait after rejected passwords."""
+        for entry in (self._entries or {}).values():
+            entry.rejections = [date + step_s for date in entry.rejections]
+
     def _cipher(self) -> AESGCM:
         try:
             return AESGCM(bytes.fromhex(str(_read(self._key_file).get("key"))))

@@ -210,6 +210,7 @@ class Startd:
             self._context.world.now(),
         )
         work = self._work[claim]
+        assignment.machine_ahead_s += claim.stepped_s
         job, ahead_s = assignment.job, assignment.machine_ahead_s
         if assignment.attempt != claim.attempt:
             self._sessions.check_fits(work.owner, job)

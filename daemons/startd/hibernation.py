@@ -88,6 +88,7 @@ class Hibernation:
         self._idle_since, self._generations = context.world.now(), 0.0
         self._backoff, self._reported = Backoff(*_AFTER_FAILURE_S), ""
         context.on_reconfig.append(lambda: check_hibernation(context.config))
+        context.world.clock.follow(self._move_date)
         check_hibernation(context.config)
 
     async def run(self) -> None:
@@ -112,6 +113,9 @@ class Hibernation:
                         log = context.log.warning if isinstance(cause, ValueError) else context.log.info
                         log("Staying awake: %s", cause)
                     self._reported = str(cause)
+
+    def _move_date(self, step_s: int) -> None:
+        self._idle_since += step_s
 
     def _has_been_idle(self) -> bool:
         """Since the last look."""

@@ -39,6 +39,10 @@ class Quarantine:
             del self._sentences[next(iter(self._sentences))]
         return length_s
 
+    def move_dates(self, step_s: int) -> None:
+        for sentence in self._sentences.values():
+            sentence.date += step_s
+
     def lift(self) -> None:
         self._sentences.clear()
 

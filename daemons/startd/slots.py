@@ -22,7 +22,7 @@ from ...protocol.commands.attempts import Hold
 from ...protocol.commands.claims import ChangeClaim, ClaimKey
 from ...protocol.errors import Cause, Refused
 from ..core.attributes import text
-from ..core.clocks import Clocks, notable
+from ..core.clocks import JOB_TIMES, SLOT_TIMES, Clocks, moved_dates, notable
 from ..core.durations import stated_duration_s
 from ..core.resources import ALL_GPUS, FREE_GPUS, GPUS, Resources, cut_from, offered, requested, share_for
 from ..core.submitters import limits_of, submitter_of
@@ -109,6 +109,7 @@ class Claim:
     suspension_serial: int = 0  # Counts the attempt's stops and continuations, so it is odd while stopped.
     counted_s: float = 0.0  # The attempt's run time up to `counted_at`.
     counted_at: float = 0.0
+    stepped_s: int = 0  # How far this machine's clock has been set since the schedd compared it with its own.
 
     @property
     def is_suspended(self) -> bool:
@@ -158,6 +159,15 @@ class Slots:
         self._machine = machine
         for slot in self.slots.values():
             slot.set(**changes)
+
+    def move_dates(self, step_s: int) -> None:
+        """The clock has been set by that much, and the time since each date is to stay as it was."""
+        for slot in self.slots.values():
+            slot.set(**moved_dates(slot.ad, SLOT_TIMES, step_s))
+        for claim in self.claims.values():
+            claim.stepped_s += step_s
+            claim.job = claim.job.copy()
+            claim.job.update(moved_dates(claim.job, JOB_TIMES, step_s))
 
     def claim(
         self,

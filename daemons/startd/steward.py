@@ -92,6 +92,7 @@ class Steward:
         self._cron.follow_configuration()
         self._containers.look()
         self._standard.look()
+        context.world.clock.follow(self._move_dates)
         context.on_reconfig.append(self._reconfigured)
         context.on_draining.append(self._republish)
         dispatcher.add(Vacate, self._vacate_slots)
@@ -222,6 +223,14 @@ class Steward:
         self._containers.look()
         self._standard.look()
         self._quarantine.lift()
+        self._republish()
+
+    def _move_dates(self, step_s: int) -> None:
+        self._context.log.info("The clock was set by %+d s, and the slots' dates are moved with it", step_s)
+        self._slots.move_dates(step_s)
+        self._quarantine.move_dates(step_s)
+        self._machine = self._machine.copy()
+        self._machine["DaemonStartTime"] += step_s
         self._republish()
 
     def _republish(self) -> None:

@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass
 
 from ...classad import ClassAd
+from ...classad.job_attributes import submitted_at
 from ...classad.parallel import is_parallel
 from ...classad.vocabulary import Universe
 from ...config.job_text import split_file_list
@@ -53,7 +54,8 @@ def folder_name(job: ClassAd) -> str:
     cluster, proc = (
         abs(value) if type(value := job.get(name)) is int else 0 for name in ("ClusterId", "ProcId")
     )
-    return f"checkpoints-{cluster}.{proc}-{input_key(repr((job.get('GlobalJobId'), job.get('QDate'))))[:12]}"
+    identity = job.get("GlobalJobId"), submitted_at(job.get("GlobalJobId")) or job.get("QDate")
+    return f"checkpoints-{cluster}.{proc}-{input_key(repr(identity))[:12]}"
 
 
 def _interval_s(job: ClassAd) -> float | None:

@@ -11,7 +11,7 @@ from pycondor.protocol.endpoint import Endpoint
 from pycondor.protocol.identity import Service
 from pycondor.protocol.joining import JoinToken
 from tests.sim.power import Power
-from tests.sim.processes import Daemon, Run, World
+from tests.sim.processes import EPOCH, Daemon, Run, World
 
 
 class Node:
@@ -20,6 +20,7 @@ class Node:
         self.cores, self.memory_mib, self._knobs = cores, memory_mib, knobs
         self.home = sim.root / name
         self.processes, self.clock_error_s = [], sim.clock_errors_s.get(name, 0)
+        self.booted, self.slept_s = -86400, 0  # The daemons' timers know nothing of a sleep.
         self.last_touched, self.owners_load, self.idle_fault = -86400, 0, ""  # Its owner's doings.
         self.fails = lambda run: False  # Whether a job's program exits at once with an error.
         self.power = Power(self)
@@ -28,6 +29,12 @@ class Node:
 
     def __repr__(self):
         return self.name
+
+    def time_of_day(self):
+        return EPOCH + self.sim.now + self.clock_error_s + self.slept_s
+
+    def uptime_s(self):
+        return self.sim.now - self.booted + self.slept_s
 
     def config(self, subsystem=None):
         knobs = {"ENFORCE_LIMITS": "none", **self._knobs}  # Simulated jobs use no memory or disk.

@@ -20,6 +20,7 @@ from pycondor.daemons.core.desks import DeskCall
 from pycondor.daemons.core.obeying import obey
 from pycondor.daemons.core.orders import Order
 from pycondor.daemons.core.presence import Idleness
+from pycondor.daemons.core.wall_clock import WallClock
 from pycondor.daemons.host.linux.programs import LinuxPrograms
 from pycondor.daemons.master.daemon import Master
 from pycondor.daemons.negotiator.daemon import Negotiator
@@ -110,9 +111,10 @@ class World(Process):
         self.network = Network(self.sim.wires, self.loop, node.name, node.account)
         self.log = self.sim.story.logger(self.label)
         self._databases, self.desks, self.power = [], {}, node.power
+        self.clock = WallClock(node.time_of_day, node.uptime_s)
 
     def now(self):
-        return EPOCH + self.sim.clock.now + self.node.clock_error_s
+        return self.clock.now()
 
     def find_account(self, name):
         return None
@@ -121,7 +123,7 @@ class World(Process):
         return f"{ip}.example.org"
 
     def instance(self, home):
-        return str(home)
+        return f"{home} {self.node.booted}"
 
     async def offload(self, work):
         # A pause on each side, so that a kill can fall between the work and the news of it.

@@ -14,7 +14,8 @@ def test_a_job_runs_on_another_machine_and_its_results_come_back(sim):
     sim.finish(within_s=61)
     assert job.machine is machine
     assert job.events == [Event.SUBMIT, Event.EXECUTE, Event.JOB_TERMINATED]
-    assert (job.ad()["ExitCode"], job.ad()["RemoteWallClockTime"]) == (3, 60)
+    assert (job.ad()["ExitCode"], job.ad()["ActivationExecutionDuration"]) == (3, 60)
+    assert 60 <= job.ad()["RemoteWallClockTime"] < 60.5
 
 
 def test_a_personal_pool_runs_a_job_in_its_own_folder(sim):

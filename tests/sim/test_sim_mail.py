@@ -41,7 +41,7 @@ def troubles(user):
     return user.node.command(Service.SCHEDD, talk)
 
 
-def stored(user, statement="SELECT count(*) FROM mail"):
+def stored(user, statement="SELECT count(*) FROM mail WHERE kind != 'clock'"):
     path = user.node.home / "spool" / "queue.sqlite"
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as queue:
         return queue.execute(statement).fetchall()
@@ -177,8 +177,11 @@ def test_mail_is_given_up_after_three_days(sim, user):
     sim.fault("the mail server is down")
     user.submit(runs_for_s=1, notification="Complete")
     sim.finish()
-    user.node.clock_error_s = 3 * 86400
+    user.node.clock_error_s = 9 * 86400
     sim.run_for(10)
+    assert "given up" not in troubles(user)
+    user.node.slept_s = 3 * 86400
+    sim.run_for(60)
     assert "to user1@example.org was given up after 3 days" in troubles(user) and stored(user) == [(0,)]
 
 

@@ -84,7 +84,7 @@ def test_a_job_runs_as_often_as_its_retry_commands_say(sim, exit_code, commands,
     sim.run_until(lambda: job.is_completed, within_s=60)
     again = [Event.EXECUTE, Event.JOB_EVICTED] * (runs - 1)
     assert job.events == [Event.SUBMIT, *again, Event.EXECUTE, Event.JOB_TERMINATED]
-    assert job.ad()["RemoteWallClockTime"] == 10 * runs
+    assert round(job.ad()["RemoteWallClockTime"]) == 10 * runs
 
 
 @pytest.mark.parametrize(

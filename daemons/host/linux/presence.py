@@ -8,10 +8,10 @@ import contextlib
 import errno
 import os
 import select
-import time
 from pathlib import Path
 
 from ...core.presence import Idleness
+from ..device_idleness import DeviceIdleness
 from . import procfs
 
 _HAS_KEYS = 1 << 1  # Mice and touch screens have them too; accelerometers and jacks do not.
@@ -24,11 +24,12 @@ class LinuxPresence:
         self._dev, self._inputs = dev, inputs
         self._open: dict[str, int] = {}
         self._used_s = 0.0  # Since boot.
+        self._devices = DeviceIdleness(procfs.uptime_s)
 
     def idleness(self, console_devices: list[str]) -> Idleness:
         try:
             if console_devices:
-                console_s = min(_unread_s(self._dev / name) for name in console_devices)
+                console_s = min(self._devices.idle_s(self._dev / name) for name in console_devices)
             else:
                 console_s = min([self._input_idle_s(), *self._terminals_idle_s("tty[0-9]*")])
         except OSError as error:
@@ -44,7 +45,7 @@ class LinuxPresence:
         times = []
         for terminal in self._dev.glob(pattern):
             with contextlib.suppress(OSError):  # It has just been closed.
-                times.append(_unread_s(terminal))
+                times.append(self._devices.idle_s(terminal))
         return times
 
     def _input_idle_s(self) -> float:
@@ -66,7 +67,3 @@ class LinuxPresence:
     def _has_keys(self, name: str) -> bool:
         kinds = (self._inputs / name / "device/capabilities/ev").read_text("ascii")
         return bool(int(kinds.split()[-1], 16) & _HAS_KEYS)
-
-
-def _unread_s(path: Path) -> float:
-    return max(0.0, time.time() - path.stat().st_atime)

@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 class LinuxWorld(PortableWorld):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(procfs.uptime_s)
         self.programs = LinuxPrograms()
         self.power = LinuxPower(self.start_job)
         self.folders: Folders = folders

@@ -5,6 +5,7 @@ import os
 from ...core.power import SleepState
 from ..power import PortablePower
 from .accounts import enable_privileges
+from .uptime import uptime_s
 
 
 class WindowsPower(PortablePower):
@@ -17,9 +18,8 @@ class WindowsPower(PortablePower):
 
     def _slept_s(self) -> float:
         kernel, awake = ctypes.WinDLL("kernel32"), ctypes.c_uint64()
-        kernel.GetTickCount64.restype = ctypes.c_uint64
         kernel.QueryUnbiasedInterruptTime(ctypes.byref(awake))
-        return float(kernel.GetTickCount64() / 1e3 - awake.value / 1e7)
+        return uptime_s() - awake.value / 1e7
 
 
 def _suspend(*, to_disk: bool) -> None:

@@ -11,8 +11,10 @@ import win32api
 import win32ts
 
 from ...core.presence import Idleness
+from ..device_idleness import DeviceIdleness
 from .session_idleness import SessionIdleness
 from .sessions import Sessions
+from .uptime import uptime_s
 
 _LOAD_MEMORY_S = 60.0
 
@@ -51,11 +53,12 @@ class WindowsPresence:
     def __init__(self, own_cpu_s: Callable[[], float]) -> None:
         self.own_load = Rate(own_cpu_s)
         self._of_sessions = SessionIdleness(Sessions())
+        self._devices = DeviceIdleness(uptime_s)
 
     def idleness(self, console_devices: list[str]) -> Idleness:
         try:
             if console_devices:
-                idle_s = max(0.0, time.time() - max(os.stat(name).st_atime for name in console_devices))
+                idle_s = min(map(self._devices.idle_s, console_devices))
             elif win32ts.ProcessIdToSessionId(os.getpid()):  # type: ignore[no-untyped-call]
                 idle_s = session_idle_s()
             else:

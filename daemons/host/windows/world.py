@@ -17,6 +17,7 @@ from .jobs import WindowsJob, start_paused
 from .power import WindowsPower
 from .presence import LoadAverage, WindowsPresence
 from .programs import WindowsPrograms
+from .uptime import uptime_s
 from .wardens import ConfiningWarden, JobWarden
 
 _TIME_OF_DAY_INFORMATION = 3
@@ -24,7 +25,7 @@ _TIME_OF_DAY_INFORMATION = 3
 
 class WindowsWorld(PortableWorld):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(uptime_s)
         self.is_privileged = own_sid() == SYSTEM
         self.logons = logons if self.is_privileged else None
         self.programs = WindowsPrograms()

@@ -45,6 +45,7 @@ class Post:
 
     def start(self) -> None:
         self._letters = {letter.key: letter for letter in self.recover(_KIND, Letter)}
+        self._context.world.clock.follow(self._move_dates)
         self._context.spawn(self._run(), "send mail")
 
     def recover(self, kind: str, record_type: type[Record]) -> list[Record]:
@@ -175,6 +176,13 @@ class Post:
             return Failure(Blame.SERVER, f"it took over {_DELIVERY_PATIENCE_S:g} s")
         finally:
             delivery.cut()  # Or a silent server would hold up the schedd's exit.
+
+    def _move_dates(self, step_s: int) -> None:
+        """Or a step of the clock would pass for days without a mail server."""
+        for letter in list(self._letters.values()):
+            for notice in letter.notices:
+                notice.written += step_s
+            self._save(letter)
 
     def _expire(self) -> None:
         oldest = self._context.world.now() - _KEPT_DAYS * _DAY_S

@@ -219,7 +219,7 @@ def test_storing_wrong_passwords_in_a_loop_is_slowed(sim, domain):
         domain.user.node.ask(Service.SCHEDD, DeleteCredential())
     with pytest.raises(Refused, match=r"rejected your last 3 passwords.* in 2\d min"):
         domain.store()
-    domain.user.node.clock_error_s += 1800
+    domain.user.node.slept_s += 1800
     domain.store()
     job.release()
     finish(sim, job)

@@ -136,7 +136,7 @@ def test_a_job_that_is_removed_from_a_silent_machine_leaves_without_waiting_for_
 def test_a_machine_that_wakes_pauses_its_job_at_once(sim):
     job = running(sim, 20, **IN_PLACE)
     sim.cut_off(job.machine)
-    job.machine.clock_error_s += 3600  # All that a daemon can see of a sleep.
+    job.machine.slept_s += 3600
     sim.run_until(lambda: job.runs[0].is_suspended, within_s=1.5)
 
 
