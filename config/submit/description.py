@@ -17,6 +17,7 @@ from .expansion import Cluster, Submission
 from .items import Items, read_items
 from .job import Context
 from .node_groups import with_node_macro
+from .policy_names import undefined_names
 from .python_values import PythonItems, as_list, as_text
 from .unused import misspelt_references, unused_lines
 from .variables import ListValue, SubmitMacros
@@ -144,6 +145,7 @@ class SubmitDescription:
         now: float,
         dry_run: bool = False,
         needs_program: bool = True,
+        checks_policies: bool = True,
     ) -> Submission:
         """A dry run does not check inputs and outputs, and only warns of what pycondor cannot run."""
         macros = SubmitMacros(config, environ, self.cwd, name=self.name, cluster=cluster, now=now)
@@ -179,6 +181,7 @@ class SubmitDescription:
         if jobs.jobs:
             warnings += unused_lines(in_effect.values(), macros.used)
             warnings += misspelt_references(macros, variables)
+            warnings += undefined_names(jobs.jobs, in_effect, place) if checks_policies else ()
         else:
             warnings.append(
                 f"{place}: this queues no jobs. Check the count, and the list or pattern of items."

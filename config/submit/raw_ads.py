@@ -14,6 +14,7 @@ from ..statements import Assignment, Queue, Statement
 from .commands import BY_ATTRIBUTE
 from .description import PathName, SubmitDescription
 from .expansion import Submission
+from .policy_names import undefined_names
 from .program_rules import UNIVERSES
 from .rules import ASSIGNED_BY_THE_QUEUE
 from .values import NOTIFICATIONS
@@ -53,12 +54,14 @@ def complete_job_ad(
         environ={},
         now=time.time() if now is None else now,
         dry_run=dry_run,
+        checks_policies=False,  # The ad's own attributes are yet to be added.
     )
     if "args" in map(str.lower, given):
         submission.cluster_ad.pop("Arguments", None)
     if "env" in map(str.lower, given):
         submission.cluster_ad.pop("Environment", None)
     submission.cluster_ad.update({name: given[name] for name in given if name.lower() not in _REWRITTEN})
+    submission.warnings.extend(undefined_names(submission.jobs, {}, _NAME))
     return submission
 
 

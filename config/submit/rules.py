@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeAlias
 
 from ...classad import Expr
+from ...classad.job_attributes import POLICIES
 from ...classad.vocabulary import HoldCode, JobStatus
 from .. import knobs
 from . import checkpoint_rules, container_rules, file_rules, program_rules, resource_rules, values
@@ -127,6 +128,7 @@ def _plain_command(job: Job, command: Command) -> Attributes:
 def _check_can_take_effect(job: Job, name: str) -> None:
     text = job.text(name)
     is_word = text.isalpha() and (text.islower() or text.lower() in ("yes", "no"))
+    is_word = is_word and COMMANDS[name].attribute not in POLICIES  # Those get a closer look.
     if is_word and text not in _WORDS_WITH_VALUES and f"my.{text}" not in job.sources:
         job.warn(
             name, "word", f"{name} reads {text} as an attribute, which the job lacks. {_EXPRESSION_FORMS}"
