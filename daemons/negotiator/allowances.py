@@ -1,4 +1,4 @@
-"""What a job must change to keep within its group, quota and limits, and a last trial of all its changes."""
+"""What a job must change to keep within its group and quota, and a last trial of all its changes."""
 
 import contextlib
 import math
@@ -30,24 +30,22 @@ def complete_remedy(job: ClassAd, result: Analysis, shares: Shares, slots: list[
         result.lines += [f"{objection}.", "To run it under your own name, leave out accounting_group."]
         result.changes["AccountingGroup"] = UNDEFINED
     nodes = max(1, sum(group.size for group in changed().groups))
-    _fit_limits(changed(), nodes, result, shares)
+    _name_small_limits(changed(), nodes, result, shares)
     _fit_quota(changed(), nodes, result, shares)
     if result.changes and (obstacle := _obstacle(changed(), shares, slots, now)):
         result.lines.append(f"That is not enough, as {obstacle}.")
         result.changes = ClassAd()
 
 
-def _fit_limits(request: Request, nodes: int, result: Analysis, shares: Shares) -> None:
-    asked = parse_limits(request.limits)
-    lower = dict(asked)
-    for name, amount in asked.items():
+def _name_small_limits(request: Request, nodes: int, result: Analysis, shares: Shares) -> None:
+    """A limit often counts licences, and a job that claimed fewer would still use as many."""
+    for name, amount in parse_limits(request.limits).items():
         with contextlib.suppress(ValueError):  # It is the administrator's to mend.
             if shares.is_beyond(name, amount * nodes):
-                lower[name] = math.floor(shares.size_of(name) / nodes * 1e6) / 1e6
-    if lower != asked and all(lower[name] or not asked[name] for name in asked):
-        written = ",".join(f"{name}:{each:f}".rstrip("0").rstrip(".") for name, each in lower.items())
-        result.changes["ConcurrencyLimits"] = written
-        result.lines.append(f"To run it, set concurrency_limits = {written}.")
+                result.lines.append(
+                    f"It needs {amount * nodes:g} of the concurrency limit {name}, and the pool has "
+                    f"{shares.size_of(name):g}. An administrator can raise {name.upper()}_LIMIT."
+                )
 
 
 def _fit_quota(request: Request, nodes: int, result: Analysis, shares: Shares) -> None:

@@ -15,7 +15,7 @@ from ..core.context import monotonic
 from ..core.queries import in_turns
 from ..core.resources import gpus_of, offered, requested, share_for, unit_of
 from .clauses import clauses_of, meant_by, refusal, shown, unknown_names
-from .remedies import find_remedy
+from .remedies import find_remedy, what_is_lacking
 from .request import Request
 
 _PATIENCE_S = 20.0
@@ -161,7 +161,8 @@ class Analyst:
             if remedy := find_remedy(self._job, slot, self._request.clocks(slot, self._now)):
                 remedies.append((remedy, slot))
         if not remedies:
-            return Analysis(lines)
+            unmet = [test.clause for test in tests if test.clause and len(test.failing) == len(self._slots)]
+            return Analysis(lines + what_is_lacking(self._job, unmet))
         remedy, slot = min(remedies, key=lambda pair: pair[0].cost)
         return Analysis(
             [*lines, f"To run it on {slot.get('Machine')}, {'; '.join(remedy.steps)}."], remedy.changes

@@ -132,7 +132,8 @@ def _excess(job: ClassAd, slots: list[ClassAd]) -> str | None:
         pairs = [(asked[name], has[name]) for asked, has in sizes if name in has]
         if all(asked > has for asked, has in pairs):
             asked, most = max(pairs, key=lambda pair: pair[1])
-            remedy = f"lower request_{name.lower()}" if most or name not in NAMES else "free some space there"
+            remedy = f"lower request_{name.lower()}" if most else "free some space there"
+            remedy = remedy if name in NAMES else "the pool needs a machine with that many"
             return f"it asks for {asked} {unit_of(name)}, and the largest slot has {most}; {remedy}"
     return None
 

@@ -33,9 +33,7 @@ MENDABLE = {
     "misspelt name": ({}, wants("Memroy > 100"), "did you mean Memory?", "to Memory > 100"),
     "misspelt value": ({}, wants('OpSys == "LINXU"'), "LINXU", 'machines have OpSys = "LINUX"'),
     "unquoted value": ({}, wants("OpSys == LINUX"), "any machine has LINUX", 'to OpSys == "LINUX"'),
-    "absent attribute": ({}, wants("HasMatlab"), "any machine has HasMatlab", "drop the requirement"),
-    "absent machine": ({}, wants('Machine == "machine3"'), "machine3", "machines have Machine ="),
-    "never true": ({}, wants("false"), "requirement false", "drop the requirement false"),
+    "never true": ({}, wants("false"), "requirement false", "change false to true"),
     "start wants a project": (
         {"START": 'Cpus > 0 && Project == "a"'},
         {},
@@ -52,29 +50,59 @@ MENDABLE = {
         "9 cores",
         "request_cpus to 1",
     ),
-    "limit in thirds": (
+    "forbidden group": ({"GROUP_USERS_bio": "user2"}, {"accounting_group": "bio"}, "may not use", "own name"),
+    "unknown group": ({"GROUP_USERS_bio": "*"}, {"accounting_group": "art"}, "no group for art", "own name"),
+    "another's name": ({"GROUP_USERS_a": "*"}, {"accounting_group_user": "b"}, "may not charge", "own name"),
+}
+# Any change would run these without something that they ask for.
+LACKING = {
+    "no gpu": ({}, {"request_gpus": 1}, "no machine has one", "The pool lacks a machine with 1 GPU(s)."),
+    "no gpu, and large": ({}, {"request_gpus": 1, "request_cpus": 9}, "9 cores", "with 1 GPU(s)"),
+    "too few gpus": (GPU, {"request_gpus": 2}, "has 1; the pool needs a machine", "with 2 GPU(s)"),
+    "small gpu": (GPU, {"request_gpus": 1, "gpus_minimum_memory": 9000}, "GPUsMinMemory", "1 GPU(s) for"),
+    "old gpu": (GPU, {"request_gpus": 1, "require_gpus": "Capability > 8"}, "Capability > 8", "lacks"),
+    "start wants fewer gpus": (
+        GPU | {"MACHINE_RESOURCE_GPUs": 2, "START": "RequestGPUs <= 1"},
+        {"request_gpus": 2},
+        "START =",
+        "These refuse it",
+    ),
+    "undeclared resource": ({}, {"request_fpgas": 1}, "MACHINE_RESOURCE_fpgas", "a machine with 1 fpgas"),
+    "absent software": ({}, wants("HasMatlab"), "any machine has HasMatlab", "for which HasMatlab is true"),
+    "similar software": (
+        {"HasOpenGL": True, "STARTD_ATTRS": "HasOpenGL"},
+        wants("HasOpenCL"),
+        "HasOpenCL",
+        "for which HasOpenCL is true",
+    ),
+    "old software": ({"Cuda": 11, "STARTD_ATTRS": "Cuda"}, wants("Cuda >= 12"), "Cuda >= 12", "lacks"),
+    "absent machine": ({}, wants('Machine == "machine3"'), "machine3", "machines have Machine ="),
+    "other system": ({}, wants('OpSys == "WINDOWS"'), "WINDOWS", 'for which OpSys == "WINDOWS" is true'),
+    "other processor": ({}, wants('Arch == "aarch64"'), "aarch64", "lacks"),
+    "other file system": ({}, {"should_transfer_files": "NO"}, "FileSystemDomain", "lacks"),
+    "less disk than its inputs": ({}, {"disk_usage": "1TB"}, "KiB of disk", "lacks"),
+    "start wants it shorter": (
+        {"START": "AllowedExecuteDuration <= 60"},
+        {"allowed_execute_duration": 3600},
+        "START =",
+        "These refuse it",
+    ),
+    "small limit": ({"DB_LIMIT": 2}, {"concurrency_limits": "db:3"}, "DB_LIMIT is 2", "the pool has 2"),
+    "limit for each node": (
         {"DB_LIMIT": 2},
         PARALLEL | {"machine_count": 3, "concurrency_limits": "db"},
         "DB_LIMIT is 2",
-        "= db:0.666666",
+        "needs 3 of the concurrency limit db",
     ),
     "group and limit": (
         {"GROUP_USERS_bio": "user2", "DB_LIMIT": 2},
         {"accounting_group": "bio", "concurrency_limits": "db:3"},
         "may not use",
-        "= db:2",
+        "not enough",
     ),
-    "no gpu": ({}, {"request_gpus": 1}, "no machine has one", "no machine has GPUs"),
-    "too few gpus": (GPU, {"request_gpus": 2}, "2 GPUs, and the largest slot has 1", "from 2 to 1"),
-    "small gpu": (GPU, {"request_gpus": 1, "gpus_minimum_memory": 9000}, "GPUsMinMemory", "to 8000"),
-    "old gpu": (GPU, {"request_gpus": 1, "require_gpus": "Capability > 8"}, "Capability > 8", ">= 7.5"),
-    "undeclared resource": ({}, {"request_fpgas": 1}, "MACHINE_RESOURCE_fpgas", "no machine has fpgas"),
-    "small limit": ({"DB_LIMIT": 2}, {"concurrency_limits": "db:3"}, "DB_LIMIT is 2", "= db:2"),
-    "forbidden group": ({"GROUP_USERS_bio": "user2"}, {"accounting_group": "bio"}, "may not use", "own name"),
-    "unknown group": ({"GROUP_USERS_bio": "*"}, {"accounting_group": "art"}, "no group for art", "own name"),
-    "another's name": ({"GROUP_USERS_a": "*"}, {"accounting_group_user": "b"}, "may not charge", "own name"),
 }
 UNMENDABLE = {
+    **LACKING,
     "start wants another": (
         {"START": 'Owner == "user2"'},
         {},
@@ -87,7 +115,7 @@ UNMENDABLE = {
         {"A_LIMIT": 1, "B_LIMIT": "x"},
         {"concurrency_limits": "a:2,b"},
         "A_LIMIT",
-        "not enough",
+        "raise A_LIMIT",
     ),
     "start wants a computed size": ({"START": "RequestMemory < Cpus"}, {}, "START =", "These refuse it"),
     "start wants what is fixed": ({"START": "TARGET.MaxHosts == 5"}, {}, "START =", "These refuse it"),
@@ -134,6 +162,7 @@ def test_a_job_that_no_machine_runs_says_why_and_runs_with_the_proposed_change(c
         reason, analysis, changes = examine(sim, job)
         assert in_reason in reason and in_analysis in analysis, (reason, analysis)
         assert bool(changes) == (cause in MENDABLE), analysis
+        assert cause not in LACKING or "To run it on" not in analysis
         if changes:
             job.edit(changes)
             sim.run_until(lambda: job.is_running, within_s=1)
