@@ -13,11 +13,13 @@ from ..protocol.commands.queue import (
     ActOnJobs,
     EditJobs,
     JobAction,
+    JobsEdited,
     QueryHistory,
     QueryJobs,
     Selection,
     Tally,
     WatchJobs,
+    takes_effect_at_once,
 )
 from ..protocol.errors import Cause, ProtocolError, Refused, Unreachable
 from ..protocol.identity import Service
@@ -149,7 +151,7 @@ def _chosen(jobs: Jobs | None, constraint: Constraint | None) -> Selection:
     return select(jobs, constraint)
 
 
-async def _change(node: Node, request: ActOnJobs | EditJobs) -> ActionResult:
+async def _change(node: Node, request: Command[Any]) -> ActionResult:
     result = ActionResult(changed=[], refused={})
 
     def record(batch: Any) -> None:
@@ -163,7 +165,10 @@ async def _change(node: Node, request: ActOnJobs | EditJobs) -> ActionResult:
         as_pool_errors(Service.SCHEDD, "See with `pycondor q` whether the jobs changed."),
         closing(await node.connect(Service.SCHEDD)) as channel,
     ):
-        await channel.call(request, on_item=record)
+        reply = await channel.call(request, on_item=record)
+    if isinstance(request, EditJobs) and isinstance(reply, JobsEdited):
+        later = tuple(name for name in request.attributes if not takes_effect_at_once(name))
+        result.from_next_run.update(dict.fromkeys(reply.running, later))
     return result
 
 

@@ -32,10 +32,15 @@ class DryRun:
 
 @dataclass(frozen=True, kw_only=True)
 class ActionResult:
-    """`refused` says why each job was left as it was. A job that is not in the queue is in neither."""
+    """`refused` says why each job was left as it was. A job that is not in the queue is in neither.
+
+    After an edit, `from_next_run` has each changed job that is running, with the attributes that take effect
+    only when it next starts, if any. All else takes effect at once.
+    """
 
     changed: list[JobId]
     refused: dict[JobId, str]
+    from_next_run: dict[JobId, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

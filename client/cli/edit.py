@@ -39,7 +39,26 @@ def _qedit(options: Options) -> int:
     if result.changed:
         for name in sorted(attributes):
             say(f'Set attribute "{name}" for {len(result.changed)} matching jobs.')
+    for line in _when_in_effect(result):
+        say(line)
     return _report_shortfall(named, result)
+
+
+def _when_in_effect(result: ActionResult) -> list[str]:
+    """Nothing needs saying of a job that waits, as its next run is its only one to come."""
+    if not (running := list(result.from_next_run)):
+        return []
+    if len(running) == 1:
+        subject, start = f"Job {running[0]} is running", "when it next starts"
+    else:
+        subject, start = f"{len(running)} of them are running", "when each next starts"
+    if not (later := result.from_next_run[running[0]]):
+        return [f"{subject}, and the edit takes effect at once."]
+    verb = "takes" if len(later) == 1 else "take"
+    return [
+        f"{subject}: {', '.join(later)} {verb} effect {start}. Until then only policies see the change.",
+        f"To end a run and start again now: `pycondor hold {running[0]}; pycondor release {running[0]}`.",
+    ]
 
 
 def _assignments(words: list[str]) -> dict[str, Expr]:
@@ -113,7 +132,8 @@ QEDIT = Command(
     _qedit,
     arguments="[CLUSTER | CLUSTER.PROC]... | OWNER  (NAME VALUE | NAME=VALUE)...",
     about="A VALUE is a ClassAd expression, so a string needs double quotes inside the shell's quotes. "
-    "A running job keeps the slot that it has: new requests count from its next start.",
+    "A run that is under way goes on as it began: policies and time limits change at once, and requests, "
+    "arguments and the like from the job's next start.",
     flags=[CONSTRAINT, NAME, Flag("owner OWNER", "Only that owner's jobs.")],
     examples=[
         "12.0 RequestMemory 4096",

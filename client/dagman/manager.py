@@ -16,6 +16,7 @@ from ...config import load_config
 from ...config.dag import Dag, read_dag
 from ...config.errors import SourceError, SubmitError
 from ...config.job_text import job_environment
+from ...protocol.command import Command, Reply
 from ...protocol.commands.queue import ActOnJobs, EditJobs, JobAction, QueryHistory, QueryJobs, Selection
 from ...protocol.connection import Connection
 from ...protocol.endpoint import Endpoint
@@ -199,7 +200,7 @@ class Manager:
     async def _publish(self, attributes: dict[str, object]) -> None:
         await self._change(EditJobs(Selection([self._id]), ClassAd(attributes)))
 
-    async def _change(self, request: ActOnJobs | EditJobs) -> None:
+    async def _change(self, request: Command[Reply]) -> None:
         with self._schedd.open(request) as call:
             await call.reply()
 

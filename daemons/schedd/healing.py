@@ -6,8 +6,9 @@ from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
 from ...classad import ClassAd
+from ...classad.job_attributes import MEMORY_EDITED
 from ...classad.parallel import is_parallel
-from ...classad.vocabulary import HoldCode, JobStatus, Shortage
+from ...classad.vocabulary import RETRY_MEMORY, HoldCode, JobStatus, Shortage
 from ...config import knobs
 from ...protocol import events
 from ...protocol.commands.attempts import Progress
@@ -16,7 +17,9 @@ from ...protocol.commands.machine import ReportFailures
 from ...protocol.errors import PeerError
 from ..core.attributes import number, text
 from ..core.context import monotonic
+from ..core.resources import unit_of
 from . import accounting
+from .edited_requests import change_during_run
 from .health import Health, Streak
 from .jobs import FAILED_ON, FIRST_MEMORY, ON_A_MACHINE, Attempt, Claim, Cluster, Job
 from .memory_growth import first_request, next_request
@@ -30,7 +33,10 @@ _MOST_MACHINES_NAMED = 20
 _REPORT_PATIENCE_S = 10.0
 # Siblings learn from this many overruns, if they are also this part of the jobs that have ended.
 _LESSONS, _LESSON_SHARE = 3, 0.2
-_OVER_MEMORY = HoldCode.JOB_OUT_OF_RESOURCES, Shortage.MEMORY
+_OVERRUNS: dict[tuple[int, int], str] = {
+    (HoldCode.JOB_OUT_OF_RESOURCES, Shortage.MEMORY): "Memory",
+    (HoldCode.JOB_OUT_OF_RESOURCES, Shortage.DISK): "Disk",
+}
 
 
 class Healing:
@@ -48,8 +54,8 @@ class Healing:
 
     def second_chance(self, job: Job, attempt: Attempt, progress: Progress) -> str | None:
         """Why a job whose attempt has ended goes back in the queue, whatever its policy says."""
-        if progress.hold and (progress.hold.code, progress.hold.subcode) == _OVER_MEMORY:
-            return self._grow(job)
+        if progress.hold and (resource := _OVERRUNS.get((progress.hold.code, progress.hold.subcode))):
+            return self._after_overrun(job, attempt, resource)
         claim = self._claim_of(attempt)
         if not claim or claim.is_local or is_parallel(job.ad) or is_interactive(job.ad):
             return None
@@ -136,6 +142,16 @@ class Healing:
                 self._queue.tell(job, events.remarked, now, f"Its failure on {machine} costs it no retry.")
             streak.failures[job_id] = 0
 
+    def _after_overrun(self, job: Job, attempt: Attempt, resource: str) -> str | None:
+        """An edit that was made during the run stands: nothing is added to it before it has been tried."""
+        change, request = change_during_run(job, attempt, resource), number(job.ad, f"Request{resource}")
+        if change < 0 or (resource == "Memory" and job.ad.get(RETRY_MEMORY) is False):
+            return None
+        if change > 0 and request > number(job.ad, f"{resource}Provisioned"):
+            asked = f"{request:.0f} {unit_of(resource)}"
+            return f"it went over the request that this run began with, and has since been given {asked}"
+        return self._grow(job) if resource == "Memory" else None
+
     def _grow(self, job: Job) -> str | None:
         ad = job.ad
         request, used = number(ad, "RequestMemory"), number(ad, "MemoryUsage")
@@ -163,7 +179,8 @@ class Healing:
         now = self._context.world.now()
         for job in teacher.cluster.jobs.values():
             is_alike = job.status is JobStatus.IDLE and number(job.ad, "RequestMemory") == request
-            if is_alike and not job.attempt and (larger := self._larger(job, request, used_mib)):
+            is_alike = is_alike and not job.attempt and MEMORY_EDITED not in job.ad
+            if is_alike and (larger := self._larger(job, request, used_mib)):
                 self._queue.record(job, larger)
                 remark = (
                     f"request_memory is now {larger['RequestMemory']} MiB, as {count} siblings went over."

@@ -19,6 +19,7 @@ from ...protocol.commands.queue import (
     ClusterReserved,
     EditJobs,
     JobAction,
+    JobsEdited,
     JobsSubmitted,
     ReserveCluster,
     Selection,
@@ -31,7 +32,8 @@ from ..core.accounts import is_stranger
 from ..core.clocks import moved_dates
 from ..core.queries import in_turns, satisfies
 from .admission import Admission
-from .jobs import Cluster, Job
+from .edited_requests import consequences
+from .jobs import ON_A_MACHINE, Cluster, Job
 from .journal import Draft
 from .outbox import Outbox
 from .reports import Reports
@@ -180,10 +182,12 @@ class Orders:
         act = partial(self._act, request.action, reason)
         return await self._change(request.selection, call, act)
 
-    async def edit_jobs(self, request: EditJobs, call: Incoming) -> Done:
+    async def edit_jobs(self, request: EditJobs, call: Incoming) -> JobsEdited:
         check_editable(request.attributes)
-        edit = partial(self._edit, request, self._owners.owner(call.peer))
-        return await self._change(request.selection, call, edit)
+        reply = JobsEdited()
+        edit = partial(self._edit, request, reply, self._owners.owner(call.peer))
+        await self._change(request.selection, call, edit)
+        return reply
 
     async def _steer_jobs(self, selection: Selection, call: Incoming, action: JobAction, reason: str) -> Done:
         chosen = await self._chosen(selection, call)
@@ -240,19 +244,22 @@ class Orders:
             await call.send(results[start : start + _RESULTS_PER_ITEM])
         return Done()
 
-    def _edit(self, request: EditJobs, editor: str, job: Job, now: float) -> str | None:
+    def _edit(self, request: EditJobs, reply: JobsEdited, editor: str, job: Job, now: float) -> str | None:
         attributes = request.attributes.copy()
         if request.evaluate:
             attributes = ClassAd(
                 (name, value.evaluate(job.ad, now=now) if isinstance(value, Expr) else value)
                 for name, value in attributes.items()
             )
+        attributes.update(consequences(job.ad, attributes))
         is_exempt = editor != job.cluster.owner  # An administrator is making an exception.
         objection = objection_to_edit(job.ad, attributes) or self._admission.objection_to_edit(
             job, attributes, is_exempt=is_exempt
         )
         if not objection:
             self._queue.edit(job, attributes, now)
+            if job.status in ON_A_MACHINE:
+                reply.running.append(job.id)
         return objection
 
     def _act(self, action: JobAction, reason: str, job: Job, now: float) -> str | None:

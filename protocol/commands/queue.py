@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from ...classad import ClassAd, Expr
-from ...classad.vocabulary import JobId
+from ...classad.vocabulary import RETRY_MEMORY, JobId
 from ..command import Command, Done, command
 from ..identity import Access
 from ..light import dataclass, field
@@ -143,8 +143,27 @@ class WatchJobs(Command[Done]):
     selection: Selection
 
 
+def takes_effect_at_once(name: str) -> bool:
+    """Whether an edit of this attribute counts for a run that is under way, as only the schedd reads it."""
+    from ...classad.job_attributes import POLICIES
+
+    retries = (
+        "JobMaxRetries",
+        "JobSuccessExitCode",
+        *(RETRY_MEMORY + end for end in ("", "Max", "Increase")),
+    )
+    labels = ("JobBatchName", "JobBatchId", "JobDescription", "ProjectName")
+    news = ("JobNotification", "NotifyUser", "UserLog")
+    return name.lower() in map(str.lower, (*POLICIES, *retries, *labels, *news))
+
+
+@dataclass
+class JobsEdited:
+    running: list[JobId] = field(default_factory=list)  # The edited jobs whose runs go on as they began.
+
+
 @command(Access.WRITE)
-class EditJobs(Command[Done]):
+class EditJobs(Command[JobsEdited]):
     """Items from the schedd: as for ActOnJobs. An attribute that may not be edited refuses the whole request.
 
     With `evaluate`, each job gets the value that the expression has in its own ad, as for `JobPrio + 5`.
