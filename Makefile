@@ -4,7 +4,7 @@ PACKAGES := classad config protocol daemons client
 MYPY := "$(BIN)/mypy" --strict $(PACKAGES:%=-p pycondor.%)
 INSTALL := "$(BIN)/python" -m pip install --quiet --no-cache-dir --editable
 # A worker takes whole files, whose tests share pools. There are more workers than cores, as many tests wait.
-PYTEST := "$(BIN)/pytest" -q -rsfE -n 4 --dist loadfile --no-loadscope-reorder
+PYTEST := "$(BIN)/pytest" -q -rsfE --dist loadfile --no-loadscope-reorder
 
 # The tests start hundreds of interpreters, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -17,7 +17,7 @@ demo: .venv/installed
 # The quick tests. They need no root and no system package, so a skip is a failure.
 test: .venv/test-installed
 	@"$(BIN)/python" -m compileall -q $(PACKAGES)
-	$(PYTEST) --no-skips --ignore tests/system $(PYTEST_ARGS)
+	$(PYTEST) -n 4 --no-skips --ignore tests/system $(PYTEST_ARGS)
 
 # The slow tests, and those that need root or a system package. What the machine cannot run is skipped.
 test-system: .venv/dev-installed
@@ -25,7 +25,7 @@ test-system: .venv/dev-installed
 	@tests/system/containers/apptainer try-install
 	@tests/system/standard/criu try-install
 	@"$(BIN)/python" -m compileall -q $(PACKAGES)
-	$(PYTEST) tests/system $(PYTEST_ARGS)
+	$(PYTEST) -n 6 tests/system $(PYTEST_ARGS)
 
 test-bundle: .venv/dev-installed
 	tests/system/windows/wine install
@@ -65,20 +65,23 @@ glidein: .venv/installed
 clean:
 	rm -rf .venv build dist *.egg-info
 
-.venv/installed: pyproject.toml
+.venv/made:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "pycondor needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
+	touch $@
+
+.venv/installed: pyproject.toml | .venv/made
 	$(INSTALL) .
 	touch $@
 
-.venv/test-installed: .venv/installed
+.venv/test-installed: pyproject.toml | .venv/made
 	$(INSTALL) '.[test]'
-	touch $@
+	touch $@ .venv/installed
 
-.venv/dev-installed: .venv/installed
+.venv/dev-installed: pyproject.toml | .venv/made
 	$(INSTALL) '.[dev]'
-	touch $@ .venv/test-installed
+	touch $@ .venv/installed .venv/test-installed
 
-.venv/fuzz-installed: .venv/installed
+.venv/fuzz-installed: pyproject.toml | .venv/made
 	$(INSTALL) '.[fuzz]'
 	touch $@

@@ -15,14 +15,25 @@ LINUX_ONLY = [
     "daemons/test_daemons_power_linux.py",
     "daemons/test_daemons_submission.py",
 ]
-# Files that take long, or mostly wait. At the end of a parallel run they would leave a core idle.
+# The order of a run: long files and those that wait come first, and short ones fill the cores at the end.
 _FIRST = (
-    "tests/system/sim/",
+    "tests/system/windows/test_wine_unit_tests.py",
+    "tests/system/sim/test_sim_seeds.py",
+    "tests/system/pool/test_pool_silence.py",
     "tests/system/windows/",
-    "tests/system/networks/",
+    "tests/system/test_install.py",
     "tests/system/upgrades/",
+    "tests/system/networks/",
+    "tests/system/tools/",
+    "tests/system/web/",
     "tests/system/pool/",
     "tests/pool/",
+    "tests/glidein/",
+    "tests/dags/",
+    "tests/client/",
+    "tests/bindings/",
+    "tests/tools/",
+    "tests/sim/",
 )
 _MARKS = {"linux_only": "linux", "windows_only": "win32"}
 

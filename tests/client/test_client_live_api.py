@@ -1,7 +1,6 @@
 """The API against real daemons."""
 
 import asyncio
-import socket
 from pathlib import Path
 
 import pytest
@@ -72,17 +71,6 @@ def test_ads_are_listed_by_type(live):
     assert {ad["MyType"] for ad in live.ads()} == {"Machine"}
     assert len(live.ads(AdType.SCHEDULER)) == 1
     assert live.ads(None, constraint="false") == []
-
-
-def test_a_temporary_pool_warns_of_mail_that_a_silent_server_never_took():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        config = {"SMTP_SERVER": f"127.0.0.1:{server.getsockname()[1]}"}
-        with (
-            pytest.warns(UserWarning, match="had not taken it") as caught,
-            Pool.temporary(config=config) as pool,
-        ):
-            pool.wait(pool.submit({"executable": "/bin/true", "notification": "Complete"}))
-    assert caught[0].filename == __file__
 
 
 def test_the_async_pool_runs_calls_concurrently_on_a_temporary_pool():

@@ -9,7 +9,6 @@ import pytest
 
 from pycondor.protocol.host import own_account
 from tests.client.commands import COLOUR, COMMAND, in_child, on_terminal, write_submit_file
-from tests.mail_server import Mailbox
 
 SLEEPER = ("executable = /bin/sleep", "arguments = 600")
 MIXED = (
@@ -143,37 +142,6 @@ def test_run_starts_a_temporary_pool_and_leaves_nothing(scratch):
     assert "All 1 job(s) succeeded" in shown
     assert Path("out").read_text() == "hi\n"
     assert list(scratch.iterdir()) == []
-
-
-@pytest.mark.parametrize(
-    ("answer", "is_held", "warning"),
-    [
-        ("", False, ""),
-        (None, False, "Connection refused"),
-        ("550 No such user", False, "the server refused mail to user1@example.org: "),
-        ("450 Later", False, "the server put it off"),
-        ("", True, "MAIL_DELAY"),
-    ],
-)
-def test_run_says_what_mail_its_temporary_pool_did_not_send(scratch, monkeypatch, answer, is_held, warning):
-    outputs = ["should_transfer_files = YES", "transfer_output_files = missing"] if is_held else []
-    name = write_submit_file(
-        "executable = /bin/false",
-        "notification = Error",
-        "notify_user = user1@example.org",
-        *outputs,
-        "queue",
-    )
-    with Mailbox() as server:
-        server.answers = {"user1@example.org": answer} if answer else {}
-        if answer is not None:
-            server.open()
-        monkeypatch.setenv("_CONDOR_SMTP_SERVER", server.address)
-        monkeypatch.setenv("_CONDOR_SMTP_TLS", "none")
-        _, _, err = in_child("run", name)
-    assert warning in err
-    assert ("WARNING: The temporary pool has ended, and " in err) == bool(warning)
-    assert bool(server.mails) != bool(warning)
 
 
 def test_a_terminated_run_takes_its_temporary_pool_with_it(scratch):

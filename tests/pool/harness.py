@@ -18,10 +18,13 @@ SANDBOXED = {"should_transfer_files": "YES"}
 
 
 def until(condition, patience_s=PATIENCE_S):
-    deadline = time.monotonic() + patience_s
+    """Polls until the condition gives a true value, and returns that."""
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
+        waited_s = time.monotonic() - began
+        assert waited_s < patience_s, "the condition never came true"
+        # Most conditions ask a daemon, so a long wait polls less often and leaves the cores to other tests.
+        time.sleep(min(0.01 + waited_s / 20, 0.1))
     return result
 
 

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.pool.findings import add_setting, findings
 from tests.system.networks.lab import DROPPED, REFUSED, Lab
+from tests.system.pool.findings import add_setting, findings
 
 # The interpreter may be in a folder that only root can read, so all is imported first.
 AS_NOBODY = """

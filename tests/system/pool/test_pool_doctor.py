@@ -16,9 +16,9 @@ from pycondor.daemons.core.keys import read_collector_address
 from pycondor.daemons.host.linux.world import LinuxWorld
 from pycondor.daemons.master import diagnosis_peers
 from pycondor.daemons.master.diagnosis import Patient, diagnose
-from tests.pool.findings import STEPS, add_setting, findings
 from tests.pool.harness import until
 from tests.pool.site import Site
+from tests.system.pool.findings import STEPS, add_setting, findings
 
 
 @pytest.fixture(scope="module")

@@ -49,9 +49,10 @@ def test_a_machines_rank_displaces_a_running_job(new_node, user_of):
 def test_a_machine_that_fails_jobs_is_quarantined(site):
     user = site.user(site.found())
     site.join("good", NUM_CPUS=1), site.join("broken", NUM_CPUS=1)
-    body = """grep -q '^Machine = "good"' .machine.ad && sleep 1"""
+    body = """grep -q '^Machine = "good"' .machine.ad && { [ -e $SIGNS/quarantined ] || sleep 1; }"""
     jobs = user.submit(body, count=12, max_retries=5, **SANDBOXED)
     until(lambda: "Quarantined" in user.node.command("pycondor", "status").stdout)
+    user.resume("quarantined")
     user.finished(jobs)
     ads = user.pool.history(jobs)
     assert {ad["ExitCode"] for ad in ads} == {0}

@@ -15,7 +15,7 @@ from pycondor.client.cli import main
 from pycondor.daemons.schedd.vault import Vault
 from tests.pool.harness import PATIENCE_S
 from tests.pool.site import Site
-from tests.pool.unix_users import UnixUsers
+from tests.system.pool.unix_users import UnixUsers
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
 PASSWORD = " Zoë's 100% secret "

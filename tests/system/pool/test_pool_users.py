@@ -13,7 +13,7 @@ import pycondor.daemons
 from pycondor.daemons.host.linux.accounts import LATE_IMPORTS
 from tests.pool.harness import PATIENCE_S, is_alive, until
 from tests.pool.site import Site
-from tests.pool.unix_users import UnixUsers
+from tests.system.pool.unix_users import UnixUsers
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.pool.conftest import plain_environment, site  # noqa: F401
-from tests.system.windows.harness import why_no_wine
+from tests.system.windows.harness import TIMEOUT_S, why_no_wine
 
 
 def pytest_collection_modifyitems(items):
@@ -9,7 +9,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "windows" and item.path.name.startswith("test_wine_"):
             item.add_marker(needs_wine)
-            item.add_marker(pytest.mark.timeout(400))
+            item.add_marker(pytest.mark.timeout(TIMEOUT_S))
 
 
 @pytest.hookimpl(wrapper=True)

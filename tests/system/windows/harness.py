@@ -10,6 +10,7 @@ from tests.pool.site import ON_LOOPBACK
 
 WINE = Path(__file__).with_name("wine")
 PATIENCE_S = 120
+TIMEOUT_S = 900  # For a whole test, which has a part of one core while the other workers are busy.
 _MODULES = {"pycondor": "pycondor.client", "pycondor-master": "pycondor.daemons.master"}
 
 

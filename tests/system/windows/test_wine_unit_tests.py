@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from tests.system.windows.harness import Pc
+from tests.system.windows.harness import TIMEOUT_S, Pc
 
 PYTEST = ["-m", "pytest", "-q", "--no-skips", "--tb=short", "-p", "no:cacheprovider"]
 
@@ -18,7 +18,7 @@ def test_the_platform_neutral_unit_tests_pass_on_windows(tmp_path):
             cwd=Path(__file__).parents[3],
             env=os.environ | {"PYCONDOR_TEST_EFFORT": "5"},
             errors="replace",
-            timeout=380,
+            timeout=TIMEOUT_S - 20,
         )
     finally:
         pc.switch_off()
