@@ -178,7 +178,8 @@ def test_a_server_may_die_at_any_call_of_a_start_or_a_landing(user, new_server):
         ("open", "program", IN_PLACE),  # In the exec.
         ("access", "", IN_PLACE),
         ("create", "out", IN_PLACE),
-        ("flush", "out", IN_PLACE),  # The starter has the file open, and its other children must not.
+        ("flush", "out", IN_PLACE),
+        ("read", "fetched", SANDBOXED),  # The starter has the file open, and its children must not.
         ("write", "out", IN_PLACE),
         ("read", "large", SANDBOXED),
         ("flush", "large", SANDBOXED),
@@ -193,8 +194,8 @@ def test_a_server_may_die_at_any_call_of_a_start_or_a_landing(user, new_server):
         for operation, name, how in moments:
             server = new_server(f"server{len(servers)}-")
             program = on(server, "program", "#!/bin/sh\necho done\n", 0o755)
-            on(server, "large", "x" * 2**21)
-            inputs = {"transfer_input_files": "large"} if name == "large" else {}
+            sources = {"large": on(server, "large", "x" * 2**21), "fetched": on(server, "fetched").as_uri()}
+            inputs = {"transfer_input_files": sources[name]} if name in sources else {}
             server.die_at(operation, name)
             job = user.submit(executable=program, initialdir=server.folder, **how | inputs)
             jobs[operation, name], servers[job.cluster] = job, server
