@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import shutil
 import sqlite3
+import textwrap
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from .stored import read_stored, write_stored
 from .world import World
 
 _RECORD, _SALVAGED = "loss.json", "salvaged"
-_MOST_NAMED = 5
+_LONGEST_SUMMARY = 400
 
 
 @dataclass
@@ -36,9 +37,8 @@ class Loss:
     def summary(self) -> str:
         """A clause that begins in lower case."""
         moment = time.strftime("%Y-%m-%d %H:%M", time.localtime(self.time))
-        named = "; ".join(self.lost[:_MOST_NAMED]) or "nothing"
-        if len(self.lost) > _MOST_NAMED:
-            named += f"; and more, which {_RECORD} lists"
+        everything = "; ".join(self.lost) or "nothing"
+        named = textwrap.shorten(everything, _LONGEST_SUMMARY, placeholder=f" ... ({_RECORD} lists all)")
         path = self.folder.with_name(self.store)
         return f"the file {path} was found damaged at {moment} ({self.cause}), and salvaged. Lost: {named}"
 

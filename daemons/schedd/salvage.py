@@ -26,6 +26,7 @@ LOST_ATTEMPT = "lost"  # The id of one that stands in for a run whose record is 
 _REMOVE_REASON = "its record in the queue was damaged. Submit it again"
 _UNDECODABLE = (sqlite3.Error, PeerError, ValueError, KeyError, TypeError)
 _NUMBERS_TO_SKIP = 1000
+_MOST_GAPS_NAMED = 1_000_000
 _CONTENTS = {
     "clusters": "records of clusters",
     "jobs": "queued jobs",
@@ -172,6 +173,10 @@ class _Salvage:
         last = max([forgotten or 0, *self._clusters, *self._without_cluster])
         if self._without_cluster:
             self.lost.append(f"cluster(s) {_ranges(self._without_cluster)}, with all their jobs")
+        if "clusters" in self._damaged or (self._remains.damaged and not self._remains.has_schema):
+            candidates = range(max(forgotten or 0, last - _MOST_GAPS_NAMED) + 1, last)
+            if gaps := set(candidates) - self._clusters.keys() - self._without_cluster:
+                self.lost.append(f"any jobs of cluster(s) {_ranges(gaps)}")
         mark = read_mark(self._path)
         if not mark:  # Nothing says how many numbers went with what was lost.
             return (last // _NUMBERS_TO_SKIP + 2) * _NUMBERS_TO_SKIP - 1

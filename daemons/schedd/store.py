@@ -171,7 +171,7 @@ class Store:
                 version = stored_format(database, self.path, _MIGRATIONS)
                 (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
                 if verdict != "ok":
-                    raise sqlite3.DatabaseError(f"it is damaged ({verdict.splitlines()[-1]})")
+                    raise sqlite3.DatabaseError(verdict.splitlines()[-1])
                 if version >= _FIRST_FORMAT_WITH_COMMITS:
                     commits = _number(database.execute(_COMMITS).fetchall())
         mark = read_mark(self.path)
