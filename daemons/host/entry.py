@@ -19,6 +19,7 @@ from ...config.version import VERSION
 from ...protocol.frames import HEADER_BYTES, unpack
 from ...protocol.identity import Service
 from ...protocol.records import decode
+from ...protocol.transfer.open_files import ration_open_files
 from ..core.context import Context, Daemon
 from ..core.logs import open_log
 from ..core.obeying import obey
@@ -69,6 +70,7 @@ def run_daemon(
         loop = asyncio.get_running_loop()
         context = Context(launch, HostWorld(), log, lambda: load_config(launch.service.upper()))
         context.endpoint.open_file_limit = process.open_file_limit
+        ration_open_files(process.open_file_limit())
         process.catch_signals(loop, context)
         if has_lifeline:
             threading.Thread(target=_follow_lifeline, args=(loop, context), daemon=True).start()

@@ -10,6 +10,7 @@ from ..records import decode
 from .buffers import keep_buffers
 from .disk import Disk, DiskOf, directly
 from .offers import Cache, Follow
+from .open_files import wait_for_turn
 from .pipe import Pipe
 from .problems import MAX_DEPTH, MAX_PROBLEMS, Problem, note
 
@@ -166,6 +167,7 @@ class _Receiver:
         """Gives whether it is written."""
         parts = split_name(name)
         disk, file = self._disk_of(name), _NewFile(self._is_to_be_synced)
+        end_turn = await wait_for_turn("receive", is_large=more)
         try:
             await disk.run(partial(file.begin, self._place, parts, data))
             if not more or await self._take_rest(disk, file, name, follow):
@@ -180,6 +182,7 @@ class _Receiver:
             raise
         finally:
             self.received.byte_count += file.size
+            end_turn()
         disk.run_later(file.discard)
         return False
 

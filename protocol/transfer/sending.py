@@ -13,6 +13,7 @@ from ..records import encode
 from .buffers import keep_buffers
 from .disk import Disk, DiskOf, directly
 from .offers import SMALLEST_OFFER_BYTES, Digest, Keys
+from .open_files import wait_for_turn
 from .pipe import Pipe
 from .problems import MAX_DEPTH, Problem, note
 
@@ -145,6 +146,7 @@ class _Sender:
             note(self.sent.problems, label, error)
 
     async def _send_file(self, disk: Disk, path: str, name: str, status: os.stat_result) -> None:
+        end_turn = await wait_for_turn("send", is_large=status.st_size > CHUNK_BYTES)
         file = _OpenFile(path)
         try:
             if self._keys and status.st_size >= SMALLEST_OFFER_BYTES:
@@ -156,6 +158,7 @@ class _Sender:
             await self._send_contents(disk, file, name, status)
         finally:
             disk.run_later(file.close)
+            end_turn()
 
     async def _offer(self, keys: Keys, disk: Disk, file: _OpenFile, name: str) -> bool:
         """Gives whether the receiver has the file now."""

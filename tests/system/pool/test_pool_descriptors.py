@@ -111,3 +111,24 @@ def test_a_daemon_with_one_descriptor_left_says_so_and_does_not_mistake_its_owne
         node.pool.jobs()
     schedd.rlimit(psutil.RLIMIT_NOFILE, usual)
     assert node.pool.jobs() == []
+
+
+def test_more_jobs_than_descriptors_move_large_files_at_once(new_node, user_of):
+    count = 80
+    node = new_node(NUM_CPUS=count, MEMORY=count * 1024)
+    user = user_of(node.start(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (72, 72))))
+    user.write("in", "x" * 1_500_000)
+    os.mkfifo(gate := user.signs / "gate")
+    job = user.submit(
+        'cp in copy$1; exec 3< "$SIGNS/gate"; echo $$ >> "$SIGNS/ready"; cat <&3',
+        count=count,
+        arguments="$(Process)",
+        output="out$(Process)",
+        error="/dev/null",
+        transfer_input_files="in",
+        **SANDBOXED,
+    )
+    with open(gate, "r+b", buffering=0):  # They all end when it is closed.
+        user.processes("ready", count)
+    user.pool.wait(job, timeout_s=PATIENCE_S)
+    assert [path.stat().st_size for path in user.folder.glob("copy*")] == [1_500_000] * count
