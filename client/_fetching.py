@@ -5,10 +5,12 @@ A job is let go only when its outputs and events are on disk here, so a fetch th
 
 import os
 import re
+import time
 from collections import Counter
 from contextlib import closing, suppress
 from functools import partial
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 from ..classad import ClassAd, Expr
@@ -25,30 +27,35 @@ from ..protocol.commands.spool import (
     FetchOutputs,
 )
 from ..protocol.errors import ProtocolError, Refused
-from ..protocol.host import long_path, sync
+from ..protocol.file_notes import FileNotes, describe_renamed, joined, to_attributes
+from ..protocol.host import long_path, remove_tree, sync
 from ..protocol.identity import Service
 from ..protocol.transfer import receive_files
 from ..protocol.transfer.job_files import FILE_SWITCHES, PATH_ATTRIBUTES
 from ..protocol.transfer.namesakes import keep_apart
-from ..protocol.transfer.spooling import as_submitted
+from ..protocol.transfer.returned_files import ReturnedFiles, has_siblings
+from ..protocol.transfer.spooling import as_submitted, input_key
 from ..protocol.transfer.staging import Staging
 from ._node import Node, as_pool_errors
 from ._operations import list_jobs
 from ._results import Fetched
-from ._seal import Seal
+from ._seal import Seal, users_home
 from ._selection import Constraint, Jobs
 from ._stepping import Receiver
 from ._transport import Channel
 
 _ATTRIBUTES = [
     *("ClusterId", "ProcId", "JobStatus", SPOOL_NAME, SEAL, SUBMIT_IWD, SUBMIT_LOG),
-    *("JobUniverse", "MinHosts", FURTHER_GROUPS),
+    *("JobUniverse", "MinHosts", FURTHER_GROUPS, "TotalSubmitProcs"),
     *PATH_ATTRIBUTES,
     *FILE_SWITCHES,
 ]
 _EVENT_END = b"\n...\n"
 _EVENT_JOB = re.compile(rb"\d{3} \((\d{1,18})\.(\d{1,18})\.")
 _JOBS_PER_CALL = 10_000
+# In the user's home: for each spooled cluster, the record of which job has returned which file.
+_RECORDS = "fetched"
+_RECORDS_KEPT_S = 365 * 24 * 3600
 STILL_HELD = "is held, and stays in the queue; any outputs that it has were fetched"
 _AGAIN = "Nothing is lost: run `pycondor transfer-data` again."
 
@@ -60,6 +67,7 @@ async def transfer_data(node: Node, jobs: Jobs | None, constraint: Constraint | 
     seal = await node.transport.offload(lambda: Seal(node.home, create=False))
     with as_pool_errors(Service.SCHEDD, _AGAIN), closing(await node.connect(Service.SCHEDD)) as channel:
         fetch = _Fetch(node, channel, seal)
+        await node.transport.offload(partial(_forget_old_records, fetch.records))
         for _, cluster in groupby(ads, lambda ad: _id_of(ad).cluster):
             await fetch.cluster(list(cluster))
     return Fetched(changed=fetch.changed, refused=fetch.refused, warnings=tuple(fetch.warnings))
@@ -71,9 +79,13 @@ class _Fetch:
         self.refused: dict[JobId, str] = {}
         self.warnings: list[str] = []
         self._offload, self._channel, self._seal = node.transport.offload, channel, seal
+        self.records = users_home(node.home) / _RECORDS
+        self._returned: ReturnedFiles | None = None  # The record of the cluster that is being fetched.
 
     async def cluster(self, ads: list[ClassAd]) -> None:
         logs: dict[JobId, str] = {}  # Of the completed jobs whose outputs are here; empty for none.
+        folder = self.records / input_key(str(ads[0].get(SPOOL_NAME)))
+        self._returned = ReturnedFiles(str(folder)) if has_siblings(ads[0]) else None
         for ad in ads:
             job, status = _id_of(ad), ad.get("JobStatus")
             if SPOOL_NAME not in ad:
@@ -114,7 +126,15 @@ class _Fetch:
 
     async def _receive_apart(self, job: JobId, nodes: list[int | None], has_log: bool) -> ClassAd:
         folder = os.path.abspath(f"cluster{job.cluster}.proc{job.proc}")
-        places = ClassAd({"Iwd": folder, "Cmd": "job", "Out": "_condor_stdout", "Err": "_condor_stderr"})
+        places = ClassAd(
+            {
+                "Iwd": folder,
+                "Cmd": "job",
+                "ProcId": job.proc,
+                "Out": "_condor_stdout",
+                "Err": "_condor_stderr",
+            }
+        )
         places["UserLog"] = os.path.join(folder, "_condor_log") if has_log else ""
         os.makedirs(folder, exist_ok=True)
         try:
@@ -130,7 +150,9 @@ class _Fetch:
     async def _receive(self, job: JobId, places: dict[int | None, ClassAd]) -> None:
         """`places` has an ad for each node, or one under None."""
         name = f"{job}-{os.urandom(4).hex()}"
-        stagings = {node or 0: Staging(sync, f"{name}-{node or 0}", ad) for node, ad in places.items()}
+        stagings = {
+            node or 0: Staging(sync, f"{name}-{node or 0}", ad, self._returned) for node, ad in places.items()
+        }
         try:
             for node in places:
                 await self._stage(FetchOutputs(job, node), stagings[node or 0])
@@ -142,6 +164,13 @@ class _Fetch:
             for staging in stagings.values():
                 staging.discard()
             raise
+        if notes := joined(*(staging.take_notes() for staging in stagings.values())):
+            await self._note_renamed(job, notes)
+
+    async def _note_renamed(self, job: JobId, notes: FileNotes) -> None:
+        attributes = ClassAd(to_attributes(notes))
+        self.warnings += [f"job {job}: {line}" for line in describe_renamed(attributes)]
+        await self._channel.call(EditJobs(Selection(jobs=[job]), attributes))
 
     async def _stage(self, request: FetchOutputs, staging: Staging) -> None:
         with closing(Receiver(lambda pipe: receive_files(pipe, staging.place))) as receiver:
@@ -171,6 +200,15 @@ class _Fetch:
                 await self._offload(partial(_append_missing, log, events))
             except OSError as error:
                 self.refused.update({job: _not_written(error) for job in logs if logs[job] == log})
+
+
+def _forget_old_records(records: Path) -> None:
+    with suppress(OSError):
+        for folder in records.iterdir():
+            if all(
+                time.time() - file.stat().st_mtime > _RECORDS_KEPT_S for file in (folder, *folder.iterdir())
+            ):
+                remove_tree(str(folder))
 
 
 def _id_of(ad: ClassAd) -> JobId:

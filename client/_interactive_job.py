@@ -41,7 +41,7 @@ class InteractiveJob:
         self.description = Description._expanding(self._expand)
         self.notes: list[str] = []
         self.patience_s: float = USUAL_PATIENCE_S
-        self.outputs = "New and changed files there come back, but no folder."
+        self.outputs = "New and changed files there come back, but no software."
         self._given = description
 
     def _expand(self, occasion: Occasion) -> Submission:

@@ -23,12 +23,16 @@ _FORMAT = 1
 _STATE_VARIABLE = "LOCALAPPDATA" if IS_WINDOWS else "XDG_STATE_HOME"
 
 
+def users_home(home: Path) -> Path:
+    """Where this user's client keeps things: not in the home of a node that serves several users."""
+    return home if may_write(home) else own_home(os.environ)
+
+
 class Seal:
     """Blocks."""
 
     def __init__(self, home: Path, *, create: bool) -> None:
-        is_own = may_write(home)  # Not on a node that serves several users.
-        path = (home if is_own else own_home(os.environ)) / _FILE
+        path = users_home(home) / _FILE
         try:
             if create and not path.exists():
                 _create(path)

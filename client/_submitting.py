@@ -18,6 +18,7 @@ from ._description import Describable, Items, Occasion, expander
 from ._errors import ConnectionLostError
 from ._node import Node, as_pool_errors
 from ._results import DryRun, Submitted
+from ._shared_outputs import keep_jobs_apart
 
 BATCH_BYTES = 256 * 1024
 
@@ -34,6 +35,8 @@ async def submit(
         spool = node.is_a_users or reserved.must_spool if spool is None else spool
         submission = await offload(lambda: expand(Occasion(config, cluster, reserved.owner, dry_run=False)))
         check_submission(submission)
+        if len(submission.jobs) > 1:
+            await offload(lambda: keep_jobs_apart(submission))
         if DAG_FILE in submission.cluster_ad and (spool or node.schedd):
             raise SubmitError(
                 "nothing was queued", "a DAG runs where its files are. Submit it on a submit node."
@@ -67,6 +70,7 @@ async def dry_run(node: Node, description: Describable, count: int | None, items
     submission = await node.transport.offload(
         lambda: expander(description, count, items)(Occasion(node.config(), 1, own_account(), dry_run=True))
     )
+    await node.transport.offload(lambda: keep_jobs_apart(submission))
     return DryRun(jobs=submission.jobs, warnings=tuple(submission.warnings))
 
 

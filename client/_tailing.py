@@ -5,15 +5,15 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, closing
 
 from ..classad import ClassAd
-from ..classad.parallel import FURTHER_GROUPS, node_ads
 from ..classad.vocabulary import JobId, JobStatus
 from ..config.paths import HERE
 from ..protocol.commands.queue import STREAM_FILES, Excerpt, PeekJob
-from ..protocol.commands.spool import SUBMIT_IWD
 from ..protocol.errors import Cause, ProtocolError, Refused
-from ..protocol.host import long_path, open_promptly
+from ..protocol.file_notes import STREAMS_LEFT
+from ..protocol.host import open_promptly
 from ..protocol.identity import Service
-from ._errors import PoolError, RefusedError
+from . import _returned
+from ._errors import RefusedError
 from ._node import Node, as_pool_errors
 from ._operations import find_job
 from ._selection import one_job
@@ -21,9 +21,7 @@ from ._transport import USUAL_PATIENCE_S
 
 _ASK_AGAIN_S = 0.25
 _CHUNK_BYTES = 256 * 1024
-# The name to ask a running job for, and the attribute that says where the file went afterwards.
-_STREAMS = {"stdout": (STREAM_FILES[0], "Out"), "stderr": (STREAM_FILES[1], "Err")}
-_WHEREABOUTS = ["JobStatus", "Iwd", SUBMIT_IWD, "Out", "Err", "JobUniverse", "MinHosts", FURTHER_GROUPS]
+_STREAMS = dict(zip(_returned.STREAM_ATTRIBUTES, STREAM_FILES, strict=True))  # What to ask a running job for.
 
 
 async def tail(
@@ -33,9 +31,7 @@ async def tail(
     job_id = one_job(job)
     if max_bytes is not None and not 0 < max_bytes < 2**63:
         raise ValueError("max_bytes must be at least 1; None means the whole file")
-    excerpt = Excerpt(
-        _STREAMS[file][0] if file in _STREAMS else HERE.with_slashes(file), -(max_bytes or 0), follow
-    )
+    excerpt = Excerpt(_STREAMS.get(file) or HERE.with_slashes(file), -(max_bytes or 0), follow)
     with as_pool_errors(Service.SCHEDD):
         while True:
             delivered = False
@@ -48,18 +44,29 @@ async def tail(
             except Refused as refusal:
                 if delivered or refusal.cause not in (Cause.UNAVAILABLE, Cause.UNKNOWN):
                     raise
-                ad = await find_job(node, job_id, _WHEREABOUTS)
-                if ad.get("JobStatus") in (JobStatus.COMPLETED, JobStatus.REMOVED):
-                    break
-                if refusal.cause is Cause.UNKNOWN:
+                ad = await find_job(node, job_id, _returned.ATTRIBUTES)
+                if _has_stopped(ad, is_for_good=follow):
+                    if "RemoteHost" not in ad:  # Otherwise its files are still on their way.
+                        break
+                elif refusal.cause is Cause.UNKNOWN:
                     raise
-                if not follow:
+                elif not follow:
                     raise RefusedError(f"{refusal}. `pycondor tail -f {job_id}` waits for it.") from None
-            excerpt.offset = 0  # All that it writes from now on is news.
+                else:
+                    excerpt.offset = 0  # All that it writes from now on is news.
             await node.transport.sleep(_ASK_AGAIN_S)
-    async with aclosing(_returned(node, job_id, ad, file, excerpt.offset, part)) as chunks:
+    path = await _returned.returned_path(node, job_id, ad, file, part)
+    async with aclosing(_read(node, path, excerpt.offset)) as chunks:
         async for chunk in chunks:
             yield chunk
+
+
+def _has_stopped(job: ClassAd, *, is_for_good: bool) -> bool:
+    """Whether its files are to be sought at home. A job that is held may yet run again."""
+    status = job.get("JobStatus")
+    if status == JobStatus.HELD:
+        return not is_for_good and bool(job.get("NumJobStarts") or STREAMS_LEFT in job or "RemoteHost" in job)
+    return status in (JobStatus.COMPLETED, JobStatus.REMOVED)
 
 
 async def _peek(node: Node, request: PeekJob) -> AsyncGenerator[bytes, None]:
@@ -72,22 +79,7 @@ async def _peek(node: Node, request: PeekJob) -> AsyncGenerator[bytes, None]:
                 yield item
 
 
-async def _returned(
-    node: Node, job: JobId, ad: ClassAd, file: str, offset: int, part: int
-) -> AsyncGenerator[bytes, None]:
-    """A job can end at any moment, so its files are still found once they are back on this node."""
-    if not 0 <= part < len(parts := node_ads(ad) or [ad]):
-        raise PoolError(f"job {job} had {len(parts)} node(s), numbered from 0.")
-    ad = parts[part]
-    name = str(ad.evaluate(_STREAMS[file][1])) if file in _STREAMS else file
-    path = os.path.join(str(ad.get(SUBMIT_IWD) or ad.evaluate("Iwd")), name)
-    if part and os.path.isfile(long_path(renamed := f"{path}.node{part}")):
-        path = renamed
-    if HERE.is_null(name):
-        command = "output" if file == "stdout" else "error"
-        raise PoolError(f"job {job} has ended, and kept no {file}. Set `{command}` in the submit file.")
-    if not os.path.isfile(long_path(path)):
-        raise PoolError(f"job {job} has ended, and {path} is not there. Was it among the job's outputs?")
+async def _read(node: Node, path: str, offset: int) -> AsyncGenerator[bytes, None]:
     with open(path, "rb", opener=open_promptly) as returned:
         if offset:
             returned.seek(max(os.fstat(returned.fileno()).st_size + offset, 0))

@@ -8,6 +8,7 @@ from functools import lru_cache
 from ..classad import ClassAd
 from ..classad.parallel import FAILED_NODES, RENAMED_OUTPUTS, renaming_note
 from ..classad.vocabulary import JobId
+from . import file_notes
 from .light import dataclass
 
 
@@ -208,6 +209,7 @@ def terminated(job: JobId, now: float, ad: ClassAd, run_bytes: tuple[int, int]) 
         *_byte_lines("Total", _whole(ad, "BytesRecvd"), _whole(ad, "BytesSent")),
         *_resource_lines(ad),
         *node_notes(ad),
+        *file_notes.event_lines(ad),
     )
 
 

@@ -14,6 +14,7 @@ from .._description import Description
 from .._errors import JobsHeldError, NoPoolError, PoolError
 from .._pool import Pool
 from .._results import JobCounts, Submitted
+from .file_notes import FILE_ATTRIBUTES, file_notes_for
 from .flags import Command, Options
 from .interruptions import on_interruption
 from .job_columns import ending, job_id
@@ -38,7 +39,7 @@ _UNMATCHED_PATIENCE_S = 2.0
 _MAX_LISTED = 10
 _OUTCOME_ATTRIBUTES = [
     "ClusterId", "ProcId", "JobStatus", "ExitBySignal", "ExitCode", "ExitSignal", "JobSuccessExitCode",
-    "RemoveReason", "HoldReason", "Err", "Iwd", SUBMIT_IWD, FAILED_NODES, *NODE_ATTRIBUTES,
+    "RemoveReason", "HoldReason", "Err", "Iwd", SUBMIT_IWD, FAILED_NODES, *NODE_ATTRIBUTES, *FILE_ATTRIBUTES,
 ]  # fmt: skip
 
 
@@ -110,8 +111,8 @@ def _see_through(pool: Pool, description: Description, spool: bool | None, *, is
     ads += pool.history(submitted, attributes=_OUTCOME_ATTRIBUTES)
     jobs = [ad for _, ad in sorted({job_id(ad): ad for ad in ads}.items())]
     succeeded = sum(map(_succeeded, jobs))
-    for note in renaming_notes(jobs):
-        complain(note)
+    for note in (*renaming_notes(jobs), *file_notes_for(jobs)):
+        complain(one_line(note))
     if not is_here:
         complain(f"Some outputs are still on the submit node.{to_fetch}")
     if succeeded == submitted.count and is_here:

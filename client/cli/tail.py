@@ -40,7 +40,7 @@ TAIL = Command(
     _tail,
     arguments="CLUSTER[.PROC] [FILE]",
     about="It shows stdout, or FILE in the job's working folder, wherever the job runs. "
-    "For a job that has ended, it shows the file that came back.",
+    "For a job that has ended or is held, it shows the file that came back.",
     flags=[
         Flag(
             "follow",

@@ -9,7 +9,15 @@ from ...classad import Expr
 from ...classad.job_attributes import POLICIES
 from ...classad.vocabulary import HoldCode, JobStatus
 from .. import knobs
-from . import checkpoint_rules, container_rules, file_rules, program_rules, resource_rules, values
+from . import (
+    checkpoint_rules,
+    container_rules,
+    file_rules,
+    name_clashes,
+    program_rules,
+    resource_rules,
+    values,
+)
 from .commands import BY_ATTRIBUTE, COMMANDS, Command, Support
 from .job import Job
 from .values import Attributes
@@ -97,6 +105,8 @@ RULES: tuple[Rule, ...] = (
     file_rules.input_files,
     file_rules.output_files,
     file_rules.output_remaps,
+    name_clashes.inputs,
+    name_clashes.outputs,
     checkpoint_rules.checkpoints,
     resource_rules.requests,
     resource_rules.stated_requests,

@@ -7,6 +7,7 @@ from ...protocol.commands.spool import SPOOL_NAME
 from ...protocol.transfer.checkpoints import CheckpointPlan
 from ...protocol.transfer.job_files import (
     PATH_ATTRIBUTES,
+    SHARES_OUTPUTS,
     STDERR,
     STDOUT,
     JobFiles,
@@ -35,6 +36,8 @@ def runs_in_place(job: ClassAd, slot: ClassAd, *, as_owner: bool = True) -> bool
     if (path_rules(job) is WINDOWS) != (text(slot, "OpSys").upper() == "WINDOWS"):
         return False  # They may share a disk, but not its paths.
     if CheckpointPlan.of(job):  # Or its state would be at home on one machine, and in the spool on the next.
+        return False
+    if job.get(SHARES_OUTPUTS) is True:  # In place, each job would write over the others' results.
         return False
     try:
         return not JobFiles.of(job).depends_on_transfer

@@ -21,6 +21,7 @@ from ...protocol.addresses import Address
 from ...protocol.commands.attempts import DiscardOutputs, Hold, Outcome, Post, Progress, Usage, roster_of
 from ...protocol.commands.parallel import Cue, CueNode, NodeOutputs, PublishNodes
 from ...protocol.errors import PeerError
+from ...protocol.file_notes import joined
 from ...protocol.records import encode
 from ...protocol.tokens import SECRET_BYTES
 from ..core.attributes import number, text
@@ -32,7 +33,7 @@ from .claim_failures import ClaimFailure
 from .jobs import Attempt, Claim, Job, NodeRun, ParallelAttempt
 from .metering import new_meter
 from .node_ads import part_streams
-from .node_records import blamed, combined, has_failed, record_of, total_usage
+from .node_records import blamed, combined, file_notes_of, has_failed, record_of, total_usage
 from .node_runner import NodeJob, NodeRunner
 from .runner import Surroundings, ask_shadow, fixed_for_attempt
 
@@ -253,20 +254,23 @@ class Gang:
                 self.job, self.whole, outcome := combined(list(self._outcomes().values()), ads)
             )
             await self._around.journal.committed()
+        await self._publish(outcome.progress)
+        return outcome
+
+    async def _publish(self, progress: Progress) -> None:
         if staged := self._staged():
             items = [encode(each) for each in staged]
             is_mixed = any(node.attempt.in_place for node in self.whole.nodes)
             request = PublishNodes(number(self.job.ad, "JobCurrentStartDate") if is_mixed else None)
             published = await ask_shadow(self._around, self.job.cluster.owner, request, items)
-            outcome.progress.hold = outcome.progress.hold or published.hold
+            progress.hold = progress.hold or published.hold
+            progress.files = joined(progress.files, published.files)
             # Standard streams were parted before they were written, and are counted there too.
             renamed = max(int(number(self.job.ad, RENAMED_OUTPUTS)), published.renamed)
             self.record(self.job, {RENAMED_OUTPUTS: renamed})
-        return outcome
 
     async def _give_up(self) -> Outcome:
-        for each in self._staged():
-            await ask_shadow(self._around, self.job.cluster.owner, DiscardOutputs(each.attempt, each.job))
+        """What the nodes have staged comes home if the job is held or removed, but not if it runs again."""
         progress = Progress(usage=self._usage(), evicted=self._why_unwanted())
         if (index := self.whole.culprit) is not None:
             cause = self._outcomes()[index].progress
@@ -274,4 +278,12 @@ class Gang:
             progress.vacate_code = cause.vacate_code
             if cause.evicted:
                 progress.evicted = f"node {index}, on {self.whole.nodes[index].post.slot}: {cause.evicted}"
+        is_stopped = progress.hold or not self._queue.is_wanted(self.job, self.whole)
+        if is_stopped and self.whole.started and self.job.attempt is self.whole:
+            progress.files = file_notes_of(self._outcomes().values())
+            progress.has_streams = bool(self._staged())
+            await self._publish(progress)
+        else:
+            for each in self._staged():
+                await ask_shadow(self._around, self.job.cluster.owner, DiscardOutputs(each.attempt, each.job))
         return Outcome(progress)

@@ -1,53 +1,76 @@
-"""A job that is held while it runs is asked to stop, and so saves. A shadow stays to take that checkpoint."""
+"""A job that is held or removed while it runs is asked to stop. A shadow stays with it meanwhile, to take its
+standard output and error, and the checkpoint that a held job saves.
+"""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ...classad.vocabulary import JobStatus
-from ...protocol.commands.attempts import Progress, RunAttempt
+from ...protocol.commands.attempts import Outcome, Progress, RunAttempt
 from ...protocol.errors import PeerError
 from ...protocol.records import decode
-from ..core.context import Context, wait_for
+from ..core.context import Backoff, Context, wait_for
 from ..core.helpers import Helpers
 from .jobs import Job
 from .metering import Metering
 from .queue import JobQueue
 
-_PATIENCE_S = 2.0  # The hold goes ahead without it.
+_ATTACHING_PATIENCE_S = 2.0  # The job is stopped without a shadow after this.
+_STAGING_PATIENCE_S = (
+    5.0  # From the job's end on its machine, which waits until its streams are on disk here.
+)
+
+
+@dataclass
+class LastReport:
+    outcome: Outcome | None = None
 
 
 @contextlib.asynccontextmanager
-async def last_checkpoint(
+async def last_report(
     context: Context, queue: JobQueue, shadows: Helpers, metering: Metering, job: Job, run: RunAttempt | None
-) -> AsyncIterator[None]:
-    """The block stops the job. `run` is the latest that the claim has asked of a shadow."""
-    attempt = job.attempt
-    is_wanted = job.may_have_checkpoints and job.status is not JobStatus.REMOVED
-    if not (is_wanted and run and attempt and attempt.started and run.assignment.attempt == attempt.id):
-        yield
+) -> AsyncIterator[LastReport]:
+    """The block stops the job, and after it the report has what the shadow said.
+
+    `run` is what a shadow was last asked to do for the attempt, or None if there is nothing to fetch.
+    """
+    report, attempt = LastReport(), job.attempt
+    if not run or not attempt:
+        yield report
         return
-    heard = asyncio.Event()
+    request = replace(run, started=True, is_stopping=True, is_removed=job.status is JobStatus.REMOVED)
+    heard, stopped = asyncio.Event(), asyncio.Event()
 
     def hear(progress: Progress) -> None:
         metering.hear(job, attempt, progress)
         queue.checkpointed(job, attempt, progress, context.world.now())
 
     async def attend() -> None:
-        with contextlib.suppress(PeerError):
-            shadow = await shadows.get(job.cluster.owner)
-            with shadow.link.open(replace(run, started=True)) as call:
-                async for item in call:
-                    heard.set()
-                    hear(decode(Progress, item))
-                hear((await call.reply()).progress)
-        heard.set()
+        shadow = await shadows.get(job.cluster.owner)
+        with shadow.link.open(request) as call:
+            async for item in call:
+                heard.set()
+                hear(decode(Progress, item))
+            report.outcome = await call.reply()
+            hear(report.outcome.progress)
 
-    attending = context.spawn(attend(), f"last checkpoint of {job.id}")
+    async def attend_until_stopped() -> None:
+        """A job may take minutes to exit, in which time its shadow may die."""
+        backoff = Backoff(0.05, 1.0)
+        while True:
+            with contextlib.suppress(PeerError):
+                await attend()
+            heard.set()
+            if report.outcome or await wait_for(stopped, backoff.next_s()):
+                return
+
+    attending = context.spawn(attend_until_stopped(), f"last report of {job.id}")
     try:
-        await wait_for(heard, _PATIENCE_S)
-        yield
-        await asyncio.wait([attending], timeout=_PATIENCE_S)
+        await wait_for(heard, _ATTACHING_PATIENCE_S)
+        yield report
+        stopped.set()
+        await asyncio.wait([attending], timeout=_STAGING_PATIENCE_S)
     finally:
         attending.cancel()

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from ...classad import ClassAd
 from ...protocol.commands.attempts import Hold, Outcome, Progress, Usage
+from ...protocol.file_notes import FileNotes, LeftFile, joined, summed
 from ..core.job_files import JobFiles
 from . import accounting
 from .jobs import NodeRun
@@ -56,6 +57,16 @@ def blamed(number: int, hold: Hold) -> Hold:
     return Hold(hold.code, hold.subcode, f"Node {number}: {hold.reason}")
 
 
+def file_notes_of(outcomes: Iterable[Outcome]) -> FileNotes | None:
+    """The nodes' notes together, with one entry for each name that any of them has left."""
+    all_notes = [notes for outcome in outcomes if (notes := outcome.progress.files)]
+    by_name: dict[str, list[LeftFile]] = {}
+    for left in (left for notes in all_notes for left in notes.left):
+        by_name.setdefault(left.name, []).append(left)
+    renamed = (FileNotes([], notes.renamed, notes.renamed_count) for notes in all_notes)
+    return joined(FileNotes([summed(name, files) for name, files in by_name.items()]), *renamed)
+
+
 def combined(outcomes: list[Outcome], ads: list[ClassAd]) -> Outcome:
     """The job ends as node 0 did. A listed output is missing only if no node has made it."""
     made = {
@@ -75,6 +86,7 @@ def combined(outcomes: list[Outcome], ads: list[ClassAd]) -> Outcome:
         True, total_usage(each.progress.usage for each in outcomes), outcomes[0].progress.exit
     )
     progress.hold = min(holds, key=lambda each: each[:2])[2] if holds else None
+    progress.files = file_notes_of(outcomes)
     return Outcome(
         progress,
         sum(each.input_bytes for each in outcomes),

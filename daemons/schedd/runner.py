@@ -38,6 +38,7 @@ from ...protocol.commands.claims import ActivateClaim, ChangeClaim, ClaimRelease
 from ...protocol.commands.spool import SPOOL_NAME
 from ...protocol.connection import CALL_TIMEOUT_S, HEARTBEAT_S, MISSED_HEARTBEATS
 from ...protocol.errors import Cause, PeerError, Refused, Unreachable
+from ...protocol.file_notes import joined
 from ...protocol.identity import Service
 from ...protocol.records import decode
 from ...protocol.tokens import SECRET_BYTES
@@ -51,9 +52,10 @@ from ..core.resources import Resources
 from . import accounting
 from .claim_failures import ClaimFailure
 from .contact import Contact, work_at_stake_s
+from .file_records import record_files
 from .jobs import Attempt, Claim, Job
 from .journal import Journal
-from .last_checkpoint import last_checkpoint
+from .last_checkpoint import last_report
 from .logons import Keeper
 from .match_references import expand_references
 from .meter import Meter
@@ -93,8 +95,12 @@ class Surroundings:
     # Each gives what an owner should know, or what an administrator should. An empty text is nothing.
     troubles: list[Callable[[str, bool], list[str]]] = field(default_factory=list)
 
+    # Is told of each job that is about to get a sandbox, and so may return files.
+    expect_outputs: Callable[[Job], None] = lambda job: None
+
     def __post_init__(self) -> None:
         self.metering = Metering(self.context.world, self.queue, self.journal)
+        self.queue.on_attempt_end.append(record_files)
 
 
 class Overseer(Protocol):
@@ -220,6 +226,8 @@ class ClaimRunner:
         assert attempt
         self._serial, self._job = attempt.serial, None if attempt.outcome else job
         self.contact = Contact(self.claim.key, attempt.serial, self.claim.lease_s, monotonic())
+        if not attempt.in_place:
+            self._around.expect_outputs(job)
         await journal.committed()
         outcome, loss, failure, is_declined = attempt.outcome, None, None, False
         if not outcome and queue.is_wanted(job, attempt):
@@ -248,7 +256,7 @@ class ClaimRunner:
         elif not outcome or not queue.is_wanted(job, attempt):
             outcome = await self._abandon(job, attempt, loss)
             self._around.metering.hear(job, attempt, outcome.progress)
-        elif outcome.staged:
+        if outcome.staged:
             await self._deliver(job, attempt, outcome)
         queue.end(job, attempt, outcome, self._context.world.now())
         self.is_finishing, self._job = False, None
@@ -256,10 +264,17 @@ class ClaimRunner:
             self.on_failure(job, failure)
 
     async def _deliver(self, job: Job, attempt: Attempt, outcome: Outcome) -> None:
-        self._around.queue.settle(job, attempt, outcome)
+        """Puts the staged outputs in place. Those of a job that was held or removed are only its streams."""
+        queue, progress = self._around.queue, outcome.progress
+        if job.attempt is not attempt:  # It was removed by force, and its user may have moved on.
+            await self._ask_shadow(DiscardOutputs(attempt.id, job.ad_for(attempt)))
+            return
+        if queue.is_wanted(job, attempt):
+            queue.settle(job, attempt, outcome)
         await self._around.journal.committed()
         published = await self._ask_shadow(PublishOutputs(attempt.id, job.ad_for(attempt)))
-        outcome.progress.hold = outcome.progress.hold or published.hold
+        progress.hold = progress.hold or published.hold
+        progress.files = joined(progress.files, published.files)
 
     def _assignment(self, job: Job, attempt: Attempt) -> Assignment:
         ad = job.ad_for(attempt)
@@ -338,14 +353,10 @@ class ClaimRunner:
         return outcome
 
     async def _attend(self, job: Job, attempt: Attempt) -> Outcome:
-        assignment = self._assignment(job, attempt)
-        starter = await self._activate(attempt, assignment)
+        run = await self._reach(job, attempt)
         self._step = Step.SHADOW
         shadow = self._shadow = await self._around.shadows.get(self.claim.owner)
-        is_here = self.claim.node in ("", self._around.link.standing.node)
-        self.current = self._latest = RunAttempt(
-            assignment, self.claim.node, is_here, str(starter), self._slot_name, attempt.started
-        )
+        self.current = self._latest = run
         self._step, was_in_doubt = Step.STARTER if attempt.in_place else Step.INPUTS, self._may_be_running
         watch = Stopwatch(self._around.metering, job, attempt)
         with shadow.link.open(self.current) as call:
@@ -368,6 +379,15 @@ class ClaimRunner:
         watch.hear(outcome.progress)
         self._progressed(job, attempt, outcome.progress)
         return outcome
+
+    async def _reach(self, job: Job, attempt: Attempt) -> RunAttempt:
+        """Activates the claim, and gives what a shadow needs to attend the attempt."""
+        assignment = self._assignment(job, attempt)
+        starter = await self._activate(attempt, assignment)
+        is_here = self.claim.node in ("", self._around.link.standing.node)
+        return RunAttempt(
+            assignment, self.claim.node, is_here, str(starter), self._slot_name, attempt.started
+        )
 
     @property
     def _is_cut_off(self) -> bool:
@@ -403,21 +423,37 @@ class ClaimRunner:
         if not self._may_be_running:
             self._is_spent, self._farewell = True, reason  # The job need not wait for the claim's release.
             return Outcome(Progress(evicted=reason))
-        around = self._around
-        async with last_checkpoint(
-            self._context, around.queue, around.shadows, around.metering, job, None if loss else self._latest
-        ):
+        around, run = self._around, None if loss else await self._run_to_stop(job, attempt)
+        async with last_report(
+            self._context, around.queue, around.shadows, around.metering, job, run
+        ) as last:
             released = await self._release(reason, 0 if loss else max(0, grace_s))
-        if not attempt.in_place:
-            await self._ask_shadow(DiscardOutputs(attempt.id, job.ad_for(attempt)))
         progress = Progress(usage=released.usage or Usage(), evicted=reason)
         if loss and attempt.started:
             progress.vacate_code = VacateCode.RECONNECT_FAILED.value
+        outcome = Outcome(progress)
+        if last.outcome and not last.outcome.false_start:
+            progress.files, progress.has_streams = last.outcome.progress.files, last.outcome.staged
+            outcome.staged, outcome.output_bytes = last.outcome.staged, last.outcome.output_bytes
+        if not attempt.in_place and not outcome.staged:
+            await self._ask_shadow(DiscardOutputs(attempt.id, job.ad_for(attempt)))
         if released.overrun and released.overrun.attempt == attempt.id:
             released.overrun.apply_to(progress)
         elif loss and attempt.started and not self._is_cut_off:
             progress.hold = hold_after_loss(job.ad, loss, self._context.world.now())
-        return Outcome(progress)
+        return outcome
+
+    async def _run_to_stop(self, job: Job, attempt: Attempt) -> RunAttempt | None:
+        """How a shadow can reach a job that is to be stopped, if that has anything to send home."""
+        if attempt.in_place or self._is_cut_off:
+            return None
+        if self._latest and self._latest.assignment.attempt == attempt.id:
+            return self._latest
+        if attempt.started:  # In an earlier life of the schedd.
+            with contextlib.suppress(PeerError, Lost, TimeoutError):
+                async with asyncio.timeout(_START_PATIENCE_S):
+                    return await self._reach(job, attempt)
+        return None
 
     async def _release(self, reason: str, grace_s: float = 0) -> ClaimReleased:
         if self._is_released:

@@ -25,10 +25,11 @@ from ...protocol.connection import Incoming
 from ...protocol.errors import Cause, PeerError, Refused
 from ...protocol.locks import BACKUP_LOCK, is_locked
 from ...protocol.records import decode
+from ...protocol.transfer import returned_files
 from ...protocol.transfer.checkpoints import FOLDER_NAME, folder_name
 from ..core.context import Backoff, CannotRun, Context
 from ..core.spool_layout import OWNERS_FOLDER, owner_folder
-from .jobs import Attempt, Job
+from .jobs import Attempt, Cluster, Job
 from .outbox import Outbox
 from .runner import Surroundings
 from .spool_quota import SpoolQuota
@@ -49,6 +50,8 @@ class Spool:
         self._uploading: set[str] = set()  # Those of them whose files are not all there.
         self._unwanted: dict[str, dict[str, set[int]]] = {}  # By owner and folder.
         self._clearing: dict[str, asyncio.Task[None]] = {}
+        self._recording: set[int] = set()  # Clusters that may have a record of the files they returned.
+        around.expect_outputs = self._expect_outputs
         self._quota = SpoolQuota(self._context, self._queue, self._uploading)
         self._queue.on_attempt_end.append(self._attempt_ended)
         self._queue.on_checkpoint = lambda job: self._quota.changed(job.cluster.owner)
@@ -115,6 +118,9 @@ class Spool:
             self._clear(job.cluster.owner, folder_name(job.ad), [])
         if job.cluster.spool:
             self._clear(job.cluster.owner, job.cluster.spool, [job.id.proc])
+        if not job.cluster.jobs and job.cluster.id in self._recording:
+            self._recording.remove(job.cluster.id)
+            self._clear(job.cluster.owner, returned_files.folder_name(job.ad), [])
 
     def sweep(self, *, keeps_unknown: bool) -> None:
         """Clears what a crash has left, unless files that no job knows of may be those of lost jobs."""
@@ -128,6 +134,13 @@ class Spool:
                 if job.attempt and job.may_have_checkpoints:
                     self.expect_checkpoints(job)
         self._quota.review_all()
+
+    def _expect_outputs(self, job: Job) -> None:
+        cluster = job.cluster
+        if cluster.id not in self._recording and not cluster.spool and returned_files.has_siblings(job.ad):
+            self._recording.add(cluster.id)
+            with contextlib.suppress(Refused):  # The shadow meets the fault, and reports it with the job.
+                self._make_owners_folder(cluster.owner)
 
     def _attempt_ended(self, job: Job, attempt: Attempt, outcome: Outcome, was_wanted: bool) -> None:
         if job.cluster.spool or job.may_have_checkpoints:  # Whose bytes include those that were replaced.
@@ -183,7 +196,9 @@ class Spool:
             job = self._queue.find(JobId(int(match[1]), int(match[2])))
             return job is not None and folder_name(job.ad) == name
         cluster = self._queue.clusters.get(_cluster_of(name))
-        return name in self._arriving or bool(cluster and cluster.spool == name)
+        if cluster and name in (cluster.spool, returned_files.folder_name(_any_job(cluster).ad)):
+            return True
+        return name in self._arriving
 
     async def _sweep(self, owner: str) -> None:
         try:
@@ -194,6 +209,8 @@ class Spool:
                     gone = [proc for proc in part.procs or () if not self._queue.find(JobId(cluster, proc))]
                     if gone or not self._is_wanted(part.name):
                         self._clear(owner, part.name, gone)
+                    elif cluster in self._queue.clusters:
+                        self._expect_outputs(_any_job(self._queue.clusters[cluster]))
         except PeerError as error:
             self._context.log.info("The spool of %s was not swept: %s", owner, error)
 
@@ -239,6 +256,10 @@ def set_files_aside(context: Context) -> None:
             "have been moved to %s; delete that when nobody needs them",
             aside,
         )
+
+
+def _any_job(cluster: Cluster) -> Job:
+    return next(iter(cluster.jobs.values()))
 
 
 def _cluster_of(name: str) -> int:

@@ -1,12 +1,14 @@
 """`tail` and `exec`, which take a job's owner to where it runs."""
 
 from ...classad.parallel import is_parallel, node_groups
+from ...classad.vocabulary import JobStatus
 from ...protocol.command import Done
 from ...protocol.commands.attempts import PeekAttempt, RunAttempt, VisitAttempt
 from ...protocol.commands.queue import PeekJob, VisitEnded, VisitJob
 from ...protocol.commands.spool import SendExcerpt
 from ...protocol.connection import Connection, Incoming
 from ...protocol.errors import Cause, Refused
+from ...protocol.file_notes import STREAMS_LEFT
 from .claims import Claims
 from .jobs import Job, ParallelAttempt
 from .runner import Surroundings
@@ -18,7 +20,9 @@ class Visiting:
 
     async def peek_job(self, request: PeekJob, call: Incoming) -> Done:
         job = self._own_job(request, call)
-        if job.is_kept and job.cluster.spool:
+        has_run = job.ad.get(STREAMS_LEFT, not job.ad.get("NumJobStarts")) is False
+        is_held = job.status is JobStatus.HELD and not job.attempt and not request.excerpt.follow
+        if job.cluster.spool and (job.is_kept or (is_held and has_run)):
             node = request.node if is_parallel(job.ad) else None
             spooled = SendExcerpt(job.cluster.spool, job.id.proc, request.excerpt, node)
             return await (await self._shadow(job)).relay(spooled, call)

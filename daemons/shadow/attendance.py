@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import errno
+import glob
 import os
 from functools import partial
 
 from ...classad.vocabulary import HoldCode
+from ...config.transfer_names import is_pattern
 from ...protocol.commands.attempts import (
     AskCache,
     Assignment,
@@ -20,11 +22,13 @@ from ...protocol.commands.attempts import (
 )
 from ...protocol.connection import Connection
 from ...protocol.errors import PeerError, ProtocolError
+from ...protocol.file_notes import WHOLE_SANDBOX, FileNotes, LeftFile, joined
 from ...protocol.records import decode, encode
 from ...protocol.stream import Stream
 from ...protocol.tokens import prove
-from ...protocol.transfer import Problem, Source, receive_files, send_files
+from ...protocol.transfer import Problem, Received, Source, receive_files, send_files
 from ...protocol.transfer.checkpoints import NUMBER, CheckpointPlan
+from ...protocol.transfer.problems import MAX_PROBLEMS
 from ...protocol.transfer.staging import Staging
 from ..core.attributes import number
 from ..core.context import Context, monotonic
@@ -36,6 +40,8 @@ from .input_keys import FileDigests, InputKeys
 from .outputs import Outputs
 from .spool import SpoolStaging
 from .streaming import mirror, streamed_files
+
+_ALL_FILES = "files"
 
 
 async def attend(
@@ -51,7 +57,8 @@ async def attend(
     assignment = request.assignment
     with_inputs = not request.started and not assignment.in_place
     proof = prove(assignment.key, starter.established.transcript)
-    attach, checkpoints = Attach(assignment.attempt, proof, with_inputs), None
+    attach, checkpoints = Attach(assignment.attempt, proof, with_inputs, takes_streams=True), None
+    attach.is_stopping, attach.is_removed = request.is_stopping, request.is_removed
     if assignment.in_place:
         attach.next_checkpoint = int(number(assignment.job, NUMBER, -1)) + 1
     elif CheckpointPlan.of(assignment.job):
@@ -77,14 +84,20 @@ async def attend(
             input_s = monotonic() - began if with_inputs else None
             progress = decode(Progress, await call.receive())
             progress.input_s = input_s
+        # The copies that an earlier call began are still being kept up to date when the job is stopped.
+        streamed = (
+            {} if progress.is_over or request.is_stopping else streamed_files(assignment, staging.files)
+        )
         progress = await _follow(
-            context, call, schedd, starter, assignment, staging.files, progress, checkpoints, disk
+            context, call, schedd, starter, assignment, streamed, progress, checkpoints, disk
         )
         outcome = Outcome(progress, input_bytes, input_files=input_files)
         if assignment.in_place:
             if progress.exit:
                 _judge_outputs(await _absent_in_place(staging.files, disk), outcome, staging.files)
-        elif not progress.evicted:
+        elif not progress.evicted or progress.has_streams:
+            if request.is_stopping:  # Or part of a transfer that was called off would land with the streams.
+                await _discard(outputs.disk_for(assignment.attempt, staging), staging)
             await _stage_outputs(call, assignment.attempt, staging, outputs, outcome)
         outcome.output_bytes += checkpoints.received_bytes if checkpoints else 0
         if not assignment.in_place:
@@ -104,13 +117,12 @@ async def _follow(
     schedd: Stream,
     starter: Connection,
     assignment: Assignment,
-    files: JobFiles,
+    streamed: dict[str, str],
     progress: Progress,
     checkpoints: Checkpoints | None,
     disk: JobDisk,
 ) -> Progress:
     """Passes the job's progress on until it is over, and keeps streamed files up to date meanwhile."""
-    streamed = {} if progress.is_over else streamed_files(assignment, files)
     # They end with the job, not with this call, so that a removed job's last words still arrive.
     mirrors = [
         context.spawn(mirror(starter, assignment, name, path, disk.at(path)), path)
@@ -155,12 +167,16 @@ async def _stage_outputs(
             await outputs.make_durable(attempt, staging, received)
         except OSError as error:
             await _discard(disk, staging)
-            received.unwritten.append(Problem("files", error.errno or 0, error.strerror or ""))
+            outcome.staged = False
+            received.unwritten.append(Problem(_ALL_FILES, error.errno or 0, error.strerror or ""))
+    progress.files = joined(progress.files, staging.take_notes(), _lost_on_the_way(received, staging.files))
+    if progress.evicted:
+        return  # Whatever became of its streams, that is not why it ended.
     _judge_outputs(received.unsent, outcome, staging.files)
     if received.unwritten and (not progress.hold or outcome.missing):
         outcome.missing = []
-        problem, files = received.unwritten[0], staging.files
-        name = {STDOUT: files.stdout.path, STDERR: files.stderr.path}.get(problem.name, problem.name)
+        problem = received.unwritten[0]
+        name = _users_name(problem.name, staging.files)
         reason = (
             f"The output {name} cannot be written on the submit machine: {problem.cause}. "
             "Put that right, then release the job to run it again."
@@ -181,11 +197,33 @@ async def _absent_in_place(files: JobFiles, disk: JobDisk) -> list[Problem]:
     for name in files.outputs or ():
         path = os.path.join(files.folder_in_place, name)
         try:
-            if not await disk.at(path).run(partial(os.path.exists, path)):
+            if not await disk.at(path).run(partial(_is_there, files.folder_in_place, name)):
                 problems.append(Problem(name, errno.ENOENT, ""))
         except OSError as error:
             problems.append(Problem(name, error.errno or 0, error.strerror or ""))
     return problems
+
+
+def _is_there(folder: str, output: str) -> bool:
+    if os.path.exists(os.path.join(folder, output)):
+        return True
+    return is_pattern(output) and any(glob.iglob(output, root_dir=folder, recursive=True))
+
+
+def _users_name(name: str, files: JobFiles) -> str:
+    return {STDOUT: files.stdout.path, STDERR: files.stderr.path}.get(name, name)
+
+
+def _lost_on_the_way(received: Received, files: JobFiles) -> FileNotes:
+    """The files that were meant to come home, and could not be read or written."""
+    problems = [each for each in received.unsent if each.errno != errno.ENOENT] + received.unwritten
+    left = [
+        LeftFile(WHOLE_SANDBOX if each.name == _ALL_FILES else _users_name(each.name, files), each.cause, 0)
+        for each in problems
+    ]
+    if MAX_PROBLEMS in (len(received.unsent), len(received.unwritten)) and problems:
+        left.append(LeftFile(WHOLE_SANDBOX, "more files may have failed likewise", 0))
+    return FileNotes(left)
 
 
 def _judge_outputs(problems: list[Problem], outcome: Outcome, files: JobFiles) -> None:

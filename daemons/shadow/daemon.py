@@ -42,6 +42,7 @@ from ...protocol.commands.queue import VisitEnded
 from ...protocol.connection import Connection, Incoming
 from ...protocol.dispatch import Dispatcher
 from ...protocol.errors import Cause, PeerError, Refused, Unreachable
+from ...protocol.file_notes import joined
 from ...protocol.identity import Service
 from ...protocol.policy import Policy
 from ...protocol.records import decode
@@ -214,14 +215,14 @@ class Shadow:
 
     async def _publish(self, request: PublishOutputs, call: Incoming) -> Published:
         try:
-            await self._outputs.publish(request.attempt, request.job)
+            notes = await self._outputs.publish(request.attempt, request.job)
         except OSError as error:
             kept = f" It is kept as {error.filename}." if error.filename2 else ""
             output = error.filename2 or error.filename
             reason = f"The output {output} cannot be put in place: {error.strerror}.{kept}"
             self._context.log.info("Attempt %s: %s", request.attempt, reason)
             return Published(Hold(HoldCode.TRANSFER_OUTPUT_ERROR.value, error.errno or 0, reason))
-        return Published()
+        return Published(files=notes)
 
     async def _publish_nodes(self, request: PublishNodes, call: Incoming) -> Published:
         world, nodes = self._context.world, [decode(NodeOutputs, item) async for item in call]
@@ -235,8 +236,9 @@ class Shadow:
         except OSError as error:
             reason = f"The nodes' outputs cannot be put in place: {error.filename}: {error.strerror}."
             return Published(Hold(HoldCode.TRANSFER_OUTPUT_ERROR.value, error.errno or 0, reason))
-        holds = [(await self._publish(PublishOutputs(each.attempt, each.job), call)).hold for each in nodes]
-        return Published(next(filter(None, holds), None), renamed)
+        published = [await self._publish(PublishOutputs(each.attempt, each.job), call) for each in nodes]
+        hold = next((each.hold for each in published if each.hold), None)
+        return Published(hold, renamed, joined(*(each.files for each in published)))
 
     async def _discard(self, request: DiscardOutputs, call: Incoming) -> Done:
         await self._discard_staged(request.attempt, request.job)

@@ -3,6 +3,7 @@
 from functools import partial
 
 from ...classad import ClassAd
+from ...protocol.file_notes import FileNotes
 from ...protocol.transfer import Received
 from ...protocol.transfer.staging import Staging
 from ..core.file_servers import FileServers, JobDisk
@@ -32,17 +33,21 @@ class Outputs:
         is_small = len(received.paths) <= _FEW_FILES and received.byte_count <= _FEW_BYTES
         self.forget(attempt)
         disk = self.disk_for(attempt, staging)
-        await self._batches.do(disk, None, partial(staging.make_durable, received.paths), is_small=is_small)
+        await self._batches.do(
+            disk, staging.prepare, partial(staging.make_durable, received.paths), is_small=is_small
+        )
         if is_small:
             self._small[attempt] = staging
             if len(self._small) > _MOST_REMEMBERED:
                 self.forget(next(iter(self._small)))
 
-    async def publish(self, attempt: str, job: ClassAd) -> None:
+    async def publish(self, attempt: str, job: ClassAd) -> FileNotes | None:
+        """Gives the files that had to take another name."""
         small = self._small.pop(attempt, None)
         staging = small or self._spool.staging(attempt, job)
         disk = self.disk_for(attempt, staging)
         await self._batches.do(disk, staging.move, staging.settle, is_small=small is not None)
+        return staging.take_notes()
 
     def forget(self, attempt: str) -> None:
         self._small.pop(attempt, None)

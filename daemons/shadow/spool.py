@@ -5,6 +5,7 @@
     NAME/PROC/          a job's outputs, as they were called in the sandbox
     NAME/PROC/NODE/     those of a parallel job's node
     NAME/PROC.ATTEMPT/  the same, until the schedd has committed the attempt's end
+    CLUSTER-HASH/       the record of the files that a cluster's jobs have returned, if it is not spooled
     checkpoints-JOB-HASH/  see checkpoint_store.py; these are for any job, spooled or not
 
 Every path is built here from a checked name, a number or a hash. None comes from a job's ad, and a transfer
@@ -16,7 +17,8 @@ import errno
 import os
 import posixpath
 import re
-from functools import partial
+from functools import lru_cache, partial
+from weakref import WeakValueDictionary
 
 from ...classad import ClassAd
 from ...classad.parallel import NODE_NUMBER
@@ -34,12 +36,14 @@ from ...protocol.commands.spool import (
 from ...protocol.connection import Incoming
 from ...protocol.dispatch import Dispatcher
 from ...protocol.errors import Cause, ProtocolError, Refused
+from ...protocol.file_notes import FileNotes
 from ...protocol.host import long_path, remove_tree, replace
 from ...protocol.records import encode
-from ...protocol.transfer import Names, Source, receive_files, send_files
+from ...protocol.transfer import Names, Source, receive_files, returned_files, send_files
 from ...protocol.transfer.checkpoints import FOLDER_NAME
 from ...protocol.transfer.job_files import JobFiles
 from ...protocol.transfer.receiving import split_name
+from ...protocol.transfer.returned_files import ReturnedFiles
 from ...protocol.transfer.sending import CHUNK_BYTES
 from ...protocol.transfer.spooling import as_submitted, input_key
 from ...protocol.transfer.staging import RENAMING_REMEDY, Staging, Sync
@@ -50,6 +54,7 @@ from ..core.spool_layout import INPUTS, LOG, owner_folder
 _NAME = re.compile(r"[0-9]+-[0-9a-f]+")
 _REMEDY = "The spool is on Windows, so it needs another name"
 _PROCS_PER_ITEM = 10_000
+_MOST_RECORDS_KEPT = 16
 
 
 class SpoolStaging:
@@ -63,7 +68,7 @@ class SpoolStaging:
         self._names_at_home = Names(RENAMING_REMEDY, self.files.rules)
         self._remapped = {name.rstrip("/") for name in self.files.remaps}
         self._remapped |= {
-            self.files.listed_name(path) for path in self.files.outputs or () if path in self.files.remaps
+            name for path, name in self.files.output_names.items() if self.files.remap_of(path)
         }
         self._folder = folder
         self._final = os.path.join(folder, str(proc))
@@ -85,6 +90,12 @@ class SpoolStaging:
         if kept := parts[renamed:]:
             self._names_at_home.place(os.path.join(self._staged, *parts[:renamed]), kept)
         return self._names.place(self._staged, parts)
+
+    def prepare(self) -> None:
+        """Files keep their names from the sandbox here, so none can clash until they are fetched."""
+
+    def take_notes(self) -> FileNotes | None:
+        return None
 
     def make_durable(self, paths: list[str], sync: Sync) -> None:
         sync(*paths, self._staged, self._folder)
@@ -110,6 +121,9 @@ class Spool:
         self._folder = str(owner_folder(context.launch.spool, context.launch.account))
         # On a node that is not root's, this process can read the pool's keys.
         self._is_confined = is_stranger(context.launch.account)
+        # All who use a record must share one object, which has the locks. Recent ones need not be read again.
+        self._records: WeakValueDictionary[str, ReturnedFiles] = WeakValueDictionary()
+        self._record = lru_cache(_MOST_RECORDS_KEPT)(self._open_record)
 
     def serve(self, dispatcher: Dispatcher) -> None:
         dispatcher.add(StoreInputs, self._store_inputs)
@@ -123,7 +137,9 @@ class Spool:
         """Raises PermissionError for a job whose files this shadow may not touch."""
         name = job.get(SPOOL_NAME)
         if name is None and not self._is_confined:
-            return Staging(self._world.sync, attempt, job)
+            is_recorded = not in_place and returned_files.has_siblings(job)
+            record = self._record(returned_files.folder_name(job)) if is_recorded else None
+            return Staging(self._world.sync, attempt, job, record)
         if in_place or not isinstance(name, str) or not _NAME.fullmatch(name):
             raise PermissionError(errno.EPERM, "it may use no file outside the spool", "of the job")
         return SpoolStaging(self._path(name), attempt, job)
@@ -136,6 +152,9 @@ class Spool:
         if rest != LOG or not _NAME.fullmatch(name):
             raise PermissionError(errno.EPERM, "it is outside the spool")
         return self._path(name, LOG) if os.path.isdir(self._path(name)) else None
+
+    def _open_record(self, name: str) -> ReturnedFiles:
+        return self._records.setdefault(name, ReturnedFiles(self._path(name)))
 
     def _path(self, name: str, *parts: str) -> str:
         if not _NAME.fullmatch(name):

@@ -8,16 +8,15 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from ...config import knobs
-from ...protocol.commands.attempts import CacheGrant, NoteFullDisk
-from ...protocol.errors import PeerError
+from ...protocol.commands.attempts import CacheGrant
 from ..core.attributes import number
 from ..core.context import Context
 from ..core.helpers import Helper, Helpers
-from ..core.sandboxes import FULL_DISK_KIB, Sandboxes
+from ..core.sandboxes import Sandboxes
+from .full_disk import FullDiskWatch
 from .slots import Claim
 
 _WATCH_S = 0.5  # While anything is cached.
-_STARTER_PATIENCE_S = 2.0
 
 
 class _File(NamedTuple):
@@ -28,10 +27,16 @@ class _File(NamedTuple):
 
 class Caches:
     def __init__(
-        self, context: Context, sandboxes: Sandboxes, starters: Helpers, claims: Callable[[], Iterable[Claim]]
+        self,
+        context: Context,
+        sandboxes: Sandboxes,
+        starters: Helpers,
+        claims: Callable[[], Iterable[Claim]],
+        full_disk: FullDiskWatch,
     ) -> None:
         self._context, self._sandboxes, self._starters, self._claims = context, sandboxes, starters, claims
         self._execute = context.config[knobs.EXECUTE]
+        self._full_disk = full_disk
         self._held_kib = self._room_kib = 0
         self._watching: asyncio.Task[None] | None = None
 
@@ -57,8 +62,8 @@ class Caches:
             self._held_kib -= evicted[-1].size_kib
         if self._held_kib and (not self._watching or self._watching.done()):
             self._watching = self._context.spawn(self._watch(), "caches")
-        if evicted and self._is_disk_full():
-            await asyncio.gather(*map(_tell_of_full_disk, self._starters.registered()))
+        if evicted:
+            await self._full_disk.look()
         for file in evicted:
             await self._sandboxes.remove(file.path)
         if evicted:
@@ -88,12 +93,6 @@ class Caches:
         if self._held_kib > self._room_kib:
             await self.look()
 
-    def _is_disk_full(self) -> bool:
-        try:
-            return self._context.world.free_disk_kib(self._execute) < FULL_DISK_KIB
-        except OSError:
-            return False
-
     def _measure_room(self) -> None:
         """Half of what is spare, so that a job that writes more than it asked for is seen in time."""
         asked_kib = sum(int(number(claim.job, "RequestDisk", 0, claim.slot.ad)) for claim in self._claims())
@@ -112,8 +111,3 @@ class Caches:
                         if stat.S_ISREG((status := os.lstat(entry.path)).st_mode):
                             files.append(_File(status.st_mtime_ns, entry.path, -(-status.st_size // 1024)))
         return files
-
-
-async def _tell_of_full_disk(starter: Helper) -> None:
-    with contextlib.suppress(PeerError):
-        await starter.link.call(NoteFullDisk(), _STARTER_PATIENCE_S)

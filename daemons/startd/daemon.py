@@ -46,6 +46,7 @@ from .abandonment import Abandonment
 from .caches import Caches
 from .closing import check_closing
 from .enforcer import Enforcer
+from .full_disk import FullDiskWatch
 from .inventory import take_inventory
 from .layout import machine_size, slot_layout
 from .machine_ad import machine_ad
@@ -106,7 +107,8 @@ class Startd:
         )
         self._starters = Helpers(context, Service.STARTER, self._has_claims, self._prepare_account)
         self._sessions = Sessions(context, self._has_claims)
-        self._caches = Caches(context, self._sandboxes, self._starters, self._work.keys)
+        self._full_disk = FullDiskWatch(context, self._starters, lambda: bool(self._work))
+        self._caches = Caches(context, self._sandboxes, self._starters, self._work.keys, self._full_disk)
         self._link.peers.call_back_from_starter = self._call_back_from_starter
         self._standing.on_dismissal.append(self._end_dismissed_claims)
         serve_registrations(self._dispatcher, self._starters)
@@ -120,7 +122,12 @@ class Startd:
         total = machine_size(config, context.world.free_disk_kib(self._execute), inventory.counts)
         layout = slot_layout(config, total)
         self._enforcer = Enforcer(
-            context, self._standing.node, total.memory_mib, self._vacate, self._caches.free_disk_kib
+            context,
+            self._standing.node,
+            total.memory_mib,
+            self._vacate,
+            self._caches.free_disk_kib,
+            self._full_disk,
         )
         self._suspension = Suspension(context, self._enforcer.warden)
         self._vigil = Vigil(context, self._link, self._suspension)
@@ -238,6 +245,8 @@ class Startd:
                 work.slot = over(work.slot.parent, claim.slot.ad)
                 request = AddAttempt(assignment, work.slot, work.sandbox, work.attempt)
                 request.cache = await self._caches.grant(work.starter, work.submit_node)
+                self._full_disk.start()
+                await self._full_disk.look()  # The claim's last sandbox is about to go.
                 work.attempt = assignment.attempt
                 await self._enforcer.hand_over(claim, work.starter, request)
                 if claim.suspension_serial:
@@ -285,6 +294,7 @@ class Startd:
         hurrying = self._context.spawn(self._end_grace(claim, work), "grace") if grace_s else None
         async with work.turn:
             if work.starter and work.attempt:
+                await self._full_disk.look()
                 try:
                     request = RemoveAttempt(work.attempt, reason, grace_s, hold, claim.vacate_code)
                     work.usage = (await work.starter.link.call(request, grace_s + _CLEANUP_MARGIN_S)).usage

@@ -14,6 +14,7 @@ from ..core.context import CannotRun, Context, monotonic
 from ..core.files import tree_size_kib
 from ..core.helpers import Helper
 from ..core.wardens import CannotConfine, Caps, Confiner, Reading, Warden
+from .full_disk import FullDiskWatch
 from .limits import Limits, Use, disk_overrun, exceeded, memory_overrun, task_overrun
 from .slots import Claim
 
@@ -47,9 +48,11 @@ class Enforcer:
         memory_mib: int,
         vacate: Callable[[Claim, str], None],
         free_disk_kib: Callable[[], int],
+        full_disk: FullDiskWatch,
     ) -> None:
         self._context, self._world, self._vacate = context, context.world, vacate
         self._free_disk_kib = free_disk_kib
+        self._full_disk = full_disk
         self._limits = Limits(context.config, memory_mib)
         self._jobs: dict[Claim, _Job] = {}
         self._has_jobs = asyncio.Event()
@@ -263,6 +266,7 @@ class Enforcer:
         try:
             if not starter.link.error:
                 warden.wake(starter.process.pid)
+            await self._full_disk.look()
             await starter.link.call(HoldAttempt(overrun), _STARTER_PATIENCE_S)
         except PeerError as error:
             self._context.log.info("Killing the starter of attempt %s: %s", job.attempt, error)

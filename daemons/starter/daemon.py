@@ -142,7 +142,7 @@ class Starter:
         return Done()
 
     async def _note_full_disk(self, request: NoteFullDisk, call: Incoming) -> Done:
-        await asyncio.gather(*(run.note_full_disk() for run in self._runs.values()))
+        await asyncio.gather(*(run.note_full_disk(request.for_s) for run in self._runs.values()))
         return Done()
 
     async def _hold(self, request: HoldAttempt, call: Incoming) -> Done:

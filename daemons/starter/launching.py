@@ -287,7 +287,7 @@ def _environment(
     job = assignment.job
     threads = 1 if mpi_of(job) else int(number(slot, "Cpus", 1))  # Each core has a rank.
     usual = dict.fromkeys(_THREAD_COUNTS, str(threads))
-    usual |= dict.fromkeys(("TMPDIR", "TMP", "TEMP"), sandbox.path)
+    usual |= dict.fromkeys(("TMPDIR", "TMP", "TEMP"), sandbox.temporary_folder())
     given = {
         name: value.replace(SCRATCH_PLACEHOLDER, sandbox.path) for name, value in job_environment(job).items()
     }

@@ -25,7 +25,7 @@ from ...protocol.connection import Incoming
 from ...protocol.errors import Cause, Refused
 from ...protocol.host import remove_tree
 from ...protocol.records import encode
-from ...protocol.transfer import Source, send_files, skip_files
+from ...protocol.transfer import skip_files
 from ...protocol.transfer.checkpoints import CheckpointPlan
 from ..core.attributes import number, text
 from ..core.context import Backoff, Context, monotonic, wait_for
@@ -37,7 +37,7 @@ from ..core.world import JobProcess, Program
 from . import visits
 from .excerpts import excerpt_path, send_excerpt
 from .filling import Filling
-from .full_disk import DISK_WAS_FULL, is_full, judge_full_disk, judge_start, was_written_lately
+from .full_disk import DISK_WAS_FULL, FullDisk, is_hold_for_disk
 from .gates import Gates
 from .imaging import Imager, RunHooks
 from .input_cache import GrantedCache
@@ -51,6 +51,7 @@ from .launching import (
     working_folder,
 )
 from .node import Node, NotNeeded
+from .results import Results
 from .sandbox import Sandbox
 from .saving import Saver
 from .self_saving import SelfSaver
@@ -96,11 +97,9 @@ class Run:
         self._checkpoint: Checkpointing | None = None
         self._imager: Imager | None = None
         self._self_saver: SelfSaver | None = None
-        if self._plan:
-            self._prepare_to_save(self._plan)
         self._earlier = Usage()  # Of the program's runs before its latest restart.
         self._has_ended = False  # For good, not for a checkpoint.
-        self._was_full = False
+        self._full_disk = FullDisk(context.world, self.assignment, self._slot, sandbox.path)
         self._had_exited = False  # When the eviction came.
         self._cut_short: str | None = None
         self._program: Program | None = None
@@ -111,7 +110,7 @@ class Run:
         self._node = Node(context, self.assignment, self._slot, sandbox, self._disk) if is_node else None
         try:
             self._files = JobFiles.of(self.assignment.job)
-            self._sandbox.create(self.assignment.job, self._slot)
+            self._sandbox.create(job, self._slot, self.assignment.machine_ahead_s)
         except ValueError as error:
             raise Refused(Cause.INVALID, str(error)) from None
         except OSError as error:
@@ -121,9 +120,15 @@ class Run:
         self._container = container_for(
             context, self.assignment, self._files, self._slot, sandbox, self._disk
         )
+        self._results = Results(context.world, self.assignment, self._files, sandbox)
+        if self._plan:
+            self._prepare_to_save(self._plan)
 
     async def serve(self, call: Incoming, request: Attach) -> None:
-        if self._saver:
+        self._results.expect(request)
+        if self._saver and request.is_removed:
+            self._saver.give_up()
+        elif self._saver:
             self._saver.attached(call)
         if self._node:
             self._node.board.shadow = call.connection
@@ -200,11 +205,9 @@ class Run:
             self._session.note_suspension(is_suspended=bool(serial % 2))
         self._news.set()
 
-    async def note_full_disk(self) -> None:
-        if self._process and not self._over.is_set() and not self.assignment.in_place:
-            world = self._context.world
-            if await world.offload(partial(was_written_lately, self._sandbox.path, world.now())):
-                self._was_full = True
+    async def note_full_disk(self, for_s: float) -> None:
+        if self._process and not self._over.is_set():
+            await self._full_disk.note(for_s)
 
     def expect_kill(self, overrun: Overrun) -> None:
         self._overrun = overrun
@@ -239,6 +242,7 @@ class Run:
         elif not self._over.is_set():
             self.progress.evicted = reason
             self._end()
+        await self._results.await_streams(self.progress)
         if self._shadow and not self._shadow.done():
             await asyncio.wait([self._shadow], timeout=max(0.5, deadline - monotonic()))
             self._is_removed = True
@@ -262,15 +266,10 @@ class Run:
         sandbox = self._sandbox
         within = os.path.dirname(sandbox.path) if plan.by_image else sandbox.path  # An image is beside it.
         saver, news = self._saver, self._checkpoint = Saver(within, self._skew_s, self._news), Checkpointing()
-
-        def sources() -> list[Source]:
-            sandbox.reopen()
-            return sandbox.checkpoint(self._files, plan.files)
-
         if plan.by_image:
             self._imager = Imager(self._context, self._name, self._slot, sandbox, saver, news)
         else:
-            to_send = None if self.assignment.in_place else sources
+            to_send = None if self.assignment.in_place else partial(self._results.checkpoint, plan.files)
             self._self_saver = SelfSaver(plan, saver, news, self._ask, lambda: bool(self._eviction), to_send)
 
     def _has_work_left(self, process: JobProcess) -> bool:
@@ -311,12 +310,7 @@ class Run:
             if request.with_checkpoint:
                 await skip_files(call)
         await self._report_until_over(call)
-        if not self.assignment.in_place and not self.progress.evicted:
-            sources = self._sandbox.outputs(self._files, only_streams=not self.progress.exit)
-            await send_files(call, sources, confine=self._sandbox.path, later_by_s=-self._skew_s)
-        if not self.assignment.in_place:
-            async for _ in call:  # It ends when the shadow has all of this on disk.
-                pass
+        await self._results.send(call, request, self.progress)
 
     async def _start(self, call: Incoming, request: Attach) -> None:
         try:
@@ -411,8 +405,7 @@ class Run:
         if not self._over.is_set():
             self._context.log.info("%s: not started. %s", self._name, hold.reason)
             self.progress.hold = hold
-            if not self.assignment.in_place:
-                judge_start(self.progress, self.assignment.job, self._slot, self._sandbox.path)
+            self._full_disk.judge_start(self.progress)
             self._end()
 
     async def _watch(self, process: JobProcess) -> None:
@@ -439,14 +432,12 @@ class Run:
                 self._imager.report_fault(self.progress)
         if self._overrun:
             self._overrun.apply_to(self.progress)
-            if self._overrun.disk_kib:  # Its stdout may be what has filled the disk, so nothing goes back.
+            if self._overrun.disk_kib:
                 self.progress.evicted = "it went over its limit on disk"
-                await self.clean_up()
-        elif self.progress.exit and self._met_full_disk():
-            is_past = not is_full(self._context.world, self._sandbox.path)
-            judge_full_disk(
-                self.progress, self.assignment.job, self._slot, self._sandbox.path, is_past=is_past
-            )
+        else:
+            self._full_disk.judge_end(self.progress)
+        if is_hold_for_disk(self.progress.hold):
+            await self._results.discard_all_but_streams()
         self._context.log.info("%s: %s after %.2f s", self._name, ending, usage.wall_s)
         self._end()
         self._news.set()
@@ -469,7 +460,7 @@ class Run:
             process.resume()
         if self._imager and self._plan and self._plan.interval_s:
             ask_to_exit = partial(self._ask_to_exit, process)
-            hooks = RunHooks(self._news.set, ask_to_exit, self._met_full_disk, lambda: self._cut_short)
+            hooks = RunHooks(self._news.set, ask_to_exit, self._full_disk.was_met, lambda: self._cut_short)
             return await self._imager.see_out(process, self._plan.interval_s, hooks)
         return await (self._self_saver.see_out(process) if self._self_saver else process.wait())
 
@@ -477,7 +468,9 @@ class Run:
         """Gives whether the program is to go on."""
         if self._had_exited and not saver.is_code_for_saved(ending):
             self._eviction = None  # The job had finished.
-        obstacle = "it went over a limit" if self._overrun else DISK_WAS_FULL if self._met_full_disk() else ""
+        obstacle = (
+            "it went over a limit" if self._overrun else DISK_WAS_FULL if self._full_disk.was_met() else ""
+        )
         if not await saver.save(ending, obstacle, self._cut_short):
             self.progress.hold = saver.hold
             return False
@@ -486,10 +479,6 @@ class Run:
             "%s: %s", self._name, f"no checkpoint, as {why_not}" if why_not else "checkpointed"
         )
         return True
-
-    def _met_full_disk(self) -> bool:
-        self._was_full |= not self.assignment.in_place and is_full(self._context.world, self._sandbox.path)
-        return self._was_full
 
     async def _restart(self, saver: SelfSaver) -> JobProcess | None:
         assert self._process
@@ -531,4 +520,3 @@ class Run:
             progress.suspension_serial = self.progress.suspension_serial
             await call.send(encode(progress))
             await wait_for(self._news, gaps.next_s())
-        await call.send(encode(self.progress))

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from ...classad.vocabulary import HoldCode
@@ -22,7 +22,7 @@ class SelfSaver:
     news: Checkpointing
     signal: Callable[[JobProcess, str], None]
     is_evicted: Callable[[], bool]
-    sources: Callable[[], list[Source]] | None  # None for a job whose files are at home already.
+    sources: Callable[[], Awaitable[list[Source]]] | None  # None if its files are at home already.
     hold: Hold | None = None  # Why the last `save` stopped the job, if that was its own fault.
     _is_asked: bool = False
 
@@ -58,7 +58,7 @@ class SelfSaver:
         if not self.sources:
             news.number = self.saver.save_in_place()
         else:
-            saved = await self.saver.save(self.sources())
+            saved = await self.saver.save(await self.sources())
             news.why_not = saved.why_not
             if saved.unreadable and not self.is_evicted():
                 self._blame(

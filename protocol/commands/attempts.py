@@ -7,6 +7,7 @@ from enum import StrEnum
 from ...classad import ClassAd
 from ..command import Command, Done, command
 from ..errors import MAX_REASON_CHARACTERS
+from ..file_notes import FileNotes
 from ..identity import Access
 from ..light import dataclass, field
 from ..records import Sibling
@@ -114,6 +115,8 @@ class Progress:
     checkpoint: Checkpointing | None = None
     is_ready: bool = False  # A node has its inputs, and waits for its cue.
     was_stopped: bool = False  # A node was still running when its job ended.
+    has_streams: bool = False  # It was stopped, yet its standard output and error follow.
+    files: FileNotes | None = None
 
     def __post_init__(self) -> None:
         self.evicted = self.evicted and self.evicted[:MAX_REASON_CHARACTERS]
@@ -251,7 +254,9 @@ class NoteSuspension(Command[Done]):
 
 @command(Access.LINK)
 class NoteFullDisk(Command[Done]):
-    """From the startd to a starter, before it makes room and so hides that the disk was full."""
+    """From the startd to a starter: the disk is full, or has just been."""
+
+    for_s: float = 10.0  # How long it may have been so.
 
 
 @dataclass
@@ -276,7 +281,7 @@ class Attach(Command[Done]):
     offered checkpoint, which is None or why it was not stored. The stream ends when the outputs are on disk,
     if any are to be sent.
     From the starter: an answer to each offered input; encoded Progress until it is over; then the output
-    files, unless it was evicted.
+    files, unless it was evicted and that does not say `has_streams`.
     """
 
     attempt: str
@@ -284,6 +289,9 @@ class Attach(Command[Done]):
     with_inputs: bool
     with_checkpoint: bool = False
     next_checkpoint: int = 0  # The number for the attempt's first.
+    takes_streams: bool = False  # The shadow knows of `Progress.has_streams`.
+    is_stopping: bool = False  # The job has been held or removed, so only its streams are wanted.
+    is_removed: bool = False  # Nor is a checkpoint.
 
 
 @dataclass
@@ -327,6 +335,8 @@ class RunAttempt(Command[Outcome]):
     starter: str
     slot: str
     started: bool
+    is_stopping: bool = False  # These are passed on in Attach.
+    is_removed: bool = False
 
 
 @command(Access.LINK)
@@ -357,6 +367,7 @@ class DropNodes(Command[Done]):
 class Published:
     hold: Hold | None = None
     renamed: int = 0  # Files that an earlier node of a parallel job had written too.
+    files: FileNotes | None = None
 
 
 @command(Access.LINK)

@@ -3,13 +3,15 @@
 Its paths follow the rules of the system that it was submitted from, which need not be this one.
 """
 
+import itertools
 import posixpath
-import re
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 
 from ...classad import ClassAd
 from ...classad.sharing import reads_only
+from ...config import transfer_names
 from ...config.job_text import parse_remaps, split_file_list, url_scheme
 from ...config.paths import HERE, PathRules, rules_of
 from ..commands.queue import STREAM_FILES
@@ -21,6 +23,8 @@ PATH_ATTRIBUTES = (
     *("Cmd", "Iwd", "RemoteIwd", "In", "Out", "Err"),
     *("TransferInput", "TransferOutput", "TransferOutputRemaps"),
 )
+# Set at submit, if several jobs of the cluster list one output.
+SHARES_OUTPUTS = "JobsShareOutputs"
 _IMAGES = ("ContainerImage", "DockerImage")  # Each has a program of its own.
 FILE_SWITCHES = ("TransferExecutable", "TransferIn", "TransferOut", "TransferErr", "PreserveRelativePaths")
 
@@ -41,7 +45,7 @@ class JobFiles:
     stderr: StandardFile
     inputs: list[str]
     # These, and the remaps' keys, are in the sandbox, and have `/` between their parts on every system.
-    outputs: list[str] | None  # None for every new or changed file at the top of the sandbox.
+    outputs: list[str] | None  # None for whatever the job has written.
     remaps: dict[str, str]
     keeps_folders: bool
     remote_iwd: str
@@ -85,9 +89,7 @@ class JobFiles:
 
     def arrival_name(self, path: str) -> str:
         """What a listed file is called at the other end; empty for `folder/`, which means its contents."""
-        is_url = url_scheme(path)
-        name = posixpath.basename(re.split("[?#]", path)[0]) if is_url else self.rules.split(path)[1]
-        return "" if name in (".", "..") else name
+        return transfer_names.arrival_name(self.rules, path)
 
     @cached_property
     def sources(self) -> list[Source]:
@@ -111,12 +113,32 @@ class JobFiles:
 
     def listed_name(self, path: str) -> str:
         """What a listed input or output is called at the other end."""
-        return self.rules.normal(path) if self._keeps_folders_of(path) else self.arrival_name(path)
+        return transfer_names.listed_name(self.rules, path, keeps_folders=self.keeps_folders)
+
+    @cached_property
+    def output_names(self) -> dict[str, str]:
+        """The name under which each listed output is sent, which differs even if only remaps part two."""
+        names: dict[str, str] = {}
+        paths_by_name: dict[str, str] = {}
+        for path in self.outputs or ():
+            name, normal = self.listed_name(path), posixpath.normpath(path)
+            if name and not transfer_names.is_pattern(path):
+                if paths_by_name.get(name, normal) != normal:
+                    name = unused_name(name, paths_by_name)
+                paths_by_name[name] = normal
+            names[path] = name
+        return names
+
+    @cached_property
+    def output_patterns(self) -> list[str]:
+        return list(filter(transfer_names.is_pattern, self.outputs or ()))
+
+    def remap_of(self, output: str) -> str | None:
+        """Where a listed output is sent. A remap may give it as it is listed, or by its last name."""
+        return self.remaps.get(output) or self.remaps.get(self.listed_name(output))
 
     def _keeps_folders_of(self, path: str) -> bool:
-        if not self.keeps_folders or url_scheme(path):
-            return False
-        return not self.rules.leads_outside(path) and self.rules.normal(path) != "."
+        return self.keeps_folders and transfer_names.can_keep_folders(self.rules, path)
 
     def _identity(self, path: str) -> str:
         return self.rules.identity(self.at_home(path))
@@ -141,6 +163,11 @@ class JobFiles:
         return bool(self.remaps or self.urls or self.overwritten_input) or any(
             self._identity(self.rules.split(path)[0]) != iwd for path in moved
         )
+
+
+def unused_name(name: str, used: Container[str]) -> str:
+    """The first of `name.2`, `name.3` and so on that is free."""
+    return next(each for number in itertools.count(2) if (each := f"{name}.{number}") not in used)
 
 
 def path_rules(job: ClassAd) -> PathRules:

@@ -29,6 +29,7 @@ class Source(NamedTuple):
     path: str
     name: str  # Empty to send a folder's contents without the folder.
     label: str  # What the user called it, for messages.
+    folder_modes: tuple[int, ...] = ()  # Of the folders in its name, the outermost first, if they are known.
 
 
 @dataclass
@@ -54,12 +55,13 @@ async def send_files(
     """
     sender = _Sender(stream, confine, later_by_s, keys, disk_of)
     announced: set[str] = set()
-    for path, name, label in sources:
+    for path, name, label, folder_modes in sources:
         parts = name.split("/")
-        for folder in ("/".join(parts[:length]) for length in range(1, len(parts))):
-            if folder not in announced:
+        for length in range(1, len(parts)):
+            if (folder := "/".join(parts[:length])) not in announced:
                 announced.add(folder)
-                await stream.send(["folder", folder, _IMPLIED_FOLDER_MODE])
+                mode = folder_modes[length - 1] if folder_modes else _IMPLIED_FOLDER_MODE
+                await stream.send(["folder", folder, mode])
         await sender.send(long_path(path), name, label, ())
     await stream.send(["end", [encode(problem) for problem in sender.sent.problems]])
     return sender.sent

@@ -8,6 +8,7 @@ folders follow from the job's ad alone, so any later shadow can finish or undo t
 import contextlib
 import errno
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,15 +16,20 @@ from typing import Protocol
 
 from ...classad import ClassAd
 from ...config.paths import HERE, why_unfit_here
+from ...config.transfer_names import matches
+from ..file_notes import FileNotes, RenamedFile
 from ..host import is_link, move_onto, plain_path, remove_tree
 from .job_files import STDERR, STDOUT, JobFiles
 from .names import Names, UnfitName
+from .namesakes import Namesakes
+from .returned_files import ReturnedFiles, Writer
 from .sending import real_path
 
-_PREFIX = ".pycondor-"
-_UNWANTED = _PREFIX + "unwanted-"  # Bound for the null device, or for the place of the event log.
+STAGING_PREFIX = ".pycondor-"
+_UNWANTED = STAGING_PREFIX + "unwanted-"  # Bound for the null device.
 # Holds outputs whose target is an existing folder: a file goes into it, and a folder merges with it.
-_JOINING = _PREFIX + "joining"
+_JOINING = STAGING_PREFIX + "joining"
+_NUMBER_AT_END = re.compile(r"\.[0-9]+$")  # From `unused_name`.
 RENAMING_REMEDY = "It needs another name, from the job or from transfer_output_remaps"
 
 
@@ -39,24 +45,33 @@ class _Moves:
 
 
 class Staging:
-    def __init__(self, sync: Sync, attempt: str, job: ClassAd) -> None:
+    def __init__(self, sync: Sync, attempt: str, job: ClassAd, returned: ReturnedFiles | None = None) -> None:
+        """`returned` is the record of the job's cluster, if that has other jobs."""
         self.files = files = JobFiles.of(job)
-        self._sync, self._name = sync, _PREFIX + attempt
+        self._sync, self._name = sync, STAGING_PREFIX + attempt
         self._event_log = log if isinstance(log := job.get("UserLog"), str) else ""
         self._folders: dict[str, None] = {}
         self._places: dict[str, str] = {}
         self._real_paths: dict[str, str] = {}
         self._moves = _Moves()
         self._names = Names(RENAMING_REMEDY)
-        declared = {files.listed_name(path): path for path in files.outputs or ()}
+        proc = job.get("ProcId")
+        self._namesakes = Namesakes(Writer(proc if type(proc) is int else 0, attempt), returned)
+        self._streams: dict[str, str] = {}  # The staged standard output and error, by their places.
+        self._staged_paths: set[str] = set()
+        self._is_prepared = self._were_names_changed = False
+        declared = {name: path for path, name in files.output_names.items()}
         self._takes_any_name = files.outputs is None or "" in declared
         # Where the user has said that a name goes. Only these paths may lead through links.
         tops = (name.partition("/")[0] for name in declared if name)
         self._targets = {top: top for top in tops}
-        self._targets |= {
-            name: files.remaps[path] for name, path in declared.items() if name and path in files.remaps
-        }
         self._targets |= {name.rstrip("/"): target for name, target in files.remaps.items()}
+        self._own_names: dict[str, str] = {}  # Of outputs that are sent under another.
+        for name, path in declared.items():
+            if name != files.listed_name(path):
+                self._targets[name] = self._own_names[name] = files.listed_name(path)
+            if name and (target := files.remap_of(path)):
+                self._targets[name] = target
         for name, stream in ((STDOUT, files.stdout), (STDERR, files.stderr)):
             if stream.is_transferred:
                 self._targets[name] = stream.path
@@ -70,16 +85,35 @@ class Staging:
         return [self.files.iwd, *map(self.files.at_home, self._targets.values()), self._event_log]
 
     def place(self, parts: list[str]) -> str:
-        length = next((n for n in range(len(parts), 1, -1) if "/".join(parts[:n]) in self._targets), 1)
+        length = next((n for n in range(len(parts), 1, -1) if self._target_of("/".join(parts[:n]))), 1)
         output = "/".join(parts[:length])
         self._names.check(parts[length:])
         if output not in self._places:
             self._places[output] = self._place_output(output)
         return self._names.claim(os.path.join(self._places[output], *parts[length:]), "/".join(parts))
 
+    def prepare(self) -> None:
+        """Once all has arrived, keeps apart the job's own files that have one name. Blocks."""
+        self._is_prepared = True
+        event_log = self._event_log and self._real_path(self._event_log)
+        self._were_names_changed = self._namesakes.part_own(self, self._streams, event_log)
+
     def make_durable(self, paths: list[str], sync: Sync | None = None) -> None:
         """Blocks."""
-        (sync or self._sync)(*dict.fromkeys((*paths, *map(os.path.dirname, (*paths, *self._folders)))))
+        if not self._is_prepared:
+            self.prepare()
+        if self._were_names_changed:
+            paths = [staged for staged, _ in self.staged()]
+        folders = map(os.path.dirname, (*paths, *self._folders))
+        (sync or self._sync)(*dict.fromkeys((*paths, *folders, *self._namesakes.to_sync)))
+        self._namesakes.to_sync = ()
+
+    def take_notes(self) -> FileNotes | None:
+        """The files that have been given another name since this was last asked."""
+        renamed, self._namesakes.renamed = self._namesakes.renamed, {}
+        if not renamed:
+            return None
+        return FileNotes(renamed=[RenamedFile(*map(self._from_iwd, pair)) for pair in renamed.items()])
 
     def publish(self) -> None:
         """Blocks, and may be repeated. What cannot be moved stays staged, and the first error is raised."""
@@ -89,13 +123,15 @@ class Staging:
     def move(self) -> None:
         """The first half of `publish`."""
         self._moves = _Moves()
+        if not self.has_begun:
+            self._namesakes.recall()
         for folder in self._possible_folders():
             if os.path.isdir(folder):
                 self._move_contents(folder, os.path.dirname(folder))
 
     def settle(self, sync: Sync) -> None:
         """The second half. The staging folders go last, as they tell a successor what it has yet to sync."""
-        sync(*dict.fromkeys(self._moves.destinations))
+        sync(*dict.fromkeys((*self._moves.destinations, *self._namesakes.to_sync)))
         for folder in self._moves.emptied:
             os.rmdir(folder)
         if self._moves.errors:
@@ -113,7 +149,8 @@ class Staging:
                     pending.append((staged, destination))
                 elif not name.startswith(_UNWANTED):
                     yield staged, final
-                    pending += [(staged, final)] * os.path.isdir(staged)  # Unless the caller has moved it.
+                    if is_folder and os.path.isdir(staged):  # Unless the caller has moved it.
+                        pending.append((staged, final))
 
     def discard(self) -> None:
         """Blocks."""
@@ -123,8 +160,33 @@ class Staging:
                     remove_tree(folder)
         self._folders.clear()
 
+    def _target_of(self, output: str) -> str | None:
+        if output in self._targets:
+            return self._targets[output]
+        patterns = (each for each in self.files.output_patterns if self._fits(each, output))
+        return next(filter(None, map(self.files.remap_of, patterns)), None)
+
+    def _fits(self, pattern: str, output: str) -> bool:
+        names = {output, _NUMBER_AT_END.sub("", output)}
+        return any(matches(self.files.listed_name(pattern), name) for name in names)
+
+    def _is_expected(self, name: str) -> bool:
+        """Whether the job may bring this name into its initialdir."""
+        if os.path.normcase(name).startswith(STAGING_PREFIX):
+            return False
+        if self._takes_any_name:
+            return True
+        tops = (self.files.listed_name(each).partition("/")[0] for each in self.files.output_patterns)
+        return any(self._fits(top, name) for top in tops)
+
+    def _last_name(self, output: str) -> str:
+        return self._own_names.get(output, output).rpartition("/")[2]
+
+    def _from_iwd(self, path: str) -> str:
+        return plain_path(path.removeprefix(os.path.join(self._iwd, "")))
+
     def _place_output(self, output: str) -> str:
-        name, target = output.rpartition("/")[2], self._targets.get(output)
+        name, target = self._last_name(output), self._target_of(output)
         if target and HERE.is_null(target):
             return self._unwanted()
         if target and (cause := why_unfit_here(target)):
@@ -133,23 +195,37 @@ class Staging:
             self._names.check([name])
         if target:
             final = self._resolve(target, name)
-        elif self._takes_any_name and not os.path.normcase(name).startswith(_PREFIX):
+        elif self._is_expected(name):
             final = os.path.join(self._iwd, name)
         else:
             raise OSError(errno.EPERM, "it is not one of the job's outputs")
-        if os.path.normcase(final) == os.devnull or self._is_event_log(final):
+        if os.path.normcase(final) == os.devnull:
             return self._unwanted()
-        if target and os.path.isdir(final):
+        # A later shadow could not work out where to look for what a wildcard has matched.
+        is_match_in_folder = target and output not in self._targets and _names_a_folder(target)
+        if target and os.path.isdir(final) and not is_match_in_folder:
             if output in (STDOUT, STDERR):
                 raise OSError(errno.EISDIR, f"{plain_path(final)} is a folder")
             self._names.check([name])
             # Not beside it: it may be a mount point, or in a folder that the user cannot write.
             joining = self._staged(final, _JOINING)
             os.makedirs(joining, exist_ok=True)
-            return os.path.join(joining, name)
+            return self._unused(os.path.join(joining, name), final)
         if os.access(final, os.F_OK) and not (os.path.isfile(final) or os.path.isdir(final)):
             raise OSError(errno.EINVAL, f"{plain_path(final)} is neither a file nor a folder")
-        return self._staged(*os.path.split(final))
+        staged = self._unused(self._staged(*os.path.split(final)), os.path.dirname(final))
+        if output in (STDOUT, STDERR):
+            self._streams.setdefault(final, staged)
+        return staged
+
+    def _unused(self, staged: str, destination: str) -> str:
+        """`staged`, or if another output has that, a path that is bound for the same place."""
+        if staged in self._staged_paths:
+            apart = os.path.join(self._staged(destination, _JOINING), f"{STAGING_PREFIX}{len(self._places)}")
+            os.makedirs(apart)
+            staged = os.path.join(apart, os.path.basename(staged))
+        self._staged_paths.add(staged)
+        return staged
 
     def _unwanted(self) -> str:
         return self._staged(self._iwd, f"{_UNWANTED}{len(self._places)}")
@@ -157,11 +233,6 @@ class Staging:
     @cached_property
     def _iwd(self) -> str:
         return real_path(self.files.iwd)
-
-    def _is_event_log(self, path: str) -> bool:
-        return bool(self._event_log) and os.path.normcase(path) == os.path.normcase(
-            self._real_path(self._event_log)
-        )
 
     def _real_path(self, path: str) -> str:
         if path not in self._real_paths:
@@ -192,7 +263,7 @@ class Staging:
 
     def _possible_folders(self) -> list[str]:
         finals = [
-            self._resolve(target, name.rpartition("/")[2])
+            self._resolve(target, self._last_name(name))
             for name, target in self._targets.items()
             if not HERE.is_null(target) and not why_unfit_here(target)
         ]
@@ -220,12 +291,18 @@ class Staging:
             self._moves.emptied.append(source)
 
     def _move(self, staged: str, final: str) -> None:
-        try:
-            move_onto(staged, final)
-        except OSError as error:
-            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
-                raise
-            self._move_contents(staged, final)  # Into a folder that is already there.
+        with self._namesakes.lock(final):
+            place = self._namesakes.place_for(staged, final)
+            if place is None:
+                os.unlink(staged)
+                return
+            try:
+                move_onto(staged, place)
+                return
+            except OSError as error:
+                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                    raise
+        self._move_contents(staged, place)  # Into a folder that is already there.
 
 
 def _names_a_folder(target: str) -> bool:

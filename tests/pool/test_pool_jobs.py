@@ -130,7 +130,7 @@ def test_every_process_of_a_job_ends_with_it_and_its_neighbours_are_spared(user)
     assert not any(map(is_alive, older_strays + newer_strays))
 
 
-def test_a_removed_job_gets_its_kill_signal_and_returns_no_files(user):
+def test_a_removed_job_gets_its_kill_signal_and_returns_only_its_streams(user):
     job = user.submit(
         "trap 'echo caught > $SIGNS/trap; exit' USR2; touch half; pause gate", kill_sig="SIGUSR2", **SANDBOXED
     )
@@ -139,7 +139,7 @@ def test_a_removed_job_gets_its_kill_signal_and_returns_no_files(user):
     assert user.finished(job)["JobStatus"] == 3
     assert not is_alive(process)
     assert lines(user.signs / "trap") == ["caught"]
-    assert list(user.folder.iterdir()) == []
+    assert sorted(path.name for path in user.folder.iterdir()) == ["err", "out"]
 
 
 def test_a_held_job_that_ignores_the_signal_is_killed_and_runs_again_when_released(user):

@@ -66,8 +66,10 @@ def test_new_and_changed_files_come_back_unasked(user):
         "err",
         "kept",
         "log",
+        "log.proc0",
         "new",
         "out",
+        "sub",
         "\udcff",
     ]
     assert (user.read("changed"), kept.stat().st_ino) == ("new", before)
@@ -216,7 +218,7 @@ def test_any_sandbox_is_cleared_and_the_streams_still_return(user, mess):
 
 
 def test_a_sandbox_that_the_job_replaces_with_a_pipe_blocks_nothing(user):
-    ad = user.held(user.submit('rm -r "$TMPDIR"; mkfifo "$TMPDIR"', **SANDBOXED))
+    ad = user.held(user.submit('rm -r "$PWD"; mkfifo "$PWD"', **SANDBOXED))
     assert "The job deleted its standard output" in ad["HoldReason"]
 
 
@@ -233,7 +235,7 @@ def test_outputs_that_are_given_up_on_the_way_leave_no_parts_behind(new_node, us
     else:
         user.node.master.stdin.close()
         user.node.master.wait(PATIENCE_S)
-    assert names(user.folder) == []
+    assert names(user.folder) == (["err", "out"] if ending == "removal" else [])
 
 
 @pytest.mark.parametrize("victim", ["shadow", "schedd"])

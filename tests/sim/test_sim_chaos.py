@@ -69,9 +69,11 @@ def test_a_planted_bug_that_forgets_the_lease_is_caught(monkeypatch):
     monkeypatch.setattr(ClaimRunner, "_release", take_for_granted)
     with pytest.raises(AssertionError, match="two copies"), Simulation() as sim:
         sim.add_machine(cores=2)
-        job = sim.add_user().submit()
+        job = sim.add_user().submit(runs_for_s=60)
         sim.run_for(1)
-        job.hold(), job.release()
+        job.hold()
+        sim.run_for(10)
+        job.release()
         sim.finish()
 
 

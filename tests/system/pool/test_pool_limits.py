@@ -170,7 +170,8 @@ def test_a_job_over_its_disk_is_held_with_the_figure_and_runs_once_that_is_raise
     assert 2048 < ad["DiskUsage"] < 3200
     assert f"reached {ad['DiskUsage']} KiB" in ad["HoldReason"]
     assert f"over its limit of {ad['DiskProvisioned']} KiB (2 MiB). Raise request_disk" in ad["HoldReason"]
-    assert user.node.sandboxes() == []
+    assert user.read("out") == "hello\n" and [each["Name"] for each in ad["FilesLeft"]] == ["deep/"]
+    until(lambda: not user.node.sandboxes())
     follow_the_advice(user, ad)
     assert survives_a_look(user, job)
 

@@ -174,7 +174,7 @@ def test_arguments_variables_and_the_exit_code_arrive_intact(user, kind):
     shown = json.loads(user.read("out"))
     assert shown["words"] == AWKWARD
     variables = shown["variables"]
-    assert (variables["TEMP"], variables["TMP"]) == ("mine", variables["_CONDOR_SCRATCH_DIR"])
+    assert (variables["TEMP"], variables["TMP"]) == ("mine", variables["_CONDOR_SCRATCH_DIR"] + "\\._tmp")
     assert shown["priority"] == 0x4000 or kind not in ("py", "exe")  # Below normal. Wine does not pass it on.
     assert "system32" in variables["PATH"] and "PYCONDOR_HOME" not in variables
 
