@@ -10,8 +10,8 @@ MAX_LENGTH = 1 << 30
 # The rate is measured anew after so much of either, which takes a second or two.
 _STEPS_PER_CHECK = 1_000_000
 _LENGTH_PER_CHECK = 16 << 20
-# Later jobs may be smaller, so a forecast has to pass a limit by this factor.
-_FORECAST_MARGIN = 1.5
+# Later items may be shorter, so a forecast of the length has to pass its limit by this factor.
+_LENGTH_MARGIN = 1.5
 
 
 class Budget:
@@ -35,13 +35,13 @@ class Budget:
 
     def _check(self) -> None:
         done, steps, length = len(self.jobs), self._macros.steps, self._length
-        periods_left = (self.expected_jobs - done) / max(1, done - self._jobs_at_check) / _FORECAST_MARGIN
+        periods_left = (self.expected_jobs - done) / max(1, done - self._jobs_at_check)
         if steps + periods_left * (steps - self._steps_at_check) > MAX_STEPS:
             raise ValueError(
                 f"{self.expected_jobs:,} jobs like these take over {MAX_STEPS:,} macro references to expand. "
                 "Look for macros that repeat one another, or submit fewer at a time."
             )
-        if length + periods_left * (length - self._length_at_check) > MAX_LENGTH:
+        if length + periods_left * (length - self._length_at_check) / _LENGTH_MARGIN > MAX_LENGTH:
             raise ValueError(
                 f"{self.expected_jobs:,} jobs like these add up to over {MAX_LENGTH >> 30} GiB of values. "
                 "Look for macros that repeat one another, or submit fewer at a time."

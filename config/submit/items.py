@@ -91,6 +91,7 @@ def _rows_from(
             if table is not None:
                 items = Items(place, 1, table.variables, len(table.rows), table.rows)
                 return items._replace(is_literal=True, named_by_header=list(table.variables) != variables)
+            lines = file.lines_of_a_list
     # A spreadsheet saves an empty row as its separators.
     rows = [row for line in lines if (row := line.strip()).strip(",; \t")]
     chosen = range(len(rows))[selection]

@@ -1,7 +1,7 @@
 """Keeps a literal item's characters from being taken for the syntax of the command that it lands in.
 
 Macros are text, so `O'Brien` would close the quotes of `arguments = "'$(name)'"`. While a value is expanded,
-an item's quotes and dollar signs are therefore replaced by marks, which no syntax acts on. Once the value is
+an item's quotes and the like are therefore replaced by marks, which no syntax acts on. Once the value is
 whole, one of the `finish_` functions writes them in the form that its command needs.
 """
 
@@ -9,25 +9,34 @@ import re
 from collections.abc import Callable
 from typing import TypeAlias
 
+from ..host import IS_WINDOWS
 from ..job_text import quote_words, unquote_words
 from .commands import BY_SPELLING
 
 Finisher: TypeAlias = Callable[[str], str]
 
-# Lone surrogates, which valid text never holds.
-_DOUBLE_QUOTE, _DOLLAR, _SINGLE_QUOTE = "\ud822", "\ud824", "\ud827"
+# The marks are lone surrogates, which valid text never holds.
+_MARKS = {character: chr(0xD800 + ord(character)) for character in "\"'$`\\"}
+_DOUBLE_QUOTE, _SINGLE_QUOTE, _DOLLAR = _MARKS['"'], _MARKS["'"], _MARKS["$"]
+
 _MATCH_REFERENCE = re.compile(rf"(?:{_DOLLAR}[${_DOLLAR}]|\${_DOLLAR})(?=\()")
 _STRING = re.compile(r'"(?:\\"(?!$)|[^"])*+"')
+_SHELL_QUOTING = re.compile(r"""\\.|'[^']*+'|"(?:\\.|[^"\\])*+\"""", re.S)
+_SPECIAL_IN_DOUBLE_QUOTES = re.compile("[" + "".join(_MARKS[character] for character in '"$`\\') + "]")
 
-needs_marks = re.compile("[\"$']").search
+needs_marks = re.compile(f"[{re.escape(''.join(_MARKS))}]").search
 
 
 def mark(text: str) -> str:
-    return text.replace('"', _DOUBLE_QUOTE).replace("$", _DOLLAR).replace("'", _SINGLE_QUOTE)
+    for character, marked in _MARKS.items():
+        text = text.replace(character, marked)
+    return text
 
 
 def unmark(text: str) -> str:
-    return text.replace(_DOUBLE_QUOTE, '"').replace(_DOLLAR, "$").replace(_SINGLE_QUOTE, "'")
+    for character, marked in _MARKS.items():
+        text = text.replace(marked, character)
+    return text
 
 
 def finish_text(text: str) -> str:
@@ -51,12 +60,25 @@ def finish_expression(text: str) -> str:
     return finish_text(escaped) if _STRING.fullmatch(unmark(escaped)) else unmark(escaped)
 
 
+def finish_shell(text: str) -> str:
+    """For /bin/sh. An item stays text inside either kind of quotes. Outside them, it is a command itself."""
+
+    def escape(quoted: re.Match[str]) -> str:
+        if quoted[0].startswith('"'):
+            return _SPECIAL_IN_DOUBLE_QUOTES.sub(r"\\\g<0>", quoted[0])
+        return quoted[0].replace(_SINGLE_QUOTE, r"'\''") if quoted[0].startswith("'") else quoted[0]
+
+    return finish_text(_SHELL_QUOTING.sub(escape, text))
+
+
 def finisher_for(key: str) -> Finisher:
     """`key` is a command, in lower case and in any of its spellings."""
     command = BY_SPELLING.get(key)
     name = command.name if command else key
     if name in ("arguments", "environment"):
         return finish_words
+    if name == "shell" and not IS_WINDOWS:
+        return finish_shell
     if name == "log":  # The schedd never fills in its name.
         return unmark
     if name.startswith("my.") or name in ("requirements", "require_gpus"):

@@ -32,6 +32,25 @@ def is_above_numbers(row: Cells, rows: Sequence[Cells]) -> bool:
     return False
 
 
+def looks_like_headings(row: Cells, rows: Sequence[Cells]) -> bool:
+    """Whether the row stands out from those beneath it: as words above numbers, or by its capitals."""
+
+    def has_capitals(cells: Cells) -> bool:
+        return len(cells) > 1 and all(cell[:1].isupper() for cell in cells)
+
+    return is_above_numbers(row, rows) or bool(
+        rows and has_capitals(row) and not any(map(has_capitals, rows))
+    )
+
+
+def is_title(row: Cells, headings: Cells, data: Sequence[Cells]) -> bool:
+    """Whether a row above the header is plainly no data."""
+    if filled(row) < filled(headings) or row[0].startswith("#"):
+        return True
+    # A title is as wide as a table of one column, but may be the only row of several words.
+    return len(headings) == 1 and " " in row[0] and not any(" " in cells[0] for cells in data)
+
+
 def doubts(rows: Sequence[Cells], columns: Collection[int]) -> Iterator[tuple[int, str]]:
     """Gives a row's index, and what follows its text in a warning. `columns` are those that jobs get."""
     is_mostly_full = 2 * sum(filled(cells) > 1 for cells in rows) > len(rows)

@@ -11,10 +11,12 @@ from itertools import islice
 from typing import NamedTuple, TypeAlias
 
 from ..errors import SourceError, shown
-from .table_doubts import NUMBER, Cells, doubts, filled, is_above_numbers
+from .table_doubts import NUMBER, Cells, doubts, filled, is_title, looks_like_headings
 
 # How many rows are looked at to find the separator and the header.
 SAMPLE_ROWS = 100
+# Some programs leave out the empty cells at the end of a row.
+MAX_MISSING_CELLS = 100
 
 _SEPARATOR_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs"}
 _SEPARATOR_LINE = re.compile(r'"?sep=([^\w" ])"?[,;\t ]*', re.I)
@@ -60,12 +62,18 @@ class TableFile:
         else:
             self._separators = "\t,;" if name.lower().endswith(".tsv") else ",;\t"
 
+    @property
+    def lines_of_a_list(self) -> list[str]:
+        """The lines to read by HTCondor's rule, if the file is no table."""
+        return self._lines[1:] if self._states_separator and self._selection == slice(None) else self._lines
+
     def read_variables(self, variables: Sequence[str]) -> Table | None:
         """The table for `queue a, b from FILE`, or None if the file is a plain list."""
         names = [column_name(variable.removeprefix("my.")) for variable in variables]
         header = self._find_header(names, at_least=len(names))
         if header and self._has_only_a_title_above(header, is_certain=len(names) > 1):
-            return Table(variables, self._rows_under(header, [self._column(header, name) for name in names]))
+            columns = self._columns(header, names)
+            return Table(variables, self._rows_under(header, [columns[name] for name in names]))
         return self._read_by_position(variables)
 
     def read_all_columns(self, referenced: Collection[str]) -> Table | None:
@@ -79,13 +87,12 @@ class TableFile:
                 self._warn(0, "no header names the columns. Add one, or name them: queue a, b from FILE.")
         if header is None:
             return self._read_by_position(["item"])
-        names = list(dict.fromkeys(filter(None, map(column_name, header.headings))))
-        columns = [self._column(header, name, is_needed=name in referenced) for name in names]
-        adds_text = "item" in referenced and "item" not in names
-        rows = self._rows_under(header, columns, adds_text=adds_text)
+        columns = self._columns(header, referenced)
+        adds_text = "item" in referenced and "item" not in columns
+        rows = self._rows_under(header, list(columns.values()), adds_text=adds_text)
         # As in a queue statement, +Name is an attribute of the job.
         attributes = {column_name(heading) for heading in header.headings if re.fullmatch(r"\+\w+", heading)}
-        names = [f"my.{name}" if name in attributes else name for name in names]
+        names = [f"my.{name}" if name in attributes else name for name in columns]
         return Table([*names, "item"] if adds_text else names, rows)
 
     # Splitting lines into cells
@@ -134,7 +141,7 @@ class TableFile:
         wanted = set(names)
         for separator in self._separators:
             sample = self._sample(separator)
-            matches = [len(wanted.intersection(map(column_name, cells))) for _, _, cells in sample]
+            matches = [len(wanted.intersection(map(column_name, set(cells)))) for _, _, cells in sample]
             if max(matches, default=0) < at_least:
                 continue
             # A title, which is one cell, may happen to be a column's name too.
@@ -163,10 +170,9 @@ class TableFile:
         above = header.sample[self._states_separator : header.position]
         if not above or (self._selection.start or 0) >= header.position:
             return True
-        is_set_apart = above[-1][1] < start
-        if is_set_apart or all(
-            filled(cells) < filled(headings) or cells[0][:1] == "#" for *_, cells in above
-        ):
+        is_set_apart = above[-1][1] < start and (is_certain or not any(map(NUMBER.fullmatch, headings)))
+        beneath = [cells for _, _, cells in header.sample[header.position + 1 :]]
+        if is_set_apart or all(is_title(cells, headings, beneath) for _, _, cells in above):
             return True
         message = (
             f"{shown(self._lines[start])} looks like a header, but the rows above it look like data. "
@@ -177,11 +183,14 @@ class TableFile:
         self._warn(start, message)
         return False
 
-    def _column(self, header: _Header, name: str, *, is_needed: bool = True) -> int:
-        names = list(map(column_name, header.headings))
-        if is_needed and names.count(name) > 1:
-            raise self._error(header.line, f"two columns are called {name}. Rename one of them.")
-        return names.index(name)
+    def _columns(self, header: _Header, needed: Collection[str]) -> dict[str, int]:
+        """Where each named column is. Of two with one name the first counts, unless it is needed."""
+        columns: dict[str, int] = {}
+        for column, heading in enumerate(header.headings):
+            name = heading and column_name(heading)
+            if name and columns.setdefault(name, column) != column and name in needed:
+                raise self._error(header.line, f"two columns are called {name}. Rename one of them.")
+        return columns
 
     def _rows_under(
         self, header: _Header, columns: list[int], *, adds_text: bool = False
@@ -222,7 +231,7 @@ class TableFile:
                 "empty. Check that none is missing in the middle.",
             )
         data = [rows[position] for position in chosen if position > header.position]
-        self._point_out_doubts(data, columns)
+        self._point_out_doubts(data, set(columns))
         return picked
 
     def _check_width(self, row: Row, width: int) -> None:
@@ -234,9 +243,10 @@ class TableFile:
                 f"{text} has {len(cells)} cells, but the header has {width}. "
                 "Put double quotes around a cell that holds the separator.",
             )
-        if len(cells) == 1:
+        if len(cells) == 1 or width - len(cells) > MAX_MISSING_CELLS:
             raise self._error(
-                start, f"{text} is one cell, but the header has {width}. Remove a note, or complete the row."
+                start,
+                f"{text} has {len(cells)} of the header's {width} cells. Remove a note, or complete the row.",
             )
 
     # Tables without a header
@@ -244,6 +254,10 @@ class TableFile:
     def _read_by_position(self, variables: Sequence[str]) -> Table | None:
         width = len(variables)
         sample_text = "".join(islice(filter(str.strip, self._lines), SAMPLE_ROWS))
+        if "\x1f" in sample_text:  # HTCondor's own separator.
+            return None
+        if self._separators[0] == ",":  # A tab after a comma only aligns the cells.
+            sample_text = re.sub(",[ \t]+", ",", sample_text)
         separators = [separator for separator in self._separators if separator in sample_text]
         if width == 1:
             separators = [self._separators[0]]
@@ -257,7 +271,7 @@ class TableFile:
         separator, *others = readings
         positions, rows = readings[separator]
         # A tab is never part of a cell by chance, as a comma may be.
-        if others and self._separators[0] != "\t" and readings[others[0]] != readings[separator]:
+        if rows and others and self._separators[0] != "\t" and readings[others[0]] != readings[separator]:
             raise self._error(
                 rows[0][0],
                 f"{shown(self._lines[rows[0][0]])} may be split at {_SEPARATOR_NAMES[separator]} or at "
@@ -334,7 +348,7 @@ class TableFile:
                     )
             elif is_mostly_named:
                 raise self._error(start, f"the header {text} has no column {missing[0]}. Correct the name.")
-            elif len(missing) < len(names) or is_above_numbers(
+            elif len(missing) < len(names) or looks_like_headings(
                 cells, [row[2] for row in sample[position + 1 :]]
             ):
                 self._warn(
@@ -364,4 +378,8 @@ class TableFile:
 
 def _with_quoted_blanks(raw: list[str], text: str) -> Cells:
     """Strips the blanks around each cell, except those that the row's text has inside quotes."""
-    return tuple([cell if '"' + cell.replace('"', '""') + '"' in text else cell.strip() for cell in raw])
+    return tuple([cell if cell == cell.strip() or _quoted(cell) in text else cell.strip() for cell in raw])
+
+
+def _quoted(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"'

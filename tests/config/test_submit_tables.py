@@ -62,6 +62,23 @@ def test_one_variable_takes_its_column(folder):
     assert read(folder, HEADED, "alpha from", commands="arguments = $(alpha)\n") == ([["0.1"], ["2"]], [])
 
 
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ('Samples for May\ns\n"a,b"\nc\n', ["a,b", "c"]),
+        ("sep=;\na;b\n", ["a;b"]),
+        ("a,1\nb,2\n", ["a,1", "b,2"]),
+    ],
+)
+def test_one_variable_takes_a_lone_column_or_else_the_whole_row(folder, content, expected):
+    jobs, warnings = read(folder, content, "s from", commands="arguments = $(s)\n")
+    assert (jobs, warnings) == ([[each] for each in expected], [])
+
+
+def test_tabs_after_commas_only_align(folder):
+    assert read(folder, "s1,\tcold shock,\t0.1\ns2,\t,\t2\n") == (ROWS, [])
+
+
 def test_a_column_may_be_a_command(folder):
     folder.write("t.csv", "arguments,request_memory,+Size\n-n 1,2GB,5\n")
     _, (job,), warnings = folder.submit("queue from t.csv")
@@ -124,6 +141,7 @@ WARNINGS = [
     ("Run 4\ns1,cold shock,0.1\n", "t.csv:1: 'Run 4' has too few fields"),
     ('s1,a,0.1\ns2,"b,2\n', "t.csv:2: a quoted cell never closes"),
     ("Sample,Treatment,Rate\ns1,a,0.1\n", "t.csv:1: 'Sample,Treatment,Rate' becomes a job, but looks like a"),
+    ("Name,Kind,Rate\ns1,a,low\n", "t.csv:1: 'Name,Kind,Rate' becomes a job, but looks like a heading"),
     ("Run four,,\ns1,a,0.1\ns2,b,2\n", "t.csv:1: 'Run four,,' becomes a job. If it is a title"),
     (HEADED + "Total,,2.1\n", "t.csv:4: 'Total,,2.1' becomes a job"),
     ("s,label,alpha\n,,mg\ns1,a,0.1\n", "t.csv:2: ',,mg' becomes a job. If it holds units"),
@@ -162,7 +180,7 @@ def test_a_doubtful_use_of_a_table_is_pointed_out(folder, content, queue, comman
     ("content", "expected"),
     [
         (HEADED + "s3,a,b,3\n", "t.csv:4: 's3,a,b,3' has 4 cells, but the header has 3"),
-        (HEADED + "Exported on Monday\n", "t.csv:4: 'Exported on Monday' is one cell"),
+        (HEADED + "Exported on Monday\n", "t.csv:4: 'Exported on Monday' has 1 of the header's 3 cells"),
         (HEADED + 's3,"a,3\ns4,b,4\n', "t.csv:4: a quoted cell never closes"),
         (HEADED + f"s3,{'x' * 200_000},3\n", "t.csv:4: a cell is over 131,072 characters"),
         ("s,label,alpha,Label\na,b,1,c\n", "t.csv:1: two columns are called label"),

@@ -67,6 +67,16 @@ def test_a_table_reaches_the_job_cell_for_cell(user):
     assert shown(user, job) == [[str(n), label, label] for n, label in enumerate(LABELS)]
 
 
+def test_an_item_in_quotes_is_plain_text_to_the_shell(user):
+    labels = [*LABELS, "`echo x` $HOME; echo \\"]
+    commands = {
+        "shell": r"""printf '%s\0' '$(Item)' "<$(Item)>" """,
+        "output": user.folder / "out.$(Process)",
+    }
+    job = user.pool.submit(commands, items=labels)
+    assert shown(user, job) == [[label, f"<{label}>"] for label in labels]
+
+
 def test_an_endless_source_queues_nothing(user):
     for queue in ("x from yes |", "x from /dev/zero"):
         with pytest.raises(SubmitError, match="gives over"):
