@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Generator, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -111,7 +112,8 @@ class BlockingConnection:
         try:
             self._socket.settimeout(self.timeout_s)
             if output := self._session.take_output():
-                self._socket.sendall(output)
+                with suppress(ConnectionError):  # It may have said why it hung up.
+                    self._socket.sendall(output)
             data = self._socket.recv(256 * 1024)
         except ConnectionError:
             data = b""

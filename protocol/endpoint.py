@@ -48,6 +48,7 @@ class Endpoint:
         self.interface = interface or Interface()
         self._network, self._random, self._log = network, random, log
         self.open_file_limit: Callable[[], int] = lambda: sys.maxsize  # A daemon's process sets it.
+        self.descriptors_per_caller = 1
         self._lobby, self._complaints = Lobby(lambda: self.open_file_limit()), Complaints(log)
         self.meetings = Meetings(random, self._lobby, self._complaints)
         self._listeners: list[Closable] = []
@@ -189,14 +190,15 @@ class Endpoint:
     def _connections_of(self, peer: Peer) -> Iterable[Connection]:
         return (each for each in self._connections if each.is_established and each.established.peer == peer)
 
-    def _count_established(self) -> int:
-        return len(self._connections) - self._lobby.count
+    def _free_places(self) -> int:
+        established = len(self._connections) - self._lobby.count
+        return most_connections(self.open_file_limit()) // self.descriptors_per_caller - established
 
     def _check_room(self, service: Service) -> None:
         """Raises Crowded if there is no descriptor for another caller, and no connection can be spared."""
-        limit = self.open_file_limit()
-        if self._count_established() < most_connections(limit):
+        if self._free_places() > 0:
             return
+        limit = self.open_file_limit()
         shortage = f"{service} is short of file descriptors, as it may have only {limit} files open"
         self._complaints.add(
             f"The {shortage}. Callers that wait for jobs take turns. Raise the master's limit (`ulimit -Hn`)"
@@ -235,7 +237,7 @@ class Endpoint:
             if connection.is_established:
                 self._count(connection)
                 # Only now, so that a stranger cannot push anyone out.
-                if self._count_established() > most_connections(self.open_file_limit()):
+                if self._free_places() < 0:
                     self._close_one(self._connections)
 
         connection.on_settled = settled

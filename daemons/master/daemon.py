@@ -142,7 +142,7 @@ class Master:
 
     async def _serve(self) -> None:
         context, link, dispatcher = self._context, self._link, self._dispatcher
-        claims, gateway = link.standing.claims, Gateway(link)
+        claims, gateway = link.standing.claims, Gateway(link, context.endpoint)
         dispatcher.add(QueryAds, gateway.query_ads)
         dispatcher.add(Reach, gateway.reach)
         dispatcher.add(Diagnose, Doctor(context, link.peers.introduce).diagnose)

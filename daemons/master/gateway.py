@@ -1,18 +1,25 @@
 """Local users have no token. The master asks and connects for them."""
 
+import asyncio
+
 from ...protocol.command import Done
 from ...protocol.commands.collector import Locate, QueryAds
 from ...protocol.commands.master import Reach, Reached
 from ...protocol.connection import Connection, Incoming
+from ...protocol.endpoint import Endpoint
 from ...protocol.errors import Cause, Refused, Unreachable
 from ...protocol.identity import Role
 from ...protocol.joining import HOW_TO_RENEW
 from ..core.context import monotonic
 from ..core.pool_link import PoolLink
 
+_DESCRIPTORS_PER_DIAL = 32  # A dial tries several routes at once, and must leave most of the reserve alone.
+
 
 class Gateway:
-    def __init__(self, link: PoolLink) -> None:
+    def __init__(self, link: PoolLink, endpoint: Endpoint) -> None:
+        endpoint.descriptors_per_caller = 2  # Any caller may yet ask for a connection to another node.
+        self._dials = asyncio.Semaphore(max(1, endpoint.open_file_limit() // _DESCRIPTORS_PER_DIAL))
         self._link = link
         self._users: set[Connection] = set()
         self._last_used = monotonic()
@@ -32,7 +39,8 @@ class Gateway:
             request.service, name=request.name, account=user.account, is_admin=Role.ADMIN in user.roles
         )
         located = await (await self._collector()).call(locate)
-        remote = await peers.router.connect(peers.callee(request.service, located))
+        async with self._dials:
+            remote = await peers.router.connect(peers.callee(request.service, located))
         local.dispatch = remote.forward
         local.on_close(remote.close)
         remote.on_close(local.close)

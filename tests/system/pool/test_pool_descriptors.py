@@ -58,7 +58,8 @@ def test_waiting_clients_lock_nobody_out_and_all_see_the_end(new_node, user_of, 
         user.pool.remove(blocker)
     assert user.read("out").split() == [str(LIMIT), str(hard)]
     others = [each for each in node.complaints() if "shadow" not in each and "handshakes" not in each]
-    assert ["short of file descriptors" in each for each in others] == [True] * (hard == LIMIT)
+    assert all("schedd is short of file descriptors" in each for each in others)
+    assert bool(others) == (hard == LIMIT)
 
 
 def test_a_master_that_forwards_waiting_clients_goes_on_serving(site):
@@ -104,11 +105,19 @@ def test_a_daemon_with_one_descriptor_left_says_so_and_does_not_mistake_its_owne
     node = new_node().start()
     schedd = node.daemons()["schedd"]
     usual = schedd.rlimit(psutil.RLIMIT_NOFILE)
-    used = set(map(int, os.listdir(f"/proc/{schedd.pid}/fd")))
-    first_free = min(set(range(len(used) + 1)) - used)
-    schedd.rlimit(psutil.RLIMIT_NOFILE, (first_free + 1, usual[1]))
-    with pytest.raises(PoolError, match=r"Too many open files|short of file descriptors"):
-        node.pool.jobs()
+
+    def is_named():
+        """The schedd opens and closes files meanwhile, so it may take several tries to leave it just one."""
+        used = set(map(int, os.listdir(f"/proc/{schedd.pid}/fd")))
+        first_free = min(set(range(len(used) + 1)) - used)
+        schedd.rlimit(psutil.RLIMIT_NOFILE, (first_free + 1, usual[1]))
+        try:
+            node.pool.jobs()
+        except PoolError as error:
+            assert "admits only its owner" not in str(error)
+            return "cannot look up who is calling: Too many open files" in str(error)
+
+    until(is_named)
     schedd.rlimit(psutil.RLIMIT_NOFILE, usual)
     assert node.pool.jobs() == []
 
