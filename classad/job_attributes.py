@@ -42,7 +42,7 @@ DATES = (
     *("JobCurrentStartTransferInputDate", "JobCurrentFinishTransferInputDate"),
     *("JobCurrentStartTransferOutputDate", "JobCurrentFinishTransferOutputDate"),
     *("TransferInStarted", "TransferInFinished", "TransferOutStarted", "TransferOutFinished"),
-    *("LastSuspensionTime", "LastVacateTime", "JobDisconnectedDate"),
+    *("LastSuspensionTime", "LastVacateTime", "JobDisconnectedDate", "StdoutMtime", "StderrMtime"),
     *("JobLastCheckpointTime", "LastRestoreFailureTime", "StageOutStart", "StageOutFinish"),
 )
 _COUNTERS = (
@@ -57,7 +57,7 @@ _DURATIONS = (
     *("ActivationDuration", "ActivationSetupDuration"),
     *("ActivationExecutionDuration", "ActivationTeardownDuration", "UncommittedSuspensionTime"),
 )
-_MEASUREMENTS = ("MemoryUsage", "ResidentSetSize", "NumPids")
+_MEASUREMENTS = ("MemoryUsage", "ResidentSetSize", "NumPids", "ScratchDirFileCount")
 EXIT = ("ExitBySignal", "ExitCode", "ExitSignal", "ExitStatus")
 _FACTS = (
     *("GlobalJobId", "LastJobStatus", "RemoveReason", "VacateReasonCode", "VacateReasonSubCode"),
@@ -90,7 +90,6 @@ NOT_KEPT = (
     ),
     *("RecentBlockReads", "RecentBlockReadKbytes", "RecentBlockWrites", "RecentBlockWriteKbytes"),
     *("IOWait", "ProportionalSetSizeKb", "TransferInputFileCounts"),
-    *("ScratchDirFileCount", "StdoutMtime", "StderrMtime"),
     *("DAG_JobsSubmitted", "DAG_JobsCompleted", "DAG_AdUpdateTime", "DAG_InRecovery"),
 )
 # The expressions that the schedd evaluates against the job's ad alone, as it is at the time.

@@ -73,6 +73,7 @@ class Collector:
         dispatcher.add(WatchAds, self._watch)
         dispatcher.add(AskSilence, self._tell_silence)
         dispatcher.add(Locate, self._locate)
+        context.world.clock.follow(self._directory.move_dates)
         self._admissions.serve(dispatcher)
         self._sleepers.serve(dispatcher)
         Groups(context, self._admissions, self._claims, self._sleepers.is_asleep).serve(dispatcher)

@@ -64,6 +64,13 @@ class Directory:
                 del self.ads[key]
                 self._on_change(key)
 
+    def move_dates(self, step_s: int) -> None:
+        """The manager's clock has been set. These dates also tell how far each node's clock is from it."""
+        for key, ad in list(self.ads.items()):
+            self.ads[key] = moved = ad.copy()
+            moved["LastHeardFrom"] += step_s
+            self._on_change(key)
+
     def apply(
         self, advertiser: Advertiser, change: AdChange, now: float, its_now: float | None = None
     ) -> None:

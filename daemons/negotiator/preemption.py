@@ -110,7 +110,9 @@ class Preemption:
             return None
         facts = self._facts("Submitter", mine) | self._facts("Remote", holder)
         job = ClassAd(facts, parent=request.demand.ad)
-        is_allowed = is_true(self._rule.evaluate(ClassAd(facts, parent=slot), job, now=self._now))
+        clocks = request.clocks(slot, self._now)  # The slot's dates are by its machine's clock.
+        job = clocks.job_for_slot(job)
+        is_allowed = is_true(self._rule.evaluate(ClassAd(facts, parent=slot), job, now=clocks.slot))
         return _BY_PRIORITY if is_allowed else None
 
     def _facts(self, whose: str, submitter: str) -> dict[str, object]:

@@ -3,7 +3,7 @@
 from ...classad import ClassAd
 from ...classad.job_attributes import DATES_IN_DOUBT, EXIT, INITIAL
 from ...classad.vocabulary import HoldCode, VacateCode, label_of
-from ...protocol.commands.attempts import Checkpointing, Exit, Hold, Outcome, Progress, Usage
+from ...protocol.commands.attempts import Checkpointing, Exit, Hold, Outcome, Progress, SandboxActivity, Usage
 from ...protocol.transfer.checkpoints import LAST_ERROR, LAST_TIME, NUMBER
 from ..core.attributes import number, text
 from ..core.clocks import moved_dates
@@ -36,6 +36,8 @@ def add_missing_counters(cluster: Cluster) -> None:
     for job in cluster.jobs.values():
         if "JobRunCount" not in job.ad:
             add(job.ad, "JobRunCount", number(job.ad, "NumShadowStarts"))
+        if job.attempt:
+            job.ad["CurrentHosts"] = len(_runs_of(job.attempt))
 
 
 def attempt_began(ad: ClassAd, attempt: Attempt, slot: ClassAd, now: float) -> None:
@@ -72,7 +74,7 @@ def job_started(ad: ClassAd, attempt: Attempt, progress: Progress, now: float) -
         input_s = max(0, date - began) if progress.input_s is None else progress.input_s
         ad["JobCurrentFinishTransferInputDate"] = ad["TransferInFinished"] = min(date, began + round(input_s))
         _add_seconds(ad, "CumulativeTransferTime", input_s)
-    for name in EXIT:
+    for name in (*EXIT, "StdoutMtime", "StderrMtime"):
         ad.pop(name, None)
 
 
@@ -126,6 +128,8 @@ def progress_seen(ad: ClassAd, attempt: Attempt, usage: Usage, now: float) -> No
         _correct_run_dates(ad, attempt, now - usage.wall_s)
     if _forget_disconnection(ad):
         add(ad, "NumJobReconnects", 1)
+    if usage.sandbox:
+        _activity_seen(ad, usage.sandbox, now)
     _usage_seen(ad, usage)
 
 
@@ -280,6 +284,16 @@ def _forget_disconnection(ad: ClassAd) -> bool:
         return False
     ad.pop("JobCurrentReconnectAttempt", None)
     return True
+
+
+def _activity_seen(ad: ClassAd, activity: SandboxActivity, now: float) -> None:
+    ad["ScratchDirFileCount"] = activity.files
+    for name, silent_s in (
+        ("StdoutMtime", activity.stdout_silent_s),
+        ("StderrMtime", activity.stderr_silent_s),
+    ):
+        if silent_s is not None and 0 <= silent_s < now:
+            ad[name] = int(now - silent_s)
 
 
 def _usage_seen(ad: ClassAd, usage: Usage) -> None:

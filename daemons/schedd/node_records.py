@@ -39,13 +39,14 @@ def has_failed(job: ClassAd, outcome: Outcome) -> bool:
 
 
 def total_usage(usages: Iterable[Usage]) -> Usage:
-    """Memory and disk are the largest node's, as requests are for each node."""
+    """Memory and disk are the largest node's, as requests are for each node. The sandbox is one node's."""
     total = Usage()
     for usage in usages:
         total.wall_s = max(total.wall_s, usage.wall_s)
         total.user_cpu_s += usage.user_cpu_s
         total.system_cpu_s += usage.system_cpu_s
         total.processes += usage.processes
+        total.sandbox = total.sandbox or usage.sandbox
         total.read_blocks += usage.read_blocks
         total.written_blocks += usage.written_blocks
         total.peak_memory_kib = max(total.peak_memory_kib, usage.peak_memory_kib)

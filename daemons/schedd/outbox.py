@@ -60,6 +60,8 @@ class Outbox:
         self._logs: dict[tuple[str, str], _Log] = {}
         self._holds = LogHolds(context, queue)
         self._complaints = Complaints(context.log)
+        self._stepped_s = 0
+        context.world.clock.follow(self._count_step)
 
     def post(self, events: list[PendingEvents], *, recovered: bool = False) -> None:
         for event in events:
@@ -178,8 +180,12 @@ class Outbox:
         if is_overdue:
             self._drop_expired(log, path, failure)
 
+    def _count_step(self, step_s: int) -> None:
+        """An event's text has its date, which cannot be moved with the clock."""
+        self._stepped_s += step_s
+
     def _drop_expired(self, log: _Log, path: str, failure: LogFailure) -> None:
-        oldest_kept = self._context.world.now() - KEPT_DAYS * 86400
+        oldest_kept = self._context.world.now() - max(0, self._stepped_s) - KEPT_DAYS * 86400
         expired = list(itertools.takewhile(lambda row: _time_of(row) < oldest_kept, log.events))
         if expired:
             self._drop_first(log, len(expired))

@@ -53,6 +53,7 @@ from .launching import (
 from .node import Node, NotNeeded
 from .results import Results
 from .sandbox import Sandbox
+from .sandbox_activity import ActivityWatch
 from .saving import Saver
 from .self_saving import SelfSaver
 from .session import Session
@@ -78,6 +79,7 @@ class Run:
         self._context, self._slot = context, request.slot
         self._name = f"Attempt {self.assignment.attempt}"
         self._sandbox = sandbox
+        self._activity = ActivityWatch(context.world, sandbox.path)
         self._disk = servers.disk_for(self.assignment.attempt)
         self._visitors_disk = servers.disk_for(f"visit {self.assignment.attempt}")  # For `tail` and `exec`.
         self._process: JobProcess | None = None
@@ -516,7 +518,9 @@ class Run:
             self._news.clear()
             if self._saver:
                 await self._saver.deliver(call, self._usage())
+            activity = await self._activity.look(self._usage().wall_s)
             progress = Progress(started=True, usage=self._usage(), checkpoint=self._checkpoint)
+            progress.usage.sandbox = activity
             progress.suspension_serial = self.progress.suspension_serial
             await call.send(encode(progress))
             await wait_for(self._news, gaps.next_s())

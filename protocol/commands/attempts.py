@@ -49,6 +49,13 @@ class Assignment:
 
 
 @dataclass
+class SandboxActivity:
+    files: int  # With folders.
+    stdout_silent_s: float | None = None  # None if it is not written in the sandbox.
+    stderr_silent_s: float | None = None
+
+
+@dataclass
 class Usage:
     wall_s: float = 0.0
     user_cpu_s: float = 0.0
@@ -58,6 +65,7 @@ class Usage:
     processes: int = 0  # At present.
     read_blocks: int = 0  # Of 512 bytes, by the processes that have ended.
     written_blocks: int = 0
+    sandbox: SandboxActivity | None = None  # While the job runs.
 
 
 @dataclass

@@ -28,7 +28,11 @@ def test_a_policy_on_job_run_count_runs_a_failing_job_three_times(user, universe
 def test_processes_files_and_evictions_are_counted(user):
     user.write("data/a"), user.write("data/b", "12345")
     job = user.submit("sleep 999 & echo 1 > result; pause gate", transfer_input_files="data", **SANDBOXED)
-    until(lambda: user.pool.jobs(job, constraint="NumPids >= 2"))
+    until(
+        lambda: user.pool.jobs(
+            job, constraint="NumPids >= 2 && ScratchDirFileCount >= 5 && StdoutMtime >= QDate - 1"
+        )
+    )
     assert user.node.command("pycondor", "vacate-job", job.job_ids[0]).returncode == 0
     user.paused(times=2)
     user.resume()

@@ -3,6 +3,7 @@
 import pytest
 from pytest import approx
 
+from pycondor.client.cli import status_tables
 from pycondor.protocol.commands.usage import QueryUsage
 from pycondor.protocol.identity import Service
 
@@ -138,3 +139,13 @@ def test_the_next_job_on_a_claim_is_as_young_as_it_was(sim, whose):
         nodes[name].clock_error_s += DAY_S
     sim.finish()
     assert [len(job.runs) for job in jobs] == [1, 1]
+
+
+def test_a_step_of_the_managers_clock_ages_no_slot(sim):
+    sim.add_machine(START="time() - EnteredCurrentState < 100")
+    user = sim.add_user()
+    sim.manager.clock_error_s += DAY_S
+    sim.slots()  # The collector notices when it next reads the clock.
+    assert status_tables.SLOTS.lines(sim.slots(status_tables.SLOTS.attributes))[-1].split()[-1] < "0+00:01"
+    job = user.submit()
+    assert seconds_until(sim, lambda: job.runs) <= 5
