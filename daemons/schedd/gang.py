@@ -13,6 +13,7 @@ import contextlib
 from collections.abc import Callable
 
 from ...classad import ClassAd
+from ...classad.job_attributes import submitted_at
 from ...classad.parallel import FAILED_NODES, NODES, RENAMED_OUTPUTS, mpi_of, node_ads, waits_for_all
 from ...classad.vocabulary import HoldCode
 from ...config import knobs
@@ -82,6 +83,13 @@ def _post(ad: ClassAd, slot: ClassAd) -> Post:
     except ValueError:
         ip = ""
     return Post(text(slot, "Name"), ip, requested(ad, slot).cpus)  # A static slot may have more.
+
+
+def _earliest_file_date(job: ClassAd) -> float:
+    """Of a file that this run wrote. A job's dates move when the clock is set, and a file's do not."""
+    queued = number(job, "QDate")
+    moved_s = queued - (submitted_at(job.get("GlobalJobId")) or queued)
+    return number(job, "JobCurrentStartDate") - max(0, moved_s)
 
 
 class Gang:
@@ -261,7 +269,7 @@ class Gang:
         if staged := self._staged():
             items = [encode(each) for each in staged]
             is_mixed = any(node.attempt.in_place for node in self.whole.nodes)
-            request = PublishNodes(number(self.job.ad, "JobCurrentStartDate") if is_mixed else None)
+            request = PublishNodes(_earliest_file_date(self.job.ad) if is_mixed else None)
             published = await ask_shadow(self._around, self.job.cluster.owner, request, items)
             progress.hold = progress.hold or published.hold
             progress.files = joined(progress.files, published.files)

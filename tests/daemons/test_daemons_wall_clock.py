@@ -3,8 +3,12 @@ import os
 import random
 import time
 
+from pycondor.classad import ClassAd
+from pycondor.classad.job_attributes import DATES
+from pycondor.daemons.core.clocks import moved_dates
 from pycondor.daemons.core.wall_clock import LEAST_STEP_S, WallClock
 from pycondor.daemons.host.device_idleness import DeviceIdleness
+from pycondor.daemons.schedd.gang import _earliest_file_date
 
 
 def test_the_age_of_a_date_that_follows_the_clock_is_always_elapsed_time():
@@ -35,3 +39,10 @@ def test_a_terminal_does_not_become_idle_because_the_clock_is_set(tmp_path, monk
     assert round(devices.idle_s(terminal)) == 70
     os.utime(terminal, (now + 86397, now))
     assert round(devices.idle_s(terminal)) == 3
+
+
+def test_what_a_node_wrote_before_a_step_forward_still_counts_as_its_runs():
+    job = ClassAd({"GlobalJobId": "submit1#1.0#1000", "QDate": 1000, "JobCurrentStartDate": 1500})
+    assert _earliest_file_date(job) == 1500
+    job.update(moved_dates(job, DATES, 86400))
+    assert _earliest_file_date(job) == 1500
