@@ -1,58 +1,18 @@
 """DAGs on a real pool."""
 
-import contextlib
-import os
-import random
 import shutil
 from pathlib import Path
 
-import psutil
 import pytest
 
-from pycondor.client import Description, Pool
-from tests.client.conftest import use_home
-from tests.pool.harness import Node, lines, until
-
-# A step signs its name, waits while NAME.stop is there, and takes its exit code from NAME.codes.
-STEP = """#!/bin/sh
-cd {folder}
-echo "$*" >> signs
-while [ -e "$1.stop" ]; do sleep 0.02; done
-code=$(head -1 "$1.codes" 2>/dev/null); sed -i 1d "$1.codes" 2>/dev/null
-exit ${{code:-0}}
-"""
+from pycondor.client import Description
+from tests.dags.steps import codes, finish, signs, start, write, write_step_files
+from tests.pool.harness import until
 
 
 @pytest.fixture(autouse=True)
 def files(workplace):
-    Path("step").write_text(STEP.format(folder=Path.cwd()))
-    Path("step").chmod(0o755)
-    Path("step.sub").write_text(f"executable = {Path.cwd()}/step\narguments = $(JOB) $(more)\nqueue\n")
-
-
-def write(*text, nodes="", name="t.dag"):
-    Path(name).write_text("\n".join([*(f"JOB {each} step.sub" for each in nodes.split()), *text]))
-
-
-def codes(**by_step):
-    for name, values in by_step.items():
-        Path(f"{name}.codes").write_text("".join(f"{each}\n" for each in values))
-
-
-def signs():
-    return lines(Path("signs"))
-
-
-def start(cli, *flags):
-    status, out, err = cli("submit-dag", *flags, "t.dag")
-    assert (status, err) == (0, ""), out
-    return int(out.split()[-1].rstrip("."))
-
-
-def finish(pool, dag):
-    pool.wait(dag, timeout_s=60)
-    assert Path("t.dag.lib.err").read_text() == "" and pool.jobs() == []
-    return pool.history(dag)[0]
+    write_step_files()
 
 
 def test_nodes_run_in_order_with_their_variables_scripts_and_retries(cli, live):
@@ -180,46 +140,6 @@ def test_a_node_that_ends_while_its_dag_is_held_stays_done_after_a_removal(cli, 
     Path("A.stop").unlink(), Path("B.stop").unlink(), until(lambda: len(live.jobs()) == 1)
     live.remove(dag), live.wait(timeout_s=40)
     assert finish(live, start(cli))["ExitCode"] == 0 and sorted(signs()) == ["A", "B", "B", "C"]
-
-
-def test_no_finished_node_runs_again_whatever_is_killed(cli, tmp_path, monkeypatch):
-    node, names = Node(tmp_path / "home"), [f"n{index}" for index in range(18)]
-    use_home(monkeypatch, node.home)
-    edges = [f"PARENT {first} CHILD {second}" for first, second in zip(names, names[3:], strict=False)]
-    write(*edges, "SCRIPT POST ALL_NODES /bin/true", nodes=" ".join(names))
-    victims = ["dagman", "schedd", "dagman", "shadow", "master"]
-    gates = [Path(f"{name}.stop") for name in names[::3][: len(victims)]]
-    for gate in gates:
-        gate.touch()
-    try:
-        node.start()
-        dag = start(cli)
-        for victim, gate in zip(victims, gates, strict=True):
-            until(lambda gate=gate: gate.stem in signs())
-            found = {
-                **node.daemons(),
-                "master": psutil.Process(node.master.pid),
-                "dagman": until(lambda: manager(node)),
-            }
-            if random.Random(victim + gate.stem).random() < 0.6:
-                gate.unlink()
-            os.kill(found[victim].pid, 9)
-            gate.unlink(missing_ok=True)
-        node.master.wait(), node.start()
-        assert finish(Pool(), dag)["ExitCode"] == 0
-        jobs = Pool().history(constraint=f"DAGManJobId == {dag}")
-        assert sorted(job["DAGNodeName"] for job in jobs) == sorted(names)
-        assert {job["NumJobCompletions"] for job in jobs} == {1}
-    finally:
-        node.close()
-
-
-def manager(node):
-    for process in node.processes():
-        with contextlib.suppress(psutil.Error):
-            if "pycondor.client.dagman" in process.cmdline():
-                return process
-    return None
 
 
 def test_the_example_runs(cli, live, monkeypatch):

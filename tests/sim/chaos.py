@@ -11,7 +11,7 @@ from pycondor.protocol.identity import Service
 from tests.sim import faults
 from tests.sim.simulation import Simulation
 
-QUICK_SEEDS = 4  # `make test` plays the first seeds, and `make test-system` goes on from there.
+QUICK_SEEDS = 3  # `make test` plays the first seeds, and `make test-system` goes on from there.
 _FAULTS = 12
 _SHARED = {"FILESYSTEM_DOMAIN": "lab"}
 

@@ -6,7 +6,7 @@ from pycondor.daemons.collector import sleepers
 from pycondor.daemons.core import stored
 from tests.formats.tools import FILES, raise_json_format
 from tests.sim.simulation import Simulation
-from tests.sim.test_sim_power import LAN, all_fall_asleep, classroom
+from tests.sim.sleepers import LAN, all_fall_asleep, classroom
 
 ROW, VERSION = "[Sleeping machines]", stored.FORMAT
 REFUSAL = r"written by a later pycondor \(format 9999\).* woken by hand"

@@ -15,30 +15,8 @@ from pycondor.protocol.errors import Refused
 from pycondor.protocol.events import EventType
 from pycondor.protocol.identity import Service
 from tests.sim.processes import EPOCH
+from tests.sim.sleepers import LAN, all_fall_asleep, asleep, classroom
 from tests.sim.test_sim_owner import clock
-
-LAN = "10.1.0.0/24"
-SLEEPY = {
-    "HIBERNATE": 'ifThenElse(time() - EnteredCurrentState > 100, "RAM", "NONE")',
-    "HIBERNATE_CHECK_INTERVAL": 30,
-}
-
-
-def classroom(sim, count, *, subnet=LAN, **settings):
-    """The manager is on LAN."""
-    sim.subnets["manager"] = LAN
-    for _ in range(count):
-        sim.subnets[f"machine{len(sim.machines) + 1}"] = subnet
-        sim.add_machine(**SLEEPY | settings)
-    return sim.add_user()
-
-
-def asleep(sim):
-    return [each for each in sim.machines if each.power.state]
-
-
-def all_fall_asleep(sim):
-    sim.run_until(lambda: asleep(sim) == sim.machines, within_s=300)
 
 
 def activities(sim):

@@ -1,0 +1,1 @@
+from tests.client.conftest import cli, workplace  # noqa: F401
