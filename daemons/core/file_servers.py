@@ -8,6 +8,7 @@ it, though, and its later calls queue behind it, so that they clean up in order 
 import asyncio
 import contextlib
 import errno
+import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -188,6 +189,13 @@ class JobDisk:
             if server and server not in found:
                 found = found | {server: plain_path(path)}
         return self if found is self._paths else JobDisk(self._servers, self._job, self._queue, found)
+
+    def searching(self, pattern: str) -> "JobDisk":
+        """For a search through folders, any of which may turn out to lead to a server."""
+        disk = self.at(pattern)
+        if disk.is_local and self._servers.world.has_file_servers():
+            return JobDisk(self._servers, self._job, self._queue, {os.sep: pattern})
+        return disk
 
     async def run(self, work: Callable[[], T]) -> T:
         """Does work that is quick on a local disk. If the caller stops waiting first, it is not begun."""

@@ -196,8 +196,9 @@ async def _absent_in_place(files: JobFiles, disk: JobDisk) -> list[Problem]:
     problems = []
     for name in files.outputs or ():
         path = os.path.join(files.folder_in_place, name)
+        its_disk = disk.searching(path) if is_pattern(name) else disk.at(path)
         try:
-            if not await disk.at(path).run(partial(_is_there, files.folder_in_place, name)):
+            if not await its_disk.run(partial(_is_there, files.folder_in_place, name)):
                 problems.append(Problem(name, errno.ENOENT, ""))
         except OSError as error:
             problems.append(Problem(name, error.errno or 0, error.strerror or ""))

@@ -225,20 +225,35 @@ class Shadow:
         return Published(files=notes)
 
     async def _publish_nodes(self, request: PublishNodes, call: Incoming) -> Published:
-        world, nodes = self._context.world, [decode(NodeOutputs, item) async for item in call]
+        nodes = [decode(NodeOutputs, item) async for item in call]
         try:
-            stagings = {each.node: self._spool.staging(each.attempt, each.job) for each in nodes}
-            # In the spool each node has a folder of its own.
-            at_home = {node: each for node, each in stagings.items() if isinstance(each, Staging)}
-            disk = self._servers.disk_for(nodes[0].attempt)
-            disk = disk.at(*{path: None for each in at_home.values() for path in each.home_paths()})
-            renamed = await disk.offload(partial(keep_apart, at_home, world.sync, request.shared_since))
+            renamed = await self._keep_nodes_apart(nodes, request.shared_since)
         except OSError as error:
             reason = f"The nodes' outputs cannot be put in place: {error.filename}: {error.strerror}."
             return Published(Hold(HoldCode.TRANSFER_OUTPUT_ERROR.value, error.errno or 0, reason))
-        published = [await self._publish(PublishOutputs(each.attempt, each.job), call) for each in nodes]
+        published, is_called_off = [], False
+        for node in nodes:
+            disk = self._servers.disk_for(node.attempt)
+            if is_called_off:  # Or a removed job would wait for a dead server once for each node.
+                disk.call_off()
+            published.append(await self._publish(PublishOutputs(node.attempt, node.job), call))
+            is_called_off = disk.is_called_off
         hold = next((each.hold for each in published if each.hold), None)
         return Published(hold, renamed, joined(*(each.files for each in published)))
+
+    async def _keep_nodes_apart(self, nodes: list[NodeOutputs], shared_since: float | None) -> int:
+        stagings = {each.node: self._spool.staging(each.attempt, each.job) for each in nodes}
+        # In the spool each node has a folder of its own.
+        at_home = {node: each for node, each in stagings.items() if isinstance(each, Staging)}
+        paths = dict.fromkeys(path for staging in at_home.values() for path in staging.home_paths())
+        disk = self._servers.disk_for(nodes[0].attempt).at(*paths)
+        try:
+            return await disk.offload(partial(keep_apart, at_home, self._context.world.sync, shared_since))
+        except OSError:
+            if disk.is_called_off:  # The job has been removed. Its outputs land when the server answers.
+                for staging in at_home.values():
+                    disk.run_later(staging.publish)
+            raise
 
     async def _discard(self, request: DiscardOutputs, call: Incoming) -> Done:
         await self._discard_staged(request.attempt, request.job)

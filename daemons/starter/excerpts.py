@@ -36,7 +36,9 @@ async def excerpt_path(
         path = os.path.join(folder, wanted)
         try:
             async with limited():
-                is_inside = "\0" not in path and await disk.at(folder).run(partial(_is_inside, path, folder))
+                is_inside = "\0" not in path and await disk.at(folder).run(
+                    partial(_is_inside, wanted, folder)
+                )
         except OSError as error:
             raise Refused(Cause.INVALID, f"{wanted} cannot be read: {error.strerror}") from None
         if not is_inside:
@@ -44,8 +46,9 @@ async def excerpt_path(
     return path
 
 
-def _is_inside(path: str, folder: str) -> bool:
-    return is_within(path, os.path.realpath(folder))
+def _is_inside(name: str, folder: str) -> bool:
+    real_folder = os.path.realpath(folder)  # A mapped drive has another name then, which both must have.
+    return is_within(os.path.join(real_folder, name), real_folder)
 
 
 async def send_excerpt(

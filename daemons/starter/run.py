@@ -81,7 +81,8 @@ class Run:
         self._sandbox = sandbox
         self._activity = ActivityWatch(context.world, sandbox.path)
         self._disk = servers.disk_for(self.assignment.attempt)
-        self._visitors_disk = servers.disk_for(f"visit {self.assignment.attempt}")  # For `tail` and `exec`.
+        # For `tail`, `exec` and `condor_chirp`, which go on working while the job is being stopped.
+        self._visitors_disk = servers.disk_for(f"visit {self.assignment.attempt}")
         self._process: JobProcess | None = None
         self._eviction: str | None = None
         self._hold: Hold | None = None
@@ -109,7 +110,9 @@ class Run:
         self._session = Session(context, self._name, job) if is_interactive(job) else None
         sandbox.hides_new_dot_files = self._session is not None
         is_node = self.assignment.node is not None
-        self._node = Node(context, self.assignment, self._slot, sandbox, self._disk) if is_node else None
+        self._node = (
+            Node(context, self.assignment, self._slot, sandbox, self._visitors_disk) if is_node else None
+        )
         try:
             self._files = JobFiles.of(self.assignment.job)
             self._sandbox.create(job, self._slot, self.assignment.machine_ahead_s)

@@ -14,7 +14,7 @@ from ...classad.vocabulary import Universe
 from ...config.transfer_names import is_pattern, matches
 from ...protocol.host import is_link, long_path, remove_tree, stored_bytes
 from ...protocol.transfer import Names, Problem
-from ...protocol.transfer.sending import is_within
+from ...protocol.transfer.sending import is_within, leads_to_another_server
 from ..core.attributes import number
 from ..core.criu import OWN_FOLDER
 from ..core.files import tree_size_kib
@@ -231,6 +231,8 @@ class Sandbox:
         return files
 
     def holds(self, path: str) -> bool:
+        if leads_to_another_server(os.path.dirname(self.inside(path)), self.path):
+            return True  # Without a look. The transfer refuses it, as it leads outside.
         return os.path.lexists(long_path(self.inside(path)))
 
     def name_of(self, path: str) -> str:

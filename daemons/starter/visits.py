@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -62,7 +63,9 @@ async def prepare(
 
     with refusing():
         async with limited():
-            await disk.at(like.folder).run(partial(os.path.isdir, like.folder))  # Its server has to answer.
+            if not (folders_disk := disk.at(like.folder)).is_local:
+                # Its server has to answer, and no cache does so for this call.
+                await folders_disk.run(partial(shutil.disk_usage, like.folder))
             if not visit.words and not container:
                 name = await disk.at(*programs.search_path(environment)).run(
                     partial(programs.shell, environment)

@@ -72,9 +72,14 @@ def real_path(path: str) -> str:
     return long_path(os.path.realpath(long_path(path)))
 
 
-def is_within(path: str, folder: str) -> bool:
+def leads_to_another_server(path: str, folder: str) -> bool:
+    """Whether a look at the path might hang on a file server that the folder is not on."""
     server = file_server_of(path)
-    if server and server != file_server_of(folder):  # Where the link leads, a look might hang.
+    return server is not None and server != file_server_of(folder)
+
+
+def is_within(path: str, folder: str) -> bool:
+    if leads_to_another_server(path, folder):
         return False
     inner, outer = (
         os.path.normcase(each).rstrip(os.sep) + os.sep for each in (real_path(path), long_path(folder))

@@ -313,6 +313,36 @@ def test_a_link_that_a_job_makes_to_a_dead_server_is_not_followed(user, new_serv
     (server := new_server()).die()
     assert user.run(f"ln -s {server.folder}/data link; touch made", **SANDBOXED)["ExitCode"] == 0
     assert names(user.folder) == ["err", "made", "out"]
+    job = user.submit(f"ln -s {server.folder} link", transfer_output_files="link/*.png", **SANDBOXED)
+    assert "it leads outside" in user.held(job)["HoldReason"]
+
+
+def test_a_wildcard_may_lead_to_a_dead_server(user, new_server):
+    on(server := new_server(), "a.png")
+    (user.folder / "link").symlink_to(server.folder)
+    server.die()
+    job = user.submit("true", transfer_output_files="*/*.png")
+    assert until(lambda: reason(user, job).startswith(f"it waits for the file server of {user.folder}/*"))
+    check_others_run(user)
+    server.revive()
+    check_all_succeed(user, {"in place": job})
+
+
+def test_a_parallel_job_that_is_removed_as_its_outputs_land_loses_none(user, new_server):
+    jobs, servers = {}, [new_server("parting"), new_server("landing")]
+    for server, body in zip(servers, (">same", ">own$_CONDOR_PROCNO"), strict=True):
+        server.die_at("rename")
+        commands = {"universe": "parallel", "machine_count": 3, "+ParallelShutdownPolicy": '"WAIT_FOR_ALL"'}
+        job = user.submit(f"echo $_CONDOR_PROCNO {body}", initialdir=server.folder, **SANDBOXED | commands)
+        jobs[server] = job
+    for server, job in jobs.items():
+        await_waits(user, server, {server.folder: job})
+    check_removal_frees(user, jobs)
+    for server in servers:
+        server.revive()
+    until(lambda: not list(user.folder.parent.rglob(".pycondor-*")))
+    for server in servers:
+        assert "".join(sorted(path.read_text() for path in server.folder.iterdir())) == "0\n1\n2\n"
 
 
 def test_events_wait_for_their_logs_server_and_are_written_once(new_node, user_of, namespace, new_server):
