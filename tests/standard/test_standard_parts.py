@@ -15,6 +15,7 @@ from pycondor.config.errors import SourceError
 from pycondor.daemons.host.linux import criu_images, snapshots
 from pycondor.daemons.host.linux.world import LinuxWorld
 from pycondor.daemons.schedd.accounting import checkpoint_seen
+from pycondor.daemons.schedd.jobs import Attempt
 from pycondor.daemons.startd.closing import Closing
 from pycondor.daemons.starter import imaging
 from pycondor.protocol.commands.attempts import Checkpointing, Exit, Progress
@@ -45,10 +46,11 @@ def test_a_job_matches_only_machines_that_can_restore_its_checkpoint(tmp_path):
     machines = [ClassAd({**usual, "HasFileTransfer": True, "Machine": name}) for name in "abcd"]
     for machine, platform in zip(machines, ("old", "old", "new"), strict=False):
         machine.update(HasCheckpointing=True, CheckpointPlatform=platform)
+    attempt = Attempt("1", b"", "claim", 1, in_place=False)
 
     def matches(now, **news):
         if news:
-            checkpoint_seen(job, Checkpointing(**news), now, in_place=False)
+            checkpoint_seen(job, attempt, Checkpointing(**news), now)
         return "".join(
             m["Machine"] for m in machines if job["Requirements"].evaluate(job, m, now=now) is True
         )
