@@ -20,8 +20,8 @@ _MARKS = {character: chr(0xD800 + ord(character)) for character in "\"'$`\\"}
 _DOUBLE_QUOTE, _SINGLE_QUOTE, _DOLLAR = _MARKS['"'], _MARKS["'"], _MARKS["$"]
 
 _MATCH_REFERENCE = re.compile(rf"(?:{_DOLLAR}[${_DOLLAR}]|\${_DOLLAR})(?=\()")
-_STRING = re.compile(r'"(?:\\"(?!$)|[^"])*+"')
-_SHELL_QUOTING = re.compile(r"""\\.|'[^']*+'|"(?:\\.|[^"\\])*+\"""", re.S)
+_STRING = re.compile(r'"(?>\\"(?!$)|[^"])*+"')
+_SHELL_QUOTING = re.compile(r"""\\.|'[^']*+'|"(?>\\.|[^"\\])*+\"""", re.S)
 _SPECIAL_IN_DOUBLE_QUOTES = re.compile("[" + "".join(_MARKS[character] for character in '"$`\\') + "]")
 
 needs_marks = re.compile(f"[{re.escape(''.join(_MARKS))}]").search
