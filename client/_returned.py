@@ -12,7 +12,6 @@ from ..protocol.commands.spool import FETCHED, SPOOL_NAME, SUBMIT_IWD
 from ..protocol.file_notes import (
     FILES_LEFT,
     FILES_RENAMED,
-    STREAM_TOO_LARGE,
     STREAMS_LEFT,
     WHOLE_SANDBOX,
     left_files,
@@ -69,7 +68,7 @@ def _why_not_returned(ad: ClassAd, stream: str | None, name: str) -> str:
         return "has stopped, and nothing came back from its last run"
     for left in left_files(ad):
         if stream:
-            is_left = left.name == name and left.reason == STREAM_TOO_LARGE
+            is_left = left.name == name and left.is_stream
         else:
             # Part of a folder may have come home, but only if the job exited by itself.
             is_in_folder = left.name == WHOLE_SANDBOX or (

@@ -1,6 +1,7 @@
 """Reading the end of a job's file, written once for Pool and AsyncPool."""
 
 import os
+import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, closing
 
@@ -20,6 +21,7 @@ from ._selection import one_job
 from ._transport import USUAL_PATIENCE_S
 
 _ASK_AGAIN_S = 0.25
+_STOPPING_PATIENCE_S = 30.0
 _CHUNK_BYTES = 256 * 1024
 _STREAMS = dict(zip(_returned.STREAM_ATTRIBUTES, STREAM_FILES, strict=True))  # What to ask a running job for.
 
@@ -32,6 +34,7 @@ async def tail(
     if max_bytes is not None and not 0 < max_bytes < 2**63:
         raise ValueError("max_bytes must be at least 1; None means the whole file")
     excerpt = Excerpt(_STREAMS.get(file) or HERE.with_slashes(file), -(max_bytes or 0), follow)
+    deadline = time.monotonic() + _STOPPING_PATIENCE_S
     with as_pool_errors(Service.SCHEDD):
         while True:
             delivered = False
@@ -46,8 +49,12 @@ async def tail(
                     raise
                 ad = await find_job(node, job_id, _returned.ATTRIBUTES)
                 if _has_stopped(ad, is_for_good=follow):
-                    if "RemoteHost" not in ad:  # Otherwise its files are still on their way.
+                    if "RemoteHost" not in ad:
                         break
+                    if not follow and time.monotonic() > deadline:
+                        raise RefusedError(
+                            f"job {job_id} is still being stopped, and its files have yet to come back."
+                        ) from None
                 elif refusal.cause is Cause.UNKNOWN:
                     raise
                 elif not follow:

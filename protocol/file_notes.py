@@ -16,7 +16,7 @@ RENAMED_STREAMS = "RenamedStreams"
 
 MOST_NOTES = 20
 WHOLE_SANDBOX = "./"
-STREAM_TOO_LARGE = "too large, after a hold for disk"
+_OF_A_STREAM = "a standard stream, "
 _LONGEST_TEXT = 1000
 _UNITS = (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10))
 
@@ -30,6 +30,11 @@ class LeftFile:
 
     def __post_init__(self) -> None:
         self.name, self.reason = _printable(self.name), _printable(self.reason)
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether it is the standard output or error, rather than a file in the sandbox of the same name."""
+        return self.reason.startswith(_OF_A_STREAM)
 
 
 @dataclass
@@ -59,6 +64,10 @@ class FileNotes:
 def suffix_for(proc: int) -> str:
     """What is added to the name of a job's file when another file has that name."""
     return f".proc{proc}"
+
+
+def left_stream(path: str, reason: str, byte_count: int = 0) -> LeftFile:
+    return LeftFile(path, _OF_A_STREAM + reason, 1, byte_count)
 
 
 def summed(name: str, files: list[LeftFile]) -> LeftFile:
@@ -121,6 +130,10 @@ def renamed_files(job: ClassAd) -> list[RenamedFile]:
     return renamed
 
 
+def unlisted_renames(job: ClassAd) -> int:
+    return max(0, _count(job, NUM_FILES_RENAMED) - MOST_NOTES)
+
+
 def describe_left(left: LeftFile) -> str:
     facts = []
     if left.name.endswith("/") and left.file_count:
@@ -132,7 +145,7 @@ def describe_left(left: LeftFile) -> str:
 
 def describe_renamed(job: ClassAd) -> list[str]:
     lines = [f"Saved {each.name} as {each.saved_as}" for each in renamed_files(job)]
-    if (unlisted := _count(job, NUM_FILES_RENAMED) - MOST_NOTES) > 0:
+    if unlisted := unlisted_renames(job):
         lines.append(f"Saved another {unlisted} file(s) with such endings")
     return [f"{line}, as the name was taken." for line in lines]
 

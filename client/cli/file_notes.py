@@ -10,13 +10,12 @@ from ...protocol.file_notes import (
     FILES_RENAMED,
     LeftFile,
     describe_left,
-    describe_renamed,
     summed,
 )
 from .job_columns import job_id
 
 FILE_ATTRIBUTES = [*file_notes.ATTRIBUTES, file_notes.RENAMED_STREAMS, "Out", "Err", SPOOL_NAME]
-_MOST_JOBS = 5
+_MOST_JOBS = _MOST_NAMES = 5
 
 
 def file_notes_for(jobs: list[ClassAd]) -> list[str]:
@@ -26,8 +25,14 @@ def file_notes_for(jobs: list[ClassAd]) -> list[str]:
 
 def _renamed_notes(jobs: list[ClassAd]) -> list[str]:
     # Fetching has already told of a spooled job's.
-    renamed = [(job, lines) for job in jobs if SPOOL_NAME not in job and (lines := describe_renamed(job))]
-    notes = [f"Job {job_id(job)}: {line}" for job, lines in renamed[:_MOST_JOBS] for line in lines]
+    renamed = [job for job in jobs if SPOOL_NAME not in job and file_notes.renamed_files(job)]
+    notes = []
+    for job in renamed[:_MOST_JOBS]:
+        listed = file_notes.renamed_files(job)
+        pairs = ", ".join(f"{each.name} as {each.saved_as}" for each in listed[:_MOST_NAMES])
+        others = len(listed[_MOST_NAMES:]) + file_notes.unlisted_renames(job)
+        likewise = f", and {others} more likewise" if others else ""
+        notes.append(f"Job {job_id(job)} found names taken, and saved {pairs}{likewise}.")
     if len(renamed) > _MOST_JOBS:
         command = _listing_command(jobs, f"Out Err {FILES_RENAMED}")
         notes.append(f"Another {len(renamed) - _MOST_JOBS} job(s) have such files. {command}")

@@ -48,12 +48,12 @@ def inputs(job: Job) -> Attributes:
 
 def outputs(job: Job) -> Attributes:
     """A rule that sets nothing."""
-    returned = job.derive(_declared_outputs)
+    returned, log = job.derive(_declared_outputs), job.derive(_last_name_of_log)
+    if not returned and not (log and log in f"{job.text('output')}/{job.text('error')}".lower()):
+        return {}  # The usual case, which a large sweep must pass quickly.
     written = [
         _Declared(command, path, path) for command in (*_STREAMS, "log") if (path := job.text(command))
     ]
-    if not returned and not job.text("log"):
-        return {}
     folder = job.derive(file_rules.initial_dir)
     stream_names = {HERE.with_slashes(each.path) for each in written if each.command in _STREAMS}
     places: dict[str, _Declared] = {}
@@ -79,6 +79,10 @@ def outputs(job: Job) -> Attributes:
                 f"{rival} and {declared} would both be saved as {shown(declared.destination)}. {cure}",
             )
     return {}
+
+
+def _last_name_of_log(job: Job) -> str:
+    return HERE.split(job.text("log"))[1].lower()
 
 
 def _refuse(job: Job, declared: _Declared, message: str) -> None:

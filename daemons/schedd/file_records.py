@@ -25,7 +25,9 @@ def record_files(job: Job, attempt: Attempt, outcome: Outcome, was_wanted: bool)
         notes = FileNotes([LeftFile(WHOLE_SANDBOX, f"the run was cut short, as {progress.evicted}", 0)])
     if notes:
         ad.update(file_notes.to_attributes(notes))
-    if is_unheard:
+    # There was no room for them at home, say.
+    was_discarded = progress.hold and not outcome.staged and not attempt.in_place
+    if is_unheard or was_discarded:
         ad[STREAMS_LEFT] = True
     elif outcome.staged and not number(ad, "NumJobStarts"):  # It was stopped before we heard of its start.
         ad[STREAMS_LEFT] = False

@@ -22,7 +22,7 @@ from ...protocol.commands.attempts import (
 )
 from ...protocol.connection import Connection
 from ...protocol.errors import PeerError, ProtocolError
-from ...protocol.file_notes import WHOLE_SANDBOX, FileNotes, LeftFile, joined
+from ...protocol.file_notes import WHOLE_SANDBOX, FileNotes, LeftFile, joined, left_stream
 from ...protocol.records import decode, encode
 from ...protocol.stream import Stream
 from ...protocol.tokens import prove
@@ -218,10 +218,14 @@ def _users_name(name: str, files: JobFiles) -> str:
 def _lost_on_the_way(received: Received, files: JobFiles) -> FileNotes:
     """The files that were meant to come home, and could not be read or written."""
     problems = [each for each in received.unsent if each.errno != errno.ENOENT] + received.unwritten
-    left = [
-        LeftFile(WHOLE_SANDBOX if each.name == _ALL_FILES else _users_name(each.name, files), each.cause, 0)
-        for each in problems
-    ]
+    left = []
+    for problem in problems:
+        if problem.name in (STDOUT, STDERR):
+            left.append(left_stream(_users_name(problem.name, files), problem.cause))
+        else:
+            left.append(
+                LeftFile(WHOLE_SANDBOX if problem.name == _ALL_FILES else problem.name, problem.cause, 0)
+            )
     if MAX_PROBLEMS in (len(received.unsent), len(received.unwritten)) and problems:
         left.append(LeftFile(WHOLE_SANDBOX, "more files may have failed likewise", 0))
     return FileNotes(left)

@@ -2,13 +2,18 @@
 
 import os
 import stat
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 
 from ...protocol.host import is_link
 from ...protocol.transfer.problems import MAX_DEPTH
 
 Signature = tuple[int, int, int]
+
+
+def signature_of(status: os.stat_result) -> Signature:
+    """Differs once the file has been changed or replaced."""
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 @dataclass(slots=True)
@@ -25,15 +30,14 @@ class Entry:
 
     @property
     def signature(self) -> Signature:
-        """Differs once the file has been changed or replaced."""
-        return self.status.st_ino, self.status.st_size, self.status.st_mtime_ns
+        return signature_of(self.status)
 
-    def descendants(self) -> Iterator["Entry"]:
+    def descendants(self, is_entered: Callable[["Entry"], bool] = lambda folder: True) -> Iterator["Entry"]:
         pending = [self]
         while pending:
             children = pending.pop().children.values()
             yield from children
-            pending += (child for child in children if child.children)
+            pending += (child for child in children if child.children and is_entered(child))
 
     def find(self, path: str) -> "Entry | None":
         """What is at a normalised path below this folder."""

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from ...protocol.commands.attempts import Assignment, Attach, Progress
 from ...protocol.connection import Incoming
-from ...protocol.file_notes import STREAM_TOO_LARGE, WHOLE_SANDBOX, FileNotes, LeftFile, joined
+from ...protocol.file_notes import WHOLE_SANDBOX, FileNotes, LeftFile, joined, left_stream
 from ...protocol.records import encode
 from ...protocol.transfer import Source, send_files
 from ..core.context import wait_for
@@ -64,7 +64,7 @@ class Results:
         sends_files = not self._in_place and (progress.has_streams or not progress.evicted)
         selection = Selection()
         if self._in_place:
-            if not self._sandbox.is_bare():
+            if progress.started and not self._sandbox.is_as_filled:
                 selection = await self._off_the_loop(partial(self._nothing, TEMPORARY))
         elif sends_files:
             has_exited = bool(progress.exit) and not request.is_stopping
@@ -89,7 +89,7 @@ class Results:
                     kept.append(stream)
                 else:
                     file = self._files.stdout if stream.name == STDOUT else self._files.stderr
-                    left.append(LeftFile(file.path, STREAM_TOO_LARGE, 1, size))
+                    left.append(left_stream(file.path, "too large, after a hold for disk", size))
             self._sandbox.remove_all_but([stream.name for stream in kept])
             return Selection(kept, FileNotes(left))
 
@@ -104,7 +104,7 @@ class Results:
         if self._after_discarding:
             return self._after_discarding
         selection = Selection()
-        if has_started:
+        if has_started and (self._files.outputs or not self._sandbox.is_as_filled):
             selection = await self._off_the_loop(
                 self._outputs if has_exited else partial(self._nothing, _STOPPED)
             )
@@ -145,7 +145,8 @@ class Results:
                     return Selector(sandbox, files).checkpoint()
                 # Results that the job has yet to reach are no part of its state.
                 listed = [path for path in map(posixpath.normpath, files.outputs) if sandbox.holds(path)]
-                listed += sandbox.matching(files.output_patterns)
+                if files.output_patterns:
+                    listed += Selector(sandbox, files).matches_so_far()
             except OSError:  # The transfer meets the error, and reports it.
                 return [Source(sandbox.path, "", os.curdir)]
         renamed = stream_names(files)

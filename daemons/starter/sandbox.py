@@ -11,7 +11,7 @@ from ...classad import ClassAd
 from ...classad.job_attributes import submitted_at
 from ...classad.printing import format_sibling
 from ...classad.vocabulary import Universe
-from ...config.transfer_names import is_pattern, matches
+from ...config.transfer_names import is_pattern
 from ...protocol.host import is_link, long_path, remove_tree, stored_bytes
 from ...protocol.transfer import Names, Problem
 from ...protocol.transfer.sending import is_within, leads_to_another_server
@@ -21,7 +21,7 @@ from ..core.files import tree_size_kib
 from ..core.job_files import STDERR, STDOUT, JobFiles
 from ..core.programs import BATCH_COPY
 from ..core.world import World
-from .listing import Entry, Signature, list_tree
+from .listing import Entry, Signature, list_tree, signature_of
 
 JOB_AD, MACHINE_AD, SAVE_REQUEST = ".job.ad", ".machine.ad", ".save-request"
 DESK = ".condor_desk"  # A folder, with what a parallel job's node needs.
@@ -47,6 +47,9 @@ class Sandbox:
         self.began_ns = 0  # A file that is older was not written by the job.
         self._submitted_ns = 0
         self.has_temporary_folder = False  # Otherwise the sandbox itself is the job's TMPDIR.
+        self.is_as_filled = (
+            False  # When it was last measured, the job had written nothing here but its streams.
+        )
         self._is_inherited = False
         self.hides_new_dot_files = False  # A shell's .bash_history must not replace the one at home.
 
@@ -152,16 +155,6 @@ class Sandbox:
                 listings.append(list_tree(self.real_path(folder), ()))
         return listings
 
-    def matching(self, patterns: list[str]) -> list[str]:
-        """The paths of the job's own files and folders that fit any of the patterns. Raises OSError."""
-        return [
-            entry.path
-            for entry in (self.listing().descendants() if patterns else ())
-            if any(matches(pattern, entry.path) for pattern in patterns)
-            and (entry.is_folder or stat.S_ISREG(entry.status.st_mode))
-            and self.inputs.get(entry.path) != entry.signature
-        ]
-
     def post_save_request(self) -> None:
         with (
             contextlib.suppress(OSError),
@@ -188,13 +181,6 @@ class Sandbox:
                     with contextlib.suppress(OSError):
                         remove_tree(self.real_path(name))
 
-    def is_bare(self) -> bool:
-        """Whether the job has put nothing here."""
-        try:
-            return OURS.issuperset(os.listdir(self._long_path))
-        except OSError:
-            return True
-
     def is_small(self) -> bool:
         """Whether it is quicker to delete here than to hand to a thread."""
         try:
@@ -203,6 +189,7 @@ class Sandbox:
             return True
 
     async def size_kib(self, world: World) -> int:
+        self.is_as_filled = False
         with contextlib.suppress(OSError):
             files = self._few_files()
             if (
@@ -210,6 +197,10 @@ class Sandbox:
                 and all(each.st_nlink <= 1 for each in files.values())
                 and not is_link(self.path)
             ):
+                self.is_as_filled = all(
+                    name in OURS or self.inputs.get(name) == signature_of(status)
+                    for name, status in files.items()
+                )
                 return -(-sum(map(stored_bytes, files.values())) // 1024)
         return await world.offload(partial(tree_size_kib, self.path))
 

@@ -72,6 +72,15 @@ class Selector:
                 sources += map(self._source, entries)
         return sources
 
+    def matches_so_far(self) -> list[str]:
+        """The paths of what the job has written that its wildcards stand for."""
+        return [
+            entry.path
+            for pattern in self._files.output_patterns
+            for entry in _matching(self._top, pattern)
+            if entry.is_folder or (self._is_file(entry) and not self._is_untouched(entry))
+        ]
+
     def _found_outputs(self) -> Selection:
         found = self._sort_top(self._why_left)
         # Of two that are bound for one place the first gets it, which should be the one remapped there.
@@ -100,14 +109,10 @@ class Selector:
 
     def _add_matches(self, outputs: "_ListedOutputs", pattern: str) -> None:
         means_contents = pattern.endswith("/")
-        found = [
-            entry
-            for entry in self._top.descendants()
-            if matches(pattern, entry.path) and (entry.is_folder or not means_contents)
-        ]
+        found = [each for each in _matching(self._top, pattern) if each.is_folder or not means_contents]
         if not found:
             outputs.add(pattern, self._files.output_names[pattern])  # The transfer reports it as missing.
-        for entry in sorted(found, key=lambda entry: entry.path):
+        for entry in found:
             if outputs.covers(entry.path) or self._is_untouched(entry):
                 continue
             if means_contents:
@@ -167,6 +172,8 @@ class Selector:
         return stat.S_ISREG(entry.status.st_mode) or self._sandbox.links_to_own_file(entry.path)
 
     def _is_untouched(self, entry: Entry) -> bool:
+        if entry.path == self._executable and entry.path not in self._inputs:
+            return True  # The copy that a job in place is run from, if its program lacks the run bit.
         return not entry.is_folder and self._inputs.get(entry.path) == entry.signature
 
     def _is_unpacked(self, entry: Entry) -> bool:
@@ -263,6 +270,15 @@ class _ListedOutputs:
         self._covered.add(child.path)
         if not self.why_left(child):
             self.add(child.path, name)
+
+
+def _matching(top: Entry, pattern: str) -> list[Entry]:
+    def is_searched(folder: Entry) -> bool:
+        """`**/*.png` does not mean the icons in an environment, but `env/**/*.png` does."""
+        return not kind_of_software(folder) or folder.name in pattern.split("/")
+
+    found = (entry for entry in top.descendants(is_searched) if matches(pattern, entry.path))
+    return sorted(found, key=lambda entry: entry.path)
 
 
 def _combined(parts: Iterable[_Sorted]) -> _Sorted:

@@ -62,6 +62,11 @@ def test_an_old_file_at_the_top_comes_home_if_nothing_was_there_to_unpack(user):
     assert user.read("download") == "data\n"
 
 
+def test_a_job_in_place_is_told_of_its_temporary_files_but_not_of_our_copy_of_its_program(user):
+    script = user.write("plain.sh", '#!/bin/sh\necho x > "$TMPDIR/scratch"\n', mode=0o644)
+    assert left(user.run(executable=script)) == {"scratch": "temporary"}
+
+
 def test_a_private_folder_stays_private_when_only_part_of_it_comes_home(user):
     user.run("mkdir -m 700 mine; echo a > mine/a; mkfifo mine/pipe", **SANDBOXED)
     assert (user.folder / "mine").stat().st_mode & 0o777 == 0o700
@@ -132,6 +137,15 @@ def test_five_jobs_with_one_output_and_one_result_keep_them_all(user, place):
     until(lambda: not list(user.node.home.glob("spool/jobs/*/*")))
 
 
+def test_run_says_where_each_jobs_files_went(user):
+    script = user.script("echo said $1; echo $1 > result")
+    commands = f"executable = {script}\narguments = $(Process)\noutput = out\ntransfer_output_files = result"
+    user.write("job.sub", f"{commands}\nqueue 2\n")
+    said = user.node.command("pycondor", "run", "job.sub", cwd=user.folder).stderr
+    (second,) = (name for name in names(user.folder) if name.startswith("result."))
+    assert "saved out as out.proc1" in said and f"result as {second}." in said
+
+
 def test_a_rerun_replaces_its_own_files_and_no_others(user):
     body = 'echo >> "$SIGNS/$1"; run=$(wc -l < "$SIGNS/$1"); mkdir r; echo $1 $run > r/x; exit $((run < 2))'
     user.finished(user.submit(body, count=3, arguments="$(Process)", max_retries=1, **SANDBOXED))
@@ -168,7 +182,8 @@ def test_matches_of_one_name_are_all_kept_and_may_be_remapped(user):
     (user.folder / "figures").mkdir()
     user.write("given.png", "input")
     ad = user.run(
-        "mkdir a b; echo 1 > a/x.png; echo 2 > b/x.png; echo 3 > 'c[1].txt'",
+        "mkdir a b; echo 1 > a/x.png; echo 2 > b/x.png; echo 3 > 'c[1].txt'\n"
+        "mkdir env; touch env/pyvenv.cfg env/icon.png",
         transfer_input_files="given.png",
         transfer_output_files="**/*.png, c[1].txt",
         transfer_output_remaps='"**/*.png = figures/"',
