@@ -35,7 +35,7 @@ class Results:
         self._skew_s = round(assignment.machine_ahead_s)
         self._is_stopping = False
         self._delivered = asyncio.Event()
-        self._after_discarding: Selection | None = None
+        self._after_hold: Selection | None = None
         # With a list of names, nothing else comes home anyway.
         sandbox.has_temporary_folder = not self._in_place and (
             files.outputs is None
@@ -78,10 +78,10 @@ class Results:
                 pass
         self._delivered.set()
 
-    async def discard_all_but_streams(self) -> None:
-        """Frees the disk that the job has filled, without waiting for a shadow."""
+    async def hold_for_disk(self, *, frees_disk: bool) -> None:
+        """Lets only the streams go home, if they are small. `frees_disk` deletes the rest at once."""
 
-        def discard() -> Selection:
+        def select() -> Selection:
             left = self._nothing(_STOPPED).notes.left
             kept = []
             for stream in self._streams(must_exist=True):
@@ -90,10 +90,11 @@ class Results:
                 else:
                     file = self._files.stdout if stream.name == STDOUT else self._files.stderr
                     left.append(left_stream(file.path, "too large, after a hold for disk", size))
-            self._sandbox.remove_all_but([stream.name for stream in kept])
+            if frees_disk:
+                self._sandbox.remove_all_but([stream.name for stream in kept])
             return Selection(kept, FileNotes(left))
 
-        self._after_discarding = await self._off_the_loop(discard)
+        self._after_hold = await self._off_the_loop(select)
 
     async def checkpoint(self, listed: list[str] | None) -> list[Source]:
         """Each keeps its path, so that it comes back to where it was."""
@@ -101,8 +102,8 @@ class Results:
         return self._streams(must_exist=True) + await self._off_the_loop(partial(self._state, listed))
 
     async def _select(self, *, has_exited: bool, has_started: bool) -> Selection:
-        if self._after_discarding:
-            return self._after_discarding
+        if self._after_hold:
+            return self._after_hold
         selection = Selection()
         if has_started and (self._files.outputs or not self._sandbox.is_as_filled):
             selection = await self._off_the_loop(

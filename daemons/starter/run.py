@@ -442,7 +442,8 @@ class Run:
         else:
             self._full_disk.judge_end(self.progress)
         if is_hold_for_disk(self.progress.hold):
-            await self._results.discard_all_but_streams()
+            # Unless the startd has ordered the hold, it must yet see the disk full, to tell the other jobs.
+            await self._results.hold_for_disk(frees_disk=self._overrun is not None)
         self._context.log.info("%s: %s after %.2f s", self._name, ending, usage.wall_s)
         self._end()
         self._news.set()
