@@ -53,6 +53,8 @@ class Pc:
 
     def python(self, *words, **options):
         options = {"capture_output": True, "text": True, "timeout": PATIENCE_S, "input": ""} | options
+        # Linux shares the cores out by session, and that of the tests has to serve every worker.
+        options.setdefault("start_new_session", True)
         return subprocess.run([*self.prefix, "python", *map(str, words)], **options)
 
     def switch_off(self):
