@@ -188,7 +188,8 @@ def _remove(top: str) -> None:
     if failure:
         raise failure
     for folder in reversed(folders):
-        os.rmdir(folder)
+        with contextlib.suppress(FileNotFoundError):  # The starter and the startd may both be removing it.
+            os.rmdir(folder)
 
 
 def _patiently(act: Callable[[], None]) -> None:
