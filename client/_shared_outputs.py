@@ -10,7 +10,7 @@ from ..config.errors import shown
 from ..config.job_text import split_file_list
 from ..config.paths import HERE
 from ..config.submit import Submission
-from ..protocol.file_notes import RENAMED_STREAMS, suffix_for
+from ..protocol.file_notes import RENAMED_STREAMS, SHARES_OUTPUTS, suffix_for
 
 _STREAMS = {"Out": "output", "Err": "error"}
 _OWN_TO_EACH_JOB = re.compile(r"(?i)\$\$\(.*(ProcId|GlobalJobId)")
@@ -22,8 +22,6 @@ def keep_jobs_apart(submission: Submission) -> None:
         return
     _part_streams(submission)
     if _lists_an_output_twice(submission):
-        from ..protocol.transfer.job_files import SHARES_OUTPUTS  # Most submits start sooner without it.
-
         submission.cluster_ad[SHARES_OUTPUTS] = True
 
 

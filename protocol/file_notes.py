@@ -13,6 +13,8 @@ STREAMS_LEFT = "StreamsLeft"
 ATTRIBUTES = (FILES_LEFT, FILES_RENAMED, NUM_FILES_RENAMED, STREAMS_LEFT)
 # Set at submit: which of Out and Err were given a suffix, as an earlier job of the cluster has the name.
 RENAMED_STREAMS = "RenamedStreams"
+# Set at submit, if several jobs of the cluster list one output.
+SHARES_OUTPUTS = "JobsShareOutputs"
 
 MOST_NOTES = 20
 WHOLE_SANDBOX = "./"

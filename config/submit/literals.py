@@ -19,10 +19,11 @@ Finisher: TypeAlias = Callable[[str], str]
 _MARKS = {character: chr(0xD800 + ord(character)) for character in "\"'$`\\"}
 _DOUBLE_QUOTE, _SINGLE_QUOTE, _DOLLAR = _MARKS['"'], _MARKS["'"], _MARKS["$"]
 
-_MATCH_REFERENCE = re.compile(rf"(?:{_DOLLAR}[${_DOLLAR}]|\${_DOLLAR})(?=\()")
-_STRING = re.compile(r'"(?>\\"(?!$)|[^"])*+"')
-_SHELL_QUOTING = re.compile(r"""\\.|'[^']*+'|"(?>\\.|[^"\\])*+\"""", re.S)
-_SPECIAL_IN_DOUBLE_QUOTES = re.compile("[" + "".join(_MARKS[character] for character in '"$`\\') + "]")
+# Few submits need these patterns, so they are compiled at their first use.
+_MATCH_REFERENCE = rf"(?:{_DOLLAR}[${_DOLLAR}]|\${_DOLLAR})(?=\()"
+_STRING = r'"(?>\\"(?!$)|[^"])*+"'
+_SHELL_QUOTING = r"""(?s)\\.|'[^']*+'|"(?>\\.|[^"\\])*+\""""
+_SPECIAL_IN_DOUBLE_QUOTES = "[" + "".join(_MARKS[character] for character in '"$`\\') + "]"
 
 needs_marks = re.compile(f"[{re.escape(''.join(_MARKS))}]").search
 
@@ -41,7 +42,7 @@ def unmark(text: str) -> str:
 
 def finish_text(text: str) -> str:
     """For a string attribute, in which the schedd would fill in `$$(Name)` from the matched machine."""
-    return unmark(_MATCH_REFERENCE.sub("$$(DOLLARDOLLAR)", text))
+    return unmark(re.sub(_MATCH_REFERENCE, "$$(DOLLARDOLLAR)", text))
 
 
 def finish_words(text: str) -> str:
@@ -56,8 +57,8 @@ def finish_words(text: str) -> str:
 
 def finish_expression(text: str) -> str:
     """An item's quotes are part of the string that it stands in. Outside one, it is an expression itself."""
-    escaped = _STRING.sub(lambda string: string[0].replace(_DOUBLE_QUOTE, '\\"'), text)
-    return finish_text(escaped) if _STRING.fullmatch(unmark(escaped)) else unmark(escaped)
+    escaped = re.sub(_STRING, lambda string: string[0].replace(_DOUBLE_QUOTE, '\\"'), text)
+    return finish_text(escaped) if re.fullmatch(_STRING, unmark(escaped)) else unmark(escaped)
 
 
 def finish_shell(text: str) -> str:
@@ -65,10 +66,10 @@ def finish_shell(text: str) -> str:
 
     def escape(quoted: re.Match[str]) -> str:
         if quoted[0].startswith('"'):
-            return _SPECIAL_IN_DOUBLE_QUOTES.sub(r"\\\g<0>", quoted[0])
+            return re.sub(_SPECIAL_IN_DOUBLE_QUOTES, r"\\\g<0>", quoted[0])
         return quoted[0].replace(_SINGLE_QUOTE, r"'\''") if quoted[0].startswith("'") else quoted[0]
 
-    return finish_text(_SHELL_QUOTING.sub(escape, text))
+    return finish_text(re.sub(_SHELL_QUOTING, escape, text))
 
 
 def finisher_for(key: str) -> Finisher:

@@ -24,7 +24,16 @@ _ONE_LETTER_OFF = 0.92  # About how alike two names then are.
 _ALWAYS_KNOWN = frozenset({*map(str.lower, SET_LATER), *SCOPE_NAMES, CURRENT_TIME})
 _NOT_KEPT = frozenset(map(str.lower, NOT_KEPT))
 _EXACT_COMPARISONS = frozenset({"=?=", "=!=", "is", "isnt"})
-_TYPE_TESTS = re.compile(r"is(undefined|error|string|integer|real|boolean|list|classad)", re.I)
+_TYPE_TESTS = (
+    "isundefined",
+    "iserror",
+    "isstring",
+    "isinteger",
+    "isreal",
+    "isboolean",
+    "islist",
+    "isclassad",
+)
 _WORD = re.compile(r"[A-Z][a-z]*")
 _EVALUATED_ELSEWHERE = ("countmatches", "evalineachcontext")  # Their first argument is, in other ads.
 _LIKELY_MEANT = {
@@ -119,7 +128,7 @@ class _Reads:
             children = []
         elif isinstance(node, tree.Call) and node.name.lower() in _EVALUATED_ELSEWHERE:
             children = children[1:]
-        elif isinstance(node, tree.Call) and _TYPE_TESTS.fullmatch(node.name):
+        elif isinstance(node, tree.Call) and node.name.lower() in _TYPE_TESTS:
             kind = self.tested
         elif isinstance(node, tree.Conditional):
             defaulted = [test for test, value in node.arms if value is None]

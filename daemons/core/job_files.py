@@ -4,10 +4,10 @@ from ...classad import ClassAd
 from ...classad.vocabulary import Universe
 from ...config.paths import WINDOWS
 from ...protocol.commands.spool import SPOOL_NAME
+from ...protocol.file_notes import SHARES_OUTPUTS
 from ...protocol.transfer.checkpoints import CheckpointPlan
 from ...protocol.transfer.job_files import (
     PATH_ATTRIBUTES,
-    SHARES_OUTPUTS,
     STDERR,
     STDOUT,
     JobFiles,

@@ -2,7 +2,7 @@
 
 import os
 import select
-import threading
+from _thread import get_native_id  # With `threading` loaded, a command would take longer to exit.
 
 # Every other kind of file system counts as a server: NFS, SMB, Lustre, FUSE, autofs and those yet to come.
 _LOCAL_KINDS = frozenset(
@@ -25,7 +25,7 @@ class _MountTable:
 
     def servers(self) -> frozenset[str]:
         """Their mount points. Only the main thread looks for changes, as others may lack its descriptors."""
-        if threading.current_thread() is threading.main_thread() and self._may_have_changed():
+        if get_native_id() == os.getpid() and self._may_have_changed():
             self._servers = None
         if (servers := self._servers) is None:
             servers = self._servers = _read_servers()

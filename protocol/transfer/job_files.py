@@ -23,8 +23,6 @@ PATH_ATTRIBUTES = (
     *("Cmd", "Iwd", "RemoteIwd", "In", "Out", "Err"),
     *("TransferInput", "TransferOutput", "TransferOutputRemaps"),
 )
-# Set at submit, if several jobs of the cluster list one output.
-SHARES_OUTPUTS = "JobsShareOutputs"
 _IMAGES = ("ContainerImage", "DockerImage")  # Each has a program of its own.
 FILE_SWITCHES = ("TransferExecutable", "TransferIn", "TransferOut", "TransferErr", "PreserveRelativePaths")
 
