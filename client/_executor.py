@@ -6,7 +6,7 @@ import time
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Executor, Future
 from functools import partial
 from itertools import islice
@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 # What it takes to start the same interpreter. All users can read a job's ad, so the rest stays here.
 _INTERPRETER_VARIABLES = "PATH, LD_LIBRARY_PATH, PYTHON*, VIRTUAL_ENV, CONDA_PREFIX, LANG, LC_*, TZ"
+_MOST_CALLS_FROM_ITERATORS = 2_000_000
 _REFUSED_COMMANDS = {
     "the executor sets that itself": "arguments args shell input stdin in output stdout out error stderr err "
     "log userlog log_xml",
@@ -93,7 +94,7 @@ class PoolExecutor(Executor):
         def run(chunk: "list[tuple[Any, ...]]") -> "list[T]":
             return [fn(*arguments) for arguments in chunk]
 
-        calls, rows = [], zip(*iterables, strict=False)
+        calls, rows = [], _finite_rows(iterables)
         while chunk := list(islice(rows, chunksize)):
             calls.append(self._folder.write(partial(run, chunk), _name_of(fn)))
         self._dispatcher.add(calls)
@@ -111,6 +112,20 @@ class PoolExecutor(Executor):
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self.shutdown(cancel_futures=isinstance(error, KeyboardInterrupt))
+
+
+def _finite_rows(iterables: tuple[Iterable[Any], ...]) -> Iterator[tuple[Any, ...]]:
+    """The arguments of each call. An endless source is refused before its calls can fill the disk."""
+    rows = zip(*iterables, strict=False)
+    if any(isinstance(each, Sized) for each in iterables):
+        return rows
+    read = list(islice(rows, _MOST_CALLS_FROM_ITERATORS + 1))
+    if len(read) > _MOST_CALLS_FROM_ITERATORS:
+        raise ValueError(
+            f"the iterator gives over {_MOST_CALLS_FROM_ITERATORS:,} items, which is the limit for map. "
+            "Check that it ends; then pass a list, or map it in parts."
+        )
+    return iter(read)
 
 
 def _import_path() -> list[str]:

@@ -41,13 +41,12 @@ class ActionResult:
     changed: list[JobId]
     refused: dict[JobId, str]
     from_next_run: dict[JobId, tuple[str, ...]] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fetched(ActionResult):
     """`changed` has the completed jobs whose outputs are now here."""
-
-    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -41,6 +41,8 @@ def _qedit(options: Options) -> int:
             say(f'Set attribute "{name}" for {len(result.changed)} matching jobs.')
     for line in _when_in_effect(result):
         say(line)
+    for warning in result.warnings:
+        complain(f"WARNING: {one_line(warning)}")
     return _report_shortfall(named, result)
 
 

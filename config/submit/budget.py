@@ -12,6 +12,7 @@ _STEPS_PER_CHECK = 1_000_000
 _LENGTH_PER_CHECK = 16 << 20
 # Later items may be shorter, so a forecast of the length has to pass its limit by this factor.
 _LENGTH_MARGIN = 1.5
+_CHARACTERS_PARSED_PER_STEP = 2
 
 
 class Budget:
@@ -32,6 +33,9 @@ class Budget:
             or self._macros.steps - self._steps_at_check > _STEPS_PER_CHECK
         ):
             self._check()
+
+    def count_parsing(self, expression: str) -> None:
+        self._macros.steps += len(expression) // _CHARACTERS_PARSED_PER_STEP
 
     def _check(self) -> None:
         done, steps, length = len(self.jobs), self._macros.steps, self._length

@@ -18,7 +18,7 @@ from .items import Items, read_items
 from .job import Context
 from .node_groups import with_node_macro
 from .policy_names import undefined_names
-from .python_values import PythonItems, as_list, as_text
+from .python_values import PythonItems, as_list, as_text, is_other_collection
 from .unused import misspelt_references, unused_lines
 from .variables import ListValue, SubmitMacros
 
@@ -116,6 +116,10 @@ class SubmitDescription:
             if not NAME.fullmatch(key.removeprefix("+")) or key.lower() == "queue":
                 raise SubmitError(name, f"{shown(key)} is not a command. Use count and items to queue jobs.")
             place = f"{name}[{key!r}]"
+            if key.lower() in BY_SPELLING and is_other_collection(value):
+                raise SubmitError(
+                    place, f"the value is of type {type(value).__name__}. Give a list or a str."
+                )
             if key.lower() in BY_SPELLING and (listed := as_list(key, value)):
                 lists[key.lower()] = listed
                 # A job's value comes from the list. This text serves references to it, as in $(arguments).
@@ -177,7 +181,10 @@ class SubmitDescription:
                     items = self._items or read_items(queue, macros, warnings)
                 variables.update(items.variables)
                 statements_left -= 1
-                jobs.add(items, statements_left)
+                try:
+                    jobs.add(items, statements_left)
+                except SourceError as error:  # Warnings are not shown then, and this one may be the cause.
+                    raise SourceError(error.place, f"{error.message} {items.why_no_table}".rstrip()) from None
         if jobs.jobs:
             warnings += unused_lines(in_effect.values(), macros.used)
             warnings += misspelt_references(macros, variables)

@@ -36,6 +36,7 @@ class Items(NamedTuple):
     rows: Iterable[tuple[int, Sequence[str]]] = ((0, ()),)
     is_literal: bool = False  # Otherwise a field may refer to macros.
     named_by_header: bool = False
+    why_no_table: str = ""  # For a .csv or .tsv file that is read as a list.
 
 
 def variable_key(name: str) -> str:
@@ -99,7 +100,7 @@ def _rows_from(
     if doubt and not doubts:
         warnings.append(f"{place}: {doubt}")
     fields = ((index, _fields(rows[index], len(variables))) for index in chosen)
-    return Items(place, 1, variables, len(chosen), fields)
+    return Items(place, 1, variables, len(chosen), fields, why_no_table=doubts[-1] if doubts else "")
 
 
 def _count(text: str, place: str) -> int:

@@ -124,7 +124,7 @@ class Job:
     def read(self, name: str, reader: Callable[[str], T]) -> T | None:
         text = self.text(name)
         try:
-            return reader(text) if text else None
+            value = reader(text) if text else None
         except ValueError as error:
             cause = str(error)
             if re.search(r"\s#", text):
@@ -134,6 +134,9 @@ class Job:
             elif re.search("[\u2018\u2019\u201c\u201d]", text):
                 cause = "has curly quotes. Type straight ones in their place."
             raise self.fault(name, f"{self.spelling(name)} = {shown(text)} {cause}") from None
+        if isinstance(value, Expr):
+            self.context.budget.count_parsing(text)
+        return value
 
     def combine(self, name: str, text: str) -> Expr:
         """Parses an expression that was built around the command's own."""

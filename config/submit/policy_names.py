@@ -4,7 +4,7 @@ Such a name is undefined, and a policy that is undefined does nothing, with no w
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from ...classad import ClassAd, Expr, dags, tree
 from ...classad.ad import to_tree
@@ -50,11 +50,13 @@ _LIKELY_MEANT = {
 }
 
 
-def undefined_names(jobs: list[ClassAd], definitions: Mapping[str, Definition], place: str) -> list[str]:
+def undefined_names(
+    jobs: list[ClassAd], definitions: Mapping[str, Definition], place: str, policies: Sequence[str] = POLICIES
+) -> list[str]:
     """Warnings about a cluster's jobs. `place` stands in for a line that cannot be found."""
     warnings: dict[tuple[str, str], str] = {}
     for job in _distinct_jobs(jobs):
-        for policy in POLICIES:
+        for policy in policies:
             for name in _undefined_in(job, policy):
                 if (policy, name.lower()) not in warnings and len(warnings) < _MOST_WARNINGS:
                     line = _line_with(name, policy, definitions)

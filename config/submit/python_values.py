@@ -34,6 +34,11 @@ def as_list(key: str, value: object) -> ListValue | None:
     return ListValue(elements, _join_remaps) if name == "transfer_output_remaps" else None
 
 
+def is_other_collection(value: object) -> bool:
+    """Whether it is a set, a generator, an array or the like, whose `str` is no use as a command's value."""
+    return isinstance(value, Iterable) and not isinstance(value, str | list | tuple | Mapping)
+
+
 def as_text(key: str, value: object) -> str:
     """A value as a submit file would have it. Raises ValueError."""
     if isinstance(value, str | int):
@@ -55,7 +60,7 @@ def _join_files(names: list[str]) -> str:
         if "," in name or "\n" in name or name != name.strip():
             raise ValueError(
                 f"{shown(name)} cannot be in a list of files, as it has a comma, a line break or a blank at "
-                "either end. Give each file an element of its own, or rename this one."
+                "either end. Give each file an element of its own, or give the whole list as one string."
             )
     return ", ".join(filter(None, names))
 
@@ -123,7 +128,7 @@ class PythonItems:
             row = {}
             for key, value in item.items() if isinstance(item, dict | Mapping) else (("item", item),):
                 try:
-                    text = row[variable_key(key)] = as_text(key, value)
+                    text = row[variable_key(str(key))] = as_text(str(key), value)
                 except ValueError as error:
                     raise SubmitError(f"items[{index}][{key!r}]", str(error)) from None
                 length += len(text)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeAlias
 
 from ...classad import Expr
-from ...classad.job_attributes import POLICIES
+from ...classad.job_attributes import POLICIES, RECORDED
 from ...classad.vocabulary import HoldCode, JobStatus
 from .. import knobs
 from . import (
@@ -25,6 +25,7 @@ from .values import Attributes
 Rule: TypeAlias = Callable[[Job], Attributes]
 
 ASSIGNED_BY_THE_QUEUE = ("clusterid", "procid", "owner", "user", "qdate", "jobstatus")
+_SET_BY_THE_QUEUE = frozenset({*ASSIGNED_BY_THE_QUEUE, *map(str.lower, RECORDED)})
 _DEFAULT_RETRIES = 2
 
 _WORDS_WITH_VALUES = ("true", "false", "undefined", "memory", "cpus", "disk", "mips", "kflops")
@@ -152,8 +153,8 @@ def _custom_attribute(job: Job, key: str) -> Attributes:
     if not (name.isidentifier() and name.isascii()):
         raise job.fault(key, f"{name!r} is not an attribute name. Use letters, digits and _.")
     value = job.read(key, values.expression)
-    if name.lower() in ASSIGNED_BY_THE_QUEUE:
-        job.warn(key, "fixed", f"+{name} has no effect, because the queue sets it. Remove the line.")
+    if name.lower() in _SET_BY_THE_QUEUE:
+        job.warn(key, "fixed", f"+{name} has no effect, because the queue sets it. Remove or rename it.")
         return {}
     if command := BY_ATTRIBUTE.get(name.lower()):
         _admit(job, key, command)

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import NamedTuple, TypeAlias
 
 from ..errors import SourceError, shown
-from .table_doubts import NUMBER, Cells, doubts, filled, is_title, looks_like_headings
+from .table_doubts import NUMBER, Cells, doubts, filled, is_title, looks_like_headings, may_be_headings
 
 # How many rows are looked at to find the separator and the header.
 SAMPLE_ROWS = 100
@@ -214,6 +214,8 @@ class TableFile:
             # Files that were joined together repeat their header.
             if position <= header.position or (cells == headings and len(headings) > 1):
                 continue
+            if cells[0] in headings and len(cells) > 1 and sorted(cells) == sorted(headings):
+                raise self._error(start, "the header comes again, in another order. Give all rows one order.")
             if len(cells) != len(headings):
                 self._check_width(row, len(headings))
                 if len(cells) < len(headings):
@@ -306,6 +308,8 @@ class TableFile:
     def _explain_list(self, variables: Sequence[str], separators: list[str]) -> None:
         """Warns that a file which may be meant as a table is read as a list."""
         if not separators:
+            if len(variables) > 1 and self._lines[0].count("|") == len(variables) - 1:
+                self._warn(0, "rows are split at blanks. If | separates the cells, add a first line sep=|")
             return
         separator = max(separators, key=lambda each: sum(len(row[2]) for row in self._sample(each)))
         self._check_for_another_header(variables, separator)
@@ -341,6 +345,7 @@ class TableFile:
             is_mostly_named = 0 < len(missing) < len(names) / 2
             is_moved = any(name in headings and headings.index(name) != at for at, name in enumerate(names))
             text = shown(self._lines[start])
+            beneath = [row[2] for row in sample[position + 1 :]]
             if (self._selection.start or 0) > position:
                 if is_moved and missing:
                     self._warn(
@@ -348,24 +353,27 @@ class TableFile:
                     )
             elif is_mostly_named:
                 raise self._error(start, f"the header {text} has no column {missing[0]}. Correct the name.")
-            elif len(missing) < len(names) or looks_like_headings(
-                cells, [row[2] for row in sample[position + 1 :]]
-            ):
+            elif len(missing) < len(names) or looks_like_headings(cells, beneath):
                 self._warn(
                     start,
                     f"{text} becomes a job, but looks like a heading. Name the variables as it does, "
                     f"or skip it with 'from [{position + 1}:] FILE'.",
+                )
+            elif len(cells) == len(names) and names != ["item"] and may_be_headings(cells, beneath):
+                self._warn(
+                    start,
+                    f"{text} becomes a job. If it is a header, name the variables as it does. "
+                    f"If not, put the header {shown(separator.join(names))} above it.",
                 )
             return
 
     # Messages
 
     def _point_out_doubts(self, rows: list[Row], columns: Collection[int]) -> None:
-        """Warns once of each kind of doubt, among the first rows and the last."""
-        sample = rows if len(rows) <= 2 * SAMPLE_ROWS else rows[:SAMPLE_ROWS] + rows[-SAMPLE_ROWS:]
+        """Warns once of each kind of doubt."""
         first_lines: dict[str, int] = {}
-        for index, message in doubts([cells for _, _, cells in sample], columns):
-            first_lines.setdefault(message, sample[index][0])
+        for index, message in doubts([cells for _, _, cells in rows], columns):
+            first_lines.setdefault(message, rows[index][0])
         for message, line in first_lines.items():
             self._warn(line, f"{shown(self._lines[line])} {message}")
 

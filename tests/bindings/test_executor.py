@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import os
 import pickle
 import signal
@@ -285,3 +286,11 @@ def test_futures_fail_when_their_pool_is_gone():
         future.result()
     executor.shutdown()
     assert os.listdir() == []
+
+
+def test_map_refuses_an_endless_iterator_and_queues_nothing(executor, pool, monkeypatch):
+    monkeypatch.setattr("pycondor.client._executor._MOST_CALLS_FROM_ITERATORS", 2)
+    with pytest.raises(ValueError, match="the iterator gives over 2 items"):
+        executor.map(abs, itertools.count())
+    assert pool.jobs() == []
+    assert list(executor.map(max, itertools.count(), [5, 0, 0], chunksize=3)) == [5, 1, 2]

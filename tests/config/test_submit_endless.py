@@ -93,6 +93,7 @@ BOMBS = {
     "no text at all": doubling("$SUBSTR(Process,0,0)", 8) + "description = $(a8)\nqueue 1000000",
     "long values": "a = x\n" + "a = $(a)$(a)\n" * 11 + "description = $(a)$(Process)\nqueue 1000000",
     "a long operand": "a = x\n" + "a = $(a)$(a)\n" * 20 + "description = $SUBSTR(a,Process,1)\nqueue 1000000",
+    "a long expression": "a = 1+\n" + "a = $(a)$(a)\n" * 9 + "+Sum = $(a)$(Process)\nqueue 1000000",
     "many statements": doubling("", 14) + "description = $(a14)\n" + "queue\n" * 20_000,
 }
 

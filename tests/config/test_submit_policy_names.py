@@ -91,3 +91,9 @@ def test_a_ready_made_ad_is_judged_with_its_own_attributes(settings, tmp_path):
     ad = ClassAd({"Cmd": "program", "Most": 3, "OnExitRemove": Expr.parse("JobRunCnt >= Most")})
     (warning,) = complete_job_ad(ad, settings, cwd=tmp_path, owner="user1").warnings
     assert warning.startswith("job ad: OnExitRemove reads JobRunCnt")
+
+
+def test_an_attribute_that_the_queue_would_drop_is_pointed_out(folder):
+    _, (job,), (warning,) = folder.submit("+JobRunCount = 5\nqueue")
+    assert "+JobRunCount has no effect, because the queue sets it" in warning
+    assert "JobRunCount" not in job

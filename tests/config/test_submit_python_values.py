@@ -123,3 +123,15 @@ def test_random_items_come_through_unchanged(folder, form):
         assert job_arguments(job) == [item["a"], f"<{item['a']}{item['b']}>"]
         assert job_environment(job) == {"V": item["b"]}
         assert job.evaluate("Label") == item["a"]
+
+
+@pytest.mark.parametrize("value", [{"a"}, iter("ab"), range(2), {"a": 1}.keys(), b"a"])
+def test_a_collection_that_is_no_list_is_refused(folder, value):
+    with pytest.raises(SubmitError, match="Give a list or a str"):
+        SubmitDescription.from_mapping({"arguments": value}, cwd=folder.path)
+
+
+def test_an_items_key_may_be_a_number(folder):
+    commands = {"executable": "a.sh", "arguments": ["$(0)"]}
+    description = SubmitDescription.from_mapping(commands, cwd=folder.path, items=[{0: "a b"}])
+    assert job_arguments(folder.expand(description).jobs[0]) == ["a b"]

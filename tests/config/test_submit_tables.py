@@ -148,6 +148,10 @@ WARNINGS = [
     (HEADED + "#s3,a,3\n", "t.csv:4: '#s3,a,3' becomes a job"),
     (HEADED + "s3,3\n", "t.csv:4: this row has 2 cells"),
     (HEADED + "s3,a,#DIV/0!\n", "t.csv:4: 's3,a,#DIV/0!' has a formula's error"),
+    ("id,kind,rate\ns1,a,low\ns2,b,0.1\n", "t.csv:1: 'id,kind,rate' becomes a job. If it is a header"),
+    ("id,read1,read2\nx,a.fq,b.fq\n", "t.csv:1: 'id,read1,read2' becomes a job, but looks like a heading"),
+    ("Runs,,\ns1,a,0.1\ns2,b,2\n", "t.csv:1: 'Runs,,' becomes a job. If it is a title"),
+    ("s1|cold shock|0.1\n", "t.csv:1: rows are split at blanks. If | separates the cells"),
     ("s1;a;0,1\n", "t.csv:1: 's1;a;0,1' has a number with a comma"),
 ]
 
@@ -156,6 +160,23 @@ WARNINGS = [
 def test_a_doubtful_row_is_pointed_out(folder, content, expected):
     (warning,) = read(folder, content, commands="description = $(s) $(label) $(alpha)\n")[1]
     assert warning.startswith(expected)
+
+
+@pytest.mark.parametrize("row", ["Subtotal,,7", "Second batch,,", "#s3,a,3", "s3,a,#N/A", 's3,a,"0,5"'])
+def test_a_doubtful_row_is_found_in_the_middle_of_a_long_table(folder, row):
+    half = "s,a,1\n" * 150
+    (warning,) = read(folder, f"s,label,alpha\n{half}{row}\n{half}")[1]
+    assert warning.startswith(f"t.csv:152: '{row}'")
+
+
+def test_a_first_row_of_words_is_data_if_one_of_them_recurs(folder):
+    assert read(folder, "a,cold,low\nb,cold,high\n") == ([["a", "cold", "low"], ["b", "cold", "high"]], [])
+
+
+def test_a_refusal_says_why_the_file_was_not_read_as_a_table(folder):
+    folder.write("t.csv", 'Run 4\ns1,"heat, then cold",1\n')
+    refusal = folder.refusal(f"{ARGUMENTS}queue s,label,alpha from t.csv")
+    assert "t.csv:1: 'Run 4' has too few fields for a table" in refusal
 
 
 @pytest.mark.parametrize(
@@ -185,6 +206,7 @@ def test_a_doubtful_use_of_a_table_is_pointed_out(folder, content, queue, comman
         (HEADED + f"s3,{'x' * 200_000},3\n", "t.csv:4: a cell is over 131,072 characters"),
         ("s,label,alpha,Label\na,b,1,c\n", "t.csv:1: two columns are called label"),
         ("alpha,lable,s\n1,b,a\n", "t.csv:1: the header 'alpha,lable,s' has no column label"),
+        (HEADED + "alpha,s,label\n3,s3,a\n", "t.csv:4: the header comes again, in another order"),
         ("s0,a,1\n" + HEADED, "t.csv:2: 's,label,alpha' looks like a header, but the rows above"),
         ("a;1,5;2,5\n", "t.csv:1: 'a;1,5;2,5' may be split at commas or at semicolons"),
     ],
