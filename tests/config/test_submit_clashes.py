@@ -22,7 +22,7 @@ def some_files(folder):
         (f"{OUTPUTS}a/x, b/x", f"job.sub:2: .*both be saved as 'x'. Add {REMAPS}\"b/x = b_x\", or set pre"),
         (f"{OUTPUTS}a/lib, b/lib", "both be saved as 'lib'"),
         (f'{OUTPUTS}a/x, b/x\n{REMAPS}"x = y"', "job.sub:3: .*both be saved as 'y'"),
-        (f'{OUTPUTS}a/x, b/x\n{REMAPS}"a/x = c/; b/x = c"', "both be saved as 'c/x'"),
+        (f'{OUTPUTS}a/x, b/x\n{REMAPS}"a/x = c/; b/x = c"', r"both be saved as 'c[/\\]+x'"),
         (f'{OUTPUTS}p, q\n{REMAPS}"p = q"', "both be saved as 'q'"),
         (f'{REMAPS}"p = r; q = ./r"', "both be saved as './r'. Give one of them another name"),
         (f'output = out\n{REMAPS}"p = out"', "the output 'out' and 'p' would"),

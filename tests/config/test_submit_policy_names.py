@@ -17,7 +17,7 @@ def settings(tmp_path_factory):
 
 @pytest.fixture
 def warnings_for(settings, tmp_path):
-    (tmp_path / "program").write_text("#!/bin/sh\n")
+    (tmp_path / "program").write_bytes(b"#!/bin/sh\n")
 
     def expand(lines):
         text = f"executable = program\n{lines}\n" + ("" if "\nqueue" in lines else "queue\n")
@@ -87,7 +87,7 @@ def test_a_name_with_a_letter_missing_is_traced_to_a_real_one(warnings_for):
 
 
 def test_a_ready_made_ad_is_judged_with_its_own_attributes(settings, tmp_path):
-    (tmp_path / "program").write_text("#!/bin/sh\n")
+    (tmp_path / "program").write_bytes(b"#!/bin/sh\n")
     ad = ClassAd({"Cmd": "program", "Most": 3, "OnExitRemove": Expr.parse("JobRunCnt >= Most")})
     (warning,) = complete_job_ad(ad, settings, cwd=tmp_path, owner="user1").warnings
     assert warning.startswith("job ad: OnExitRemove reads JobRunCnt")

@@ -3,6 +3,8 @@ import os
 import random
 import time
 
+import pytest
+
 from pycondor.classad import ClassAd
 from pycondor.classad.job_attributes import DATES
 from pycondor.daemons.core.clocks import moved_dates
@@ -28,6 +30,7 @@ def test_the_age_of_a_date_that_follows_the_clock_is_always_elapsed_time():
         asyncio.run(check(random.Random(seed)))
 
 
+@pytest.mark.beyond_wine  # Its `stat` reads the file, which changes the time of access.
 def test_a_terminal_does_not_become_idle_because_the_clock_is_set(tmp_path, monkeypatch):
     (terminal := tmp_path / "tty1").touch()
     now, uptime_s = time.time(), 1000

@@ -64,7 +64,9 @@ ALLOWED = {
         **dict.fromkeys(("AwaitSlot", "StoreCredential", "DeleteCredential", "QueryCredentials"), SUBMITTERS),
         **dict.fromkeys(("ListDemand", "OfferSlot", "ExplainWaits"), frozenset({"manager"})),
         **dict.fromkeys(("OfferSlots", "YieldClaims"), frozenset({"manager"})),
-        **dict.fromkeys(("RegisterHelper", "IntroduceShadow", "PassQuestion"), WITH_A_SECRET),
+        **dict.fromkeys(
+            ("RegisterHelper", "IntroduceShadow", "PassQuestion", "ReportFileWait"), WITH_A_SECRET
+        ),
     },
     Service.NEGOTIATOR: {
         **dict.fromkeys(("AnalyseJob", "AnalyseMachine", "QueryPriorities"), MEMBERS),
@@ -73,7 +75,7 @@ ALLOWED = {
     Service.STARTD: {
         **dict.fromkeys(("RequestClaim", "ReportFailures"), frozenset({"submit"})),
         "DisplaceClaims": {"manager"},
-        **dict.fromkeys(("SteerAttempt", "LogOn"), WITH_A_SECRET),
+        **dict.fromkeys(("SteerAttempt", "LogOn", "ChangeClaim"), WITH_A_SECRET),
         **dict.fromkeys(("Vacate", "Drain", "CancelDrain"), ADMINS),
         **dict.fromkeys(("ActivateClaim", "ReleaseClaim", "RenewClaims", "RegisterHelper"), WITH_A_SECRET),
     },
@@ -81,7 +83,7 @@ ALLOWED = {
 for commands in ALLOWED.values():
     commands["AskAccess"] = MEMBERS  # It tells a caller only of its own access.
 # Between shadows and starters, which take no ticket at all.
-FOR_STARTERS = {"Attach", "ReadExcerpt", "RunVisit", "TakeCue", "AskQuestion", "AskCache"}
+FOR_STARTERS = {"Attach", "ReadExcerpt", "RunVisit", "TakeCue", "AskQuestion", "AskCache", "NoteFileWait"}
 NAMES = {Service.MASTER: "execute", Service.SCHEDD: "submit", Service.STARTD: "execute"}
 
 
