@@ -1,6 +1,7 @@
 """Every reader of text goes by the byte order mark, guesses nothing, and refuses what is not text."""
 
 import random
+import sys
 
 import pytest
 
@@ -107,9 +108,10 @@ def test_random_lines_read_back_however_they_are_saved():
         assert decode_lines(text.encode(encoding), "name") == lines
 
 
-CRON = (
-    "STARTD_CRON_JOBLIST = a\nSTARTD_CRON_A_EXECUTABLE = /x\nSTARTD_CRON_A_PERIOD = 5\nSTARTD_CRON_A_ARGS = "
-)
+CRON = f"""STARTD_CRON_JOBLIST = a
+STARTD_CRON_A_EXECUTABLE = {sys.executable}
+STARTD_CRON_A_PERIOD = 5
+STARTD_CRON_A_ARGS = """
 
 
 @pytest.mark.parametrize(
