@@ -41,6 +41,7 @@ class Roll:
         self._key_ids: list[str] = []
         self._dismissed: set[str] = set()
         self._changed = asyncio.Event()
+        context.world.clock.follow(self._clock_was_set)
 
     def is_present(self, node: str) -> bool:
         return node in self._present
@@ -68,6 +69,11 @@ class Roll:
     def announce(self, key_ids: list[str], dismissed: set[str]) -> None:
         if (key_ids, dismissed) != (self._key_ids, self._dismissed):
             self._key_ids, self._dismissed = key_ids, dismissed
+            self._tell_all()
+
+    def _clock_was_set(self, step_s: int) -> None:
+        """A node that went by the later time would take every new ticket for an expired one."""
+        if step_s < 0:
             self._tell_all()
 
     def _tell_all(self) -> None:

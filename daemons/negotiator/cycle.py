@@ -14,6 +14,7 @@ from ...classad import ClassAd, Expr
 from ...classad.vocabulary import JobId
 from ...protocol.commands.matching import Wait, Yielding
 from ..core.attributes import number, text
+from ..core.context import monotonic
 from ..core.queries import in_turns
 from ..core.resources import Resources, offered, requested, rounded
 from .explanation import being_woken, explain, explain_shortfall, line_for
@@ -53,6 +54,7 @@ class Cycle:
     ) -> None:
         """`offer` is given one job's matches, and takes them from the view."""
         self.view, self.shares, self.now, self._offer = view, shares, now, offer
+        self._began = monotonic()  # Waits are timed by this, as the time of day may be set.
         self.waits: dict[Request, Wait] = {}
         self.look_again_s, self.wakings = math.inf, Wakings()
         self.kinds = 0  # Of slots, that the jobs could tell apart.
@@ -283,7 +285,8 @@ class Cycle:
     def _keep_if_due(self, found: Reservation, *, is_renewal: bool) -> None:
         """Cores stand idle for it only once it has waited as long as they are likely to."""
         request = found.request
-        waited_s = self.now - self._memory.waiting_since.get((request.key, request.demand.first), self.now)
+        since = self._memory.waiting_since.get((request.key, request.demand.first), self._began)
+        waited_s = self._began - since
         if is_renewal or waited_s >= max(found.gap_s, _LEAST_WAIT_S):
             self._kept[request.key] = found
         else:
@@ -365,7 +368,7 @@ class Cycle:
             self.look_again_s = 0  # What was kept may be free for others.
         self._memory.kept = self._kept
         keys = ((request.key, request.demand.first) for request in waiting)
-        self._memory.waiting_since = {key: since.get(key, self.now) for key in keys}
+        self._memory.waiting_since = {key: since.get(key, self._began) for key in keys}
 
 
 def _size_on(kind: Kind, request: Request) -> Resources:

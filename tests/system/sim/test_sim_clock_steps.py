@@ -149,3 +149,30 @@ def test_a_step_of_the_managers_clock_ages_no_slot(sim):
     assert status_tables.SLOTS.lines(sim.slots(status_tables.SLOTS.attributes))[-1].split()[-1] < "0+00:01"
     job = user.submit()
     assert seconds_until(sim, lambda: job.runs) <= 5
+
+
+@both_ways
+def test_room_is_kept_for_a_large_job_by_the_time_that_it_has_really_waited(sim, step_s):
+    sim.add_machine(cores=4)
+    user = sim.add_user()
+    user.submit(runs_for_s=400)
+    sim.run_for(100)
+    large = sim.add_user().submit(request_cpus=4)
+    small = user.submit_many(90, runs_for_s=20)
+    sim.run_for(30)
+    sim.manager.clock_error_s += step_s
+    sim.run_for(260)
+    assert sum(job.is_running for job in small) == 3
+    sim.run_until(lambda: large.is_running, within_s=75)
+
+
+@pytest.mark.parametrize("step_s", [2 * DAY_S, -2 * DAY_S])
+def test_new_tickets_are_honoured_after_a_step_of_the_managers_clock(sim, step_s):
+    sim.add_machine()
+    sim.run_for(5)
+    user = sim.add_user()
+    sim.run_for(5)
+    sim.manager.clock_error_s += step_s
+    sim.run_for(30)
+    job = user.submit()
+    sim.run_until(lambda: job.is_completed, within_s=30)
