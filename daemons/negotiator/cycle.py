@@ -87,6 +87,8 @@ class Cycle:
                 pass
             self._keep_for_gang(gang)
         await self._match(ordinary)
+        if any(request.ends_its_listing for request in ordinary):
+            self.look_again_s = 0
         if self.view.offline:
             await self._wake_machines()
         await self._keep_for_ordinary(

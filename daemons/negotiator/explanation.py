@@ -7,7 +7,7 @@ from ...classad import ClassAd, Expr
 from ...classad.matching import is_true
 from ...classad.parallel import MPI_NAMES, mpi_of
 from ...protocol.commands.matching import Wait
-from ..core.attributes import text
+from ..core.attributes import number, text
 from ..core.resources import GPUS, NAMES, offered, requested, share_for, unit_of
 from ..core.run_as_owner import unconfined, why_barred
 from .clauses import clauses_of, meant_by, refusal, shown, unknown_names
@@ -19,6 +19,7 @@ from .survey import Survey
 
 BUSY = "the machines that can run it are busy"
 _SAMPLED_KINDS = 20
+_SMALL_WHEN_SO_MANY_FIT = 32
 _TOOLS = {"HasCheckpointing": "CRIU", "HasContainer": "Apptainer", "HasDocker": "Apptainer"}
 
 
@@ -35,13 +36,25 @@ def explain(request: Request, survey: Survey, shares: Shares, kept: list[Reserva
 
 
 def line_for(request: Request, wait: Wait, survey: Survey, shares: Shares) -> str:
-    """Names what the jobs wait for, apart from memory and disk. The schedd keeps a line for each name."""
+    """Names what the jobs wait for. The schedd keeps a line for each name."""
     if not wait.could_run:
         return re.sub(r"\d+", "", wait.reason)  # The jobs of a sweep often differ in a number alone.
     cores = survey.cores_for(request)
     bar = shares.bar(request, cores)
     machines = hash(survey.nodes_for(request))
-    return f"{machines} {cores} {survey.devices_for(request).extras} {bar.limit if bar else ''}"
+    devices = survey.devices_for(request).extras
+    return f"{machines} {cores} {_size_class(request, survey)} {devices} {bar.limit if bar else ''}"
+
+
+def _size_class(request: Request, survey: Survey) -> list[int]:
+    """How often the largest slot's memory and disk can be halved and still hold one of the jobs."""
+    slots = [kind.ad for kind in survey.suited(request)]
+    if not slots:
+        return []
+    largest = max(slots, key=lambda slot: (number(slot, "Memory"), number(slot, "Disk")))
+    has, asks = offered(largest), requested(request.demand.ad, largest)
+    fitting = (has.memory_mib // asks.memory_mib, has.disk_kib // asks.disk_kib)
+    return [min(count, _SMALL_WHEN_SO_MANY_FIT).bit_length() for count in fitting]
 
 
 def being_woken(machines: set[str]) -> str:

@@ -3,11 +3,13 @@
 Submitters take turns as shares.py says. Their jobs go in order of priority, then of age. A job
 takes the slot that it ranks highest, then the one that ranks it highest, then the tightest fit. A slot
 passes a job over while one that it ranks higher is still waiting. A machine where claims have been
-failing comes after all others.
+failing comes after all others. Once all that was listed of a line has been placed, the slots that suit
+that line are left for the next round, so that its unlisted jobs do not lose their turn.
 """
 
 import heapq
 import itertools
+import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -66,6 +68,7 @@ class Round:
         self._verdicts: dict[tuple[Request, int], _Verdict | None] = {}
         self._choices: dict[Request, _Choice] = {}
         self._serials = itertools.count()
+        self._used_up = [request for request in requests if request.ends_its_listing]
 
     @property
     def kinds(self) -> int:
@@ -130,6 +133,8 @@ class Round:
 
     def _take(self, match: Match, candidate: _Candidate) -> Match:
         match.request.unmatched -= 1
+        if match.request.ends_its_listing:
+            self._used_up.append(match.request)
         self._shares.take(match.holding)
         slot = self._slots[candidate.place.slot]
         candidate.shelf.remove(candidate.place)
@@ -183,21 +188,27 @@ class Round:
     def _may_have(self, request: Request, slot: _Slot, share: Resources) -> bool:
         if share.cpus > 1 and self._shares.bar(request, share.cpus):
             return False
-        if not isinstance(slot.ad.get("Rank"), Expr):
+        has_preferences = isinstance(slot.ad.get("Rank"), Expr)
+        if not has_preferences and not self._used_up:
             return True
         assert slot.shelf
         ad, shelf, size = slot.ad, slot.shelf, offered(slot.ad)
         mine = self._verdict(request, ad, shelf.kind)
         assert mine
+
+        def could_take(rival: Request, above_rank: float) -> bool:
+            return bool(
+                self._asked_of(rival, shelf).fits_in(size)
+                and (its := self._verdict(rival, ad, shelf.kind))
+                and its.slot_rank > above_rank
+                and (its_share := share_for(rival.demand.ad, ad))
+                and not self._shares.bar(rival, its_share.cpus)
+            )
+
+        if any(could_take(each, -math.inf) for each in self._used_up):
+            return False
         rivals = (each for each in self._requests if each.unmatched > 0)
-        return not any(
-            self._asked_of(rival, shelf).fits_in(size)
-            and (its := self._verdict(rival, ad, shelf.kind))
-            and its.slot_rank > mine.slot_rank
-            and (its_share := share_for(rival.demand.ad, ad))
-            and not self._shares.bar(rival, its_share.cpus)
-            for rival in rivals
-        )
+        return not has_preferences or not any(could_take(rival, mine.slot_rank) for rival in rivals)
 
     def _asked_of(self, request: Request, shelf: Shelf) -> Resources:
         if (key := (request, shelf.kind)) not in self._asked:

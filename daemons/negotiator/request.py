@@ -39,6 +39,11 @@ class Request:
         """Among its submitter's."""
         return -self.demand.priority, self.demand.first
 
+    @property
+    def ends_its_listing(self) -> bool:
+        """Whether it has been placed, and the next in its line is one that the schedd did not list."""
+        return self.demand.has_more_behind and not self.unmatched
+
     @cached_property
     def submitter(self) -> str:
         return submitter_of(self.demand.ad)

@@ -111,7 +111,9 @@ class Claims:
         self.local_jobs.wake.set()  # That may have made their shapes anew, without reasons.
         self._setbacks.forget_old(monotonic())
         self.reuse.hear_bounds(request.bounds)
-        self._listing.renew(request, monotonic())
+        being_claimed = filter(None, map(self._waiting.shapes.get, self._being_claimed))
+        taken = {shape for shape in being_claimed if self._being_claimed[shape.id] >= shape.count}
+        self._listing.renew(request, monotonic(), taken)
         demands = [self._demand(shape) for shape in self._listing.shapes.values()]
         for demand in demands if self._context.starts_jobs else ():
             if demand.count > 0:
@@ -206,6 +208,7 @@ class Claims:
             suspects,
             shape.groups,
             self._healing.shunned(shape),
+            has_more_behind=shape in self._listing.last_of_fronts,
         )
         return self._around.keeper.steer(shape.owner, demand)
 

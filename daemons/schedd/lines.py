@@ -16,6 +16,7 @@ _FEW_CHANGES = 64  # For more than these, sorting afresh is quicker.
 _SHORT_LINE = 16
 _MOST_ARRIVAL_LINES = 8
 _MOST_JUDGED_LINES = 64
+_MOST_STUCK_LINES = 32  # Fewer, so that jobs that cannot run leave lines for those that can.
 
 Place = tuple[int, int, int]
 
@@ -100,14 +101,16 @@ class Lines:
         """A new cluster begins a line of its own, rather than wait until a long one has been judged."""
         cluster = shape.first.id.cluster
         if not self._arrivals or (cluster != self._last_cluster and self._arrivals[-1].size >= _SHORT_LINE):
-            self._open_arrival_line()
+            self._arrivals.append(Line())
+            self._limit_arrival_lines()
         self._last_cluster = cluster
         self._arrivals[-1].add(shape)
 
     def move(self, shape: Shape, name: str) -> bool:
         """Puts a shape that has been judged in the line of that name. Gives whether it was in another."""
         name = f"{shape.could_run} {name}"
-        if name not in self._judged and len(self._judged) >= _MOST_JUDGED_LINES:
+        most = _MOST_JUDGED_LINES if shape.could_run else _MOST_STUCK_LINES
+        if name not in self._judged and len(self._judged) >= most:
             name = f"{shape.could_run}"
         if shape.line and shape.line.name == name:
             return False
@@ -116,6 +119,13 @@ class Lines:
             self._judged[name] = Line(name, could_run=shape.could_run)
         self._judged[name].add(shape)
         return True
+
+    def reopen(self, line: Line) -> None:
+        """Makes a judged line into one of arrivals."""
+        del self._judged[line.name]
+        line.name, line.could_run = "", True
+        self._arrivals.insert(0, line)
+        self._limit_arrival_lines()
 
     def remove(self, shape: Shape) -> None:
         line = shape.line
@@ -128,9 +138,8 @@ class Lines:
         else:
             self._arrivals.remove(line)
 
-    def _open_arrival_line(self) -> None:
-        if len(self._arrivals) == _MOST_ARRIVAL_LINES:
+    def _limit_arrival_lines(self) -> None:
+        if len(self._arrivals) > _MOST_ARRIVAL_LINES:
             merged = self._arrivals.pop(1)
             for shape in merged.in_order():
                 self._arrivals[0].add(shape)
-        self._arrivals.append(Line())

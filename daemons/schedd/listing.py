@@ -6,7 +6,7 @@ at a time: slowly, or without a pause if the pool has changed and has room.
 """
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import islice
 from typing import TypeVar
 
@@ -29,10 +29,13 @@ _MOST_SUBMITTERS_OF_AN_OWNER = 256  # More than these take turns to be listed.
 class Listing:
     def __init__(self, waiting: Waiting) -> None:
         self.shapes: dict[str, Shape] = {}  # Those that were listed last. Some may have no jobs any more.
+        self.last_of_fronts: set[Shape] = set()  # Of those, the ones behind which a line goes on.
         self.is_partial = False
         self._waiting = waiting
         self._requested: dict[Shape, None] = {}
         self._stuck_fronts: dict[Line, Shape] = {}  # The first of each line that could not run, as last seen.
+        self._stuck_before_change: dict[Line, Shape] = {}  # The same, when the pool last changed.
+        self._taken: Container[Shape] = ()
         self._pool_serial = 0
         self._unreviewed = 0  # Since the pool changed.
         self._next_review = 0.0
@@ -43,12 +46,15 @@ class Listing:
         if len(self._requested) < _BATCH:
             self._requested[shape] = None
 
-    def renew(self, question: ListDemand, tick: float) -> None:
-        """Chooses the shapes for a round."""
-        waiting = self._waiting
+    def renew(self, question: ListDemand, tick: float, taken: Container[Shape] = ()) -> None:
+        """Chooses the shapes for a round. Slots are being claimed for all the jobs of the `taken` ones."""
+        waiting, self._taken = self._waiting, taken
+        self.last_of_fronts = set()
+        self._reopen_lines()
         if question.pool_serial != self._pool_serial:
             self._pool_serial, self._unreviewed = question.pool_serial, len(waiting.shapes)
             self._next_review = tick
+            self._stuck_before_change = self._stuck_fronts.copy()
         if len(waiting.shapes) <= ALL_UP_TO:
             chosen = list(waiting.shapes.values())
             self._unreviewed = 0
@@ -73,6 +79,13 @@ class Listing:
             return 0
         return _REVIEW_GAP_S if self.is_partial else None
 
+    def _reopen_lines(self) -> None:
+        """If a change of the pool lets the first of a line run, the verdicts on the rest are stale."""
+        for line, first in list(self._stuck_before_change.items()):
+            if first.could_run:
+                del self._stuck_before_change[line]
+                self._waiting.forget_judgements(line)
+
     def _fronts(self, question: ListDemand, *, doubts_all: bool) -> Iterator[Shape]:
         submitters: list[Lines] = []
         for by_submitter in self._waiting.by_owner.values():
@@ -87,13 +100,24 @@ class Listing:
                 if line.could_run:
                     able.append(line)
                     continue
-                front = line.front(_LEAST_OF_A_LINE)
-                self._stuck_fronts[line] = front[0]
-                yield from front
-                if doubts_all or earlier.get(line, front[0]).line is not line:  # Its first has moved on.
+                first = self._stuck_fronts[line] = next(line.in_order())
+                if doubts_all or earlier.get(line, first).line is not line:  # Its first has moved on.
                     doubted.append(line)
-            yield from _fronts_of(able, depth)
-            yield from _fronts_of(doubted, depth)
+                else:
+                    yield from self._fronts_of([line], _LEAST_OF_A_LINE)
+            yield from self._fronts_of(able, depth)
+            yield from self._fronts_of(doubted, depth)
+
+    def _fronts_of(self, lines: list[Line], depth: int) -> Iterator[Shape]:
+        """The first shapes of all these lines together, and some of each in case those have to wait."""
+        untaken = ((shape for shape in line.in_order() if shape not in self._taken) for line in lines)
+        fronts = [list(islice(shapes, max(depth, _LEAST_OF_A_LINE) + 1)) for shapes in untaken]
+        foremost = set(islice(heapq.merge(*fronts, key=place_of, reverse=True), depth))
+        for front in fronts:
+            count = max(len(foremost.intersection(front)), depth // len(fronts), _LEAST_OF_A_LINE)
+            yield from front[:count]
+            if count < len(front):
+                self.last_of_fronts.add(front[count - 1])
 
     def _review(self, count: int, tick: float) -> list[Shape]:
         if tick < self._next_review and not (self._is_hurried and self._unreviewed > 0):
@@ -101,14 +125,6 @@ class Listing:
         self._next_review = tick + _REVIEW_GAP_S
         self._unreviewed -= count
         return _rotate(self._waiting.shapes, count)
-
-
-def _fronts_of(lines: list[Line], depth: int) -> Iterator[Shape]:
-    """The first shapes of all these lines together, and some of each in case those have to wait."""
-    fronts = [line.front(depth) for line in lines]
-    yield from islice(heapq.merge(*fronts, key=place_of, reverse=True), depth)
-    for front in fronts:
-        yield from front[: max(depth // len(fronts), _LEAST_OF_A_LINE)]
 
 
 def _rotate(items: dict[str, T], count: int) -> list[T]:

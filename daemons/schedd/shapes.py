@@ -82,6 +82,9 @@ class Shape:
         elif len(self._heap) > 2 * self.count + _HEAP_SLACK:  # Or jobs that have left stay in memory.
             self._heap = sorted(self._entries().values())
 
+    def forget_judgement(self) -> None:
+        self.reason, self.could_run, self.is_hopeless = None, True, False
+
     def _entries(self) -> dict[Job, tuple[JobId, int, Job]]:
         return {entry[-1]: entry for entry in self._heap if entry[-1].shape is self}
 

@@ -77,10 +77,18 @@ class Waiting:
         return self.by_owner[shape.owner][shape.submitter].move(shape, wait.line)
 
     def forget_judgement(self, shape: Shape) -> None:
-        shape.reason, shape.could_run, shape.is_hopeless = None, True, False
+        shape.forget_judgement()
         if shape.line:
             self._leave(shape)
             self._enter(shape)
+
+    def forget_judgements(self, line: Line) -> None:
+        """Does that for all the shapes of a line that could not run, without moving each."""
+        if not line.size or line.could_run:
+            return
+        for shape in line.in_order():
+            shape.forget_judgement()
+        self.by_owner[shape.owner][shape.submitter].reopen(line)
 
     def attend_to(self, names: Iterable[str]) -> None:
         """Slots look at these attributes too, so jobs that differ in them are no longer alike."""

@@ -29,6 +29,7 @@ class Demand:
     last_resort: list[str] = field(default_factory=list)  # Nodes where any claim has failed of late.
     groups: list[Group] = field(default_factory=list)  # Of each job, if they are parallel.
     shun: list[str] = field(default_factory=list)  # Nodes that have failed them; for use if no other will do.
+    has_more_behind: bool = False  # The next shape in its line is not listed.
 
 
 @dataclass

@@ -101,3 +101,21 @@ def test_what_could_not_run_is_hurried_through_again_only_when_the_pool_has_chan
     while listing.pause_after_round_s(has_room=True, has_moved_any=False) == 0:
         seen |= listed(listing, pool_serial=1)
     assert seen == shapes
+
+
+def test_shapes_whose_slots_are_being_claimed_make_way_for_the_next():
+    waiting = Waiting()
+    shapes, listing = [job.shape for job in submit(waiting, 1, sizes(200))], Listing(waiting)
+    listing.renew(ListDemand([], free_cores=100), 0, taken=shapes[:80])
+    assert set(listing.shapes.values()) >= set(shapes[80:180])
+    assert listing.last_of_fronts == {shapes[179]}
+
+
+def test_many_reasons_for_not_running_leave_lines_for_the_jobs_that_can():
+    waiting = Waiting()
+    gpu, plain, *stuck = (job.shape for job in submit(waiting, 1, sizes(100)))
+    for shape in stuck:
+        waiting.judge(shape, Wait(shape.id, "no such machine", could_run=False, line=shape.id))
+    for shape in (gpu, plain):
+        waiting.judge(shape, Wait(shape.id, "busy", could_run=True, line=shape.id))
+    assert gpu.line is not plain.line
