@@ -171,7 +171,8 @@ class Negotiator:
             {node: each.schedd for node, each in answers.items()}, cycle.yieldings(), orders_last_s
         )
         waits: dict[Request, Wait] = {
-            each: Wait(each.demand.shape, _TOO_SLOW, False) for each in self._sieve.untried(listed)
+            each: Wait(each.demand.shape, _TOO_SLOW, could_run=False, is_untried=True)
+            for each in self._sieve.untried(listed)
         }
         waits |= cycle.waits
         has_room = bool(view.free_slots() or view.offline)

@@ -32,7 +32,7 @@ class Reasons:
         """Gives whether the shape has moved to another line."""
         waiting = self._around.queue.waiting
         shape = waiting.shapes.get(wait.shape)
-        if not shape or shape.is_local:
+        if not shape or shape.is_local or (wait.is_untried and shape.reason):
             return False
         is_news = wait.reason != shape.reason and (not wait.could_run or not shape.could_run)
         has_moved = waiting.judge(shape, wait)

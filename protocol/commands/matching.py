@@ -108,6 +108,7 @@ class Wait:
     is_hopeless: bool = False  # Waiting will not help: the job or the pool has to change.
     has_room_kept: bool = False  # So the negotiator must hear if they stop waiting.
     line: str = ""  # The same for shapes that wait for the same thing.
+    is_untried: bool = False  # In this round. What an earlier one found still stands.
 
 
 @command(Access.NEGOTIATOR)

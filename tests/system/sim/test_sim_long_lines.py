@@ -1,5 +1,6 @@
 """Jobs that the negotiator is not shown keep their turn, and hide no others."""
 
+from pycondor.daemons.negotiator import sieve
 from tests.sim.test_sim_sweeps import DISTINCT, running
 
 SLOTS = 40
@@ -45,3 +46,17 @@ def test_jobs_that_waited_for_the_first_machine_start_in_order_and_no_longer_say
     sim.run_for(2)
     started = [job for job in jobs if job.runs]
     assert started == jobs[: len(started)]
+
+
+def test_slow_jobs_that_match_nothing_keep_their_reasons_and_let_the_negotiator_rest(sim, monkeypatch):
+    monkeypatch.setattr(sieve, "_is_slow", lambda *_: True)
+    rounds, admit = [], sieve.Sieve.admit
+    monkeypatch.setattr(sieve.Sieve, "admit", lambda *arguments: rounds.append(sim.now) or admit(*arguments))
+    sim.add_machine()
+    user = sim.add_user()
+    user.submit_many(100, requirements='Machine == "node$(Process)"')
+    sim.run_for(10)
+    rounds.clear()
+    sim.run_for(10)
+    assert len(rounds) <= 15
+    assert all("no machine meets" in ad["WaitReason"] for ad in user.queue())
