@@ -21,6 +21,7 @@ TABLE_OF_TYPES: dict[tuple[type, ...], str] = {
     (int, int, int, bytes): "history",
     (str, str, str, int, int, int, int, int, int): "usage",
     (str, str, bytes): "mail",
+    (bytes,): "boot",
 }
 _ROOT_PAGES = range(2, 12)  # A new queue's tables and indexes take the first pages, and never move.
 

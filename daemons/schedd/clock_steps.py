@@ -19,7 +19,6 @@ from .jobs import Claim, Job
 from .journal import Journal
 from .queue import JobQueue
 
-_KIND = "clock"
 _SETTLING_S = 900.0  # After a boot, for the network to come up and a time server to be heard.
 
 
@@ -39,12 +38,12 @@ class ClockSteps:
     def start(self, stored_claims: list[Claim], claims: Callable[[], Iterable[Claim]]) -> None:
         """Called when the queue has been read, before anything else uses it."""
         self._clock.follow(lambda step_s: self._move_dates(step_s, claims()))
-        stored, _ = self._journal.stored_mail(_KIND, Boot)
-        if not stored or stored[0].instance != self._instance:
+        stored = self._journal.stored_boot(Boot)
+        if not stored or stored.instance != self._instance:
             self._has_rebooted = bool(stored)
             self._doubt_running_jobs()
             self._save_boot()
-        elif abs(step_s := round(self._clock.booted - stored[0].date)) >= LEAST_STEP_S:
+        elif abs(step_s := round(self._clock.booted - stored.date)) >= LEAST_STEP_S:
             self._move_dates(step_s, stored_claims)
 
     def _move_dates(self, step_s: int, claims: Iterable[Claim]) -> None:
@@ -77,5 +76,4 @@ class ClockSteps:
         return (job for cluster in self._queue.clusters.values() for job in cluster.jobs.values())
 
     def _save_boot(self) -> None:
-        # The mail table holds any small record, and is committed together with the jobs.
-        self._journal.save_mail(_KIND, "boot", Boot(self._instance, self._clock.booted))
+        self._journal.save_boot(Boot(self._instance, self._clock.booted))

@@ -1,6 +1,7 @@
 """What has changed since the last commit. Changes made in one turn of the event loop commit together."""
 
 import asyncio
+import contextlib
 import os
 import sqlite3
 from collections.abc import Awaitable, Callable, Coroutine
@@ -175,6 +176,16 @@ class Journal:
             except (sqlite3.Error, PeerError):
                 self.save_mail(kind, key, None)
         return records, len(rows) - len(records)
+
+    def save_boot(self, boot: object) -> None:
+        self._changes().batch.boot = pack(encode(boot))
+
+    def stored_boot(self, record_type: type[Record]) -> Record | None:
+        """None if there is none, or it is damaged."""
+        with contextlib.suppress(sqlite3.Error, PeerError):
+            if record := self._store.boot():
+                return decode(record_type, unpack(record))
+        return None
 
     async def read(self, query: Callable[[], Result]) -> Result:
         """Runs one of the store's reads in a thread, and again after a repair if the file is damaged."""

@@ -78,6 +78,7 @@ class _Salvage:
             "outbox": self._outbox,
             "usage": self._found["usage"],
             "mail": self._found["mail"],  # A damaged letter is dropped when it is read.
+            "boot": self._found["boot"],  # Likewise.
         }
         with database:
             database.execute("BEGIN")

@@ -60,7 +60,11 @@ _MIGRATIONS = [
         kind TEXT NOT NULL, key TEXT NOT NULL, record BLOB NOT NULL, PRIMARY KEY (kind, key)
     );
     """,
-    "CREATE TABLE commits (count INTEGER NOT NULL); INSERT INTO commits VALUES (0)",
+    """
+    CREATE TABLE commits (count INTEGER NOT NULL);
+    INSERT INTO commits VALUES (0);
+    CREATE TABLE boot (record BLOB NOT NULL)
+    """,
 ]
 SCHEMA_VERSION = len(_MIGRATIONS)
 _FIRST_FORMAT_WITH_COMMITS = 2
@@ -96,6 +100,7 @@ class Batch:
     charges: list[Row] = field(default_factory=list)
     mail: list[Row] = field(default_factory=list)
     ended_mail: list[Row] = field(default_factory=list)
+    boot: bytes | None = None
 
 
 def may_pass(error: Exception) -> bool:
@@ -258,6 +263,9 @@ class Store:
             self._for_all("INSERT OR REPLACE INTO mail VALUES {}", mail)
             for row in batch.ended_mail:
                 self._writer.execute("DELETE FROM mail WHERE kind = ? AND key = ?", row)
+            if batch.boot:
+                self._writer.execute("DELETE FROM boot")
+                self._writer.execute("INSERT INTO boot VALUES (?)", (sealed(batch.boot),))
             history_bytes = self._history_bytes + self._growth(finished)
             if history_bytes > self.max_history_bytes:
                 history_bytes -= self._forget(history_bytes - self.max_history_bytes, len(finished))
@@ -341,6 +349,11 @@ class Store:
     def mail(self, kind: str) -> list[Row]:
         """Rows of key and record, which is still sealed."""
         return self._read("SELECT key, record FROM mail WHERE kind = ?", kind)
+
+    def boot(self) -> bytes | None:
+        """The record of the boot that the jobs' dates go by, if there is one yet."""
+        rows = self._read("SELECT record FROM boot")
+        return unsealed(rows[0][0]) if rows else None
 
     def usage_page(self, after: Row, last_month: str, size: int) -> list[Row]:
         """`after` is a month, a user and a group, which is the rows' order."""
