@@ -89,8 +89,7 @@ def read_remains(path: Path, usual_roots: Iterable[int] = ()) -> Remains:
             remains.tables[name], is_whole = pages.read_tree(root)
             if not is_whole:
                 remains.damaged.add(name)
-        if remains.damaged:
-            remains.strays = pages.read_strays()
+        remains.strays = pages.read_strays()  # A wrong pointer can leave a tree that seems whole.
         return remains
 
 

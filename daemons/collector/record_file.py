@@ -1,13 +1,14 @@
 """A private SQLite file of the manager's, with tables of encoded records by id."""
 
 import sqlite3
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ...protocol.errors import Cause, PeerError, Refused
 from ...protocol.frames import pack, unpack
 from ...protocol.host import make_private
+from ...protocol.light import fields_of
 from ...protocol.queue_file import is_damage
 from ...protocol.records import decode, encode
 from ...protocol.sqlite_pages import Row, read_remains
@@ -17,6 +18,9 @@ from ..core.migrations import migrate
 from ..core.world import World
 
 R = TypeVar("R")
+# Says what a salvage keeps. It gets the table's sound records, every copy of a record that was found, and
+# the list of what was lost, to which it may add. A copy may be out of date, or of a deleted record.
+Choose = Callable[[dict[str, R], list[R], list[str]], dict[str, R]]
 
 
 class RecordFile:
@@ -27,14 +31,14 @@ class RecordFile:
         self._what, self._if_lost = what, if_lost
         self._database: sqlite3.Connection | None = None
 
-    def read(self, table: str, kind: type[R]) -> dict[str, R]:
+    def read(self, table: str, kind: type[R], choose: Choose[R] | None = None) -> dict[str, R]:
         """Salvages the file first, if it is damaged. Raises CannotRun if nothing in it can be read."""
         try:
             finish_replacing(self._world, self._path)
             try:
                 return self._read(table, kind)
             except (sqlite3.Error, PeerError, UnicodeError) as error:
-                if not is_damage(error) or not self._salvage(table, kind, str(error)):
+                if not is_damage(error) or not self._salvage(table, kind, str(error), choose):
                     raise
             return self._read(table, kind)
         except (OSError, sqlite3.Error, PeerError, UnicodeError) as error:
@@ -51,24 +55,29 @@ class RecordFile:
         if verdict != "ok":
             raise sqlite3.DatabaseError(verdict.splitlines()[-1])
         rows = database.execute(f"SELECT * FROM {table}").fetchall()
-        return {id: decode(kind, unpack(record)) for id, record in rows}
+        records, unreadable = _decode_rows(rows, kind)
+        if unreadable:
+            raise sqlite3.DatabaseError("a record is garbled")
+        return dict(records)
 
-    def _salvage(self, table: str, kind: type, cause: str) -> bool:
-        """Gives whether there was anything to salvage.
-
-        Rows that are cut off from their table are left out: one might be a token from before its revocation.
-        """
+    def _salvage(self, table: str, kind: type[R], cause: str, choose: Choose[R] | None) -> bool:
+        """Gives whether there was anything to salvage."""
         if self._database:
             self._database.close()
             self._database = None
         remains = read_remains(self._path)
-        if not remains.has_schema:
+        if not remains.has_schema or table not in remains.tables:
             return False
         sound = {name: rows for name, rows in remains.tables.items() if not name.startswith("sqlite_")}
+        readable, unreadable = _decode_rows(sound[table], kind)
         lost = [f"some {name}" for name in sound if name in remains.damaged]
-        unreadable = [row for row in sound.get(table, []) if not _decodes(row, kind)]
         lost += [f"{row[0]!s:.40} among the {table}" for row in unreadable]
-        sound[table] = [row for row in sound.get(table, []) if row not in unreadable]
+        lost = lost or [f"possibly some {self._what}"]  # A page may have lost count of its rows.
+        records = dict(readable)
+        if choose:
+            strays, _ = _decode_rows(remains.strays, kind)
+            records = choose(records, [record for _, record in (*readable, *strays)], lost)
+        sound[table] = [(id, pack(encode(record))) for id, record in records.items()]
 
         def fill(database: sqlite3.Connection) -> None:
             migrate(database, self._path, self._migrations)
@@ -110,10 +119,24 @@ class RecordFile:
         return self._database
 
 
-def _decodes(row: Row, kind: type) -> bool:
-    try:
-        _, record = row
-        decode(kind, unpack(record))
-    except (PeerError, ValueError):
-        return False
-    return True
+def _decode_rows(rows: Iterable[Row], kind: type[R]) -> tuple[list[tuple[str, R]], list[Row]]:
+    """The ids and records of the rows that are sound, and the other rows."""
+    records, unreadable = [], []
+    for row in rows:
+        try:
+            records.append(_decode_row(row, kind))
+        except (PeerError, ValueError, TypeError):
+            unreadable.append(row)
+    return records, unreadable
+
+
+def _decode_row(row: Row, kind: type[R]) -> tuple[str, R]:
+    id, packed = row
+    fields: Any = unpack(packed)
+    record, known = decode(kind, fields), fields_of(kind).keys()
+    # Another version has more fields or fewer. A garbled name would pass for both, and take a default.
+    if fields.keys() - known and known - fields.keys():
+        raise ValueError("a field's name is garbled")
+    if fields.get("id", id) != id:
+        raise ValueError("the record is under another id")
+    return id, record

@@ -127,7 +127,7 @@ class Registry:
     def earlier_selves(self, parent_id: str, machine: str, now: float) -> list[TokenEntry]:
         """The identities that a machine may have had before its disk was reset; this token's first."""
         parent = self.entries[parent_id]
-        known = self._by_machine.get(machine, {}).values() if machine and _may_return(parent) else ()
+        known = self._by_machine.get(machine, {}).values() if machine and may_return(parent) else ()
         for entry in known:
             if entry.is_barred and (entry.revoked or 0) >= parent.created:
                 raise Refused(
@@ -192,7 +192,7 @@ class Registry:
             joined_from=ip,
             node_lifetime_s=parent.node_lifetime_s,
             group=parent.group,
-            machine=machine if _may_return(parent) else "",
+            machine=machine if may_return(parent) else "",
         )
         replaced = (
             [dataclasses.replace(former, revoked=now, note=_REPLACED)]
@@ -221,7 +221,7 @@ class Registry:
     def renew(self, which: str, lifetime_s: float | None, key_ids: Collection[str], now: float) -> TokenEntry:
         entry = self._find(which)
         _check_limits(lifetime_s)
-        if entry.parent or not _may_return(entry):
+        if entry.parent or not may_return(entry):
             raise _invalid(
                 f"{which} is not a join token for execute or submit nodes, so it cannot be renewed"
             )
@@ -237,10 +237,10 @@ class Registry:
         entry = self._find(which)
         if not entry.is_barred:
             raise _invalid(f"{which} is not a node that was revoked by name, so nothing bars its machine")
-        parent = self.entries[entry.parent]
-        self._commit(
-            dataclasses.replace(entry, is_barred=False), dataclasses.replace(parent, uses=parent.uses - 1)
-        )
+        changed = [dataclasses.replace(entry, is_barred=False)]
+        if parent := self.entries.get(entry.parent):  # A salvage may have lost it.
+            changed.append(dataclasses.replace(parent, uses=parent.uses - 1))
+        self._commit(*changed)
         return self.entries[entry.id]
 
     def move(self, which: list[str], group: str) -> list[TokenEntry]:
@@ -379,7 +379,7 @@ def needed_keys(entry: TokenEntry, now: float) -> set[str]:
     return {entry.key_id, entry.image_key_id} if is_reset(entry, now) else {entry.key_id}
 
 
-def _may_return(token: TokenEntry) -> bool:
+def may_return(token: TokenEntry) -> bool:
     """Pilots and users get identities that end, and a new one each time."""
     return Role.USER not in token.roles and not token.node_lifetime_s
 

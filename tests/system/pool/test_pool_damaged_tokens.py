@@ -19,3 +19,6 @@ def test_a_manager_starts_with_the_tokens_that_are_sound_and_names_the_other(sit
         str(manager.complaints()),
     ):
         assert f"Lost: {damaged.id} among the tokens" in said
+    assert manager.pool.tokens()[0].state == "expired"
+    manager.pool.renew_token(sound.id, lifetime_s=None)
+    site.join("worker", token=sound)
