@@ -19,7 +19,7 @@ from ..config.home import CENTRAL_FILE, CONSENT_FILE, ROLES_FILE
 from ..config.owner_policy import POLICY_FILE
 from ..protocol.cluster_numbers import ClusterNumbers
 from ..protocol.host import make_private, replace, sync
-from ..protocol.locks import BACKUP_LOCK, RESTORE_MARK, is_locked, locked
+from ..protocol.locks import BACKUP_LOCK, RESTORE_MARK, SCHEDD_LOCK, is_locked, locked
 from ..protocol.queue_file import check_records, find_damage, sealed
 from ..protocol.stored_history import RUN_HISTORY_FILE, StoredHistory
 from ._archive import ADDRESS, JOBS, KEYS, NOT_CONFIG, QUEUE, Manifest, Writer, looks_like_backup
@@ -29,7 +29,6 @@ from ._node import Node
 from ._owners import account_name, own_uid
 from ._results import Backup
 
-_SCHEDD_LOCK = "run/schedd.lock"
 _MOST_NOTES = 10
 
 
@@ -79,7 +78,7 @@ def _write(node: Node, draft: Path) -> tuple[Manifest, list[str]]:
     spool, queue, jobs = config[knobs.SPOOL], draft.with_name(QUEUE), 0
     with _reading(spool / QUEUE):
         # A log that is being written cannot be judged, and its schedd did so when it started.
-        if not is_locked(home / _SCHEDD_LOCK) and (damage := find_damage(spool / QUEUE)):
+        if not is_locked(home / SCHEDD_LOCK) and (damage := find_damage(spool / QUEUE)):
             raise sqlite3.DatabaseError(damage)
     if (spool / QUEUE).exists():
         _snapshot(spool / QUEUE, queue)

@@ -19,6 +19,8 @@ from ..protocol.commands.queue import UNSENT_MAIL
 from ..protocol.errors import PeerError
 from ..protocol.host import DETACHED, python_command, remove_tree
 from ..protocol.identity import Service
+from ..protocol.queue_file import QUEUE_FILE
+from ..protocol.sqlite_pages import wal_of
 from ..protocol.stored_history import StoredHistory
 from ._errors import PoolError
 from ._node import Node
@@ -38,6 +40,7 @@ class TemporaryPool:
         self._usual, self._keep_history = usual, keep_history
         self._knobs = {f"_CONDOR_{name.upper()}": str(value) for name, value in (config or {}).items()}
         self._master: subprocess.Popen[bytes] | None = None
+        self._environ: dict[str, str] = {}  # The master's.
         self.node = Node(tempfile.mkdtemp(prefix="pycondor-"), usual.transport)
         self._output = self.node.home / "master.out"
 
@@ -48,6 +51,7 @@ class TemporaryPool:
         for name in ("PYCONDOR_JOIN", NUMBERS_HOME_VARIABLE, HISTORY_HOME_VARIABLE):
             environ.pop(name, None)
         environ |= await self.node.transport.offload(self._share_usual_home)
+        self._environ = environ
         with open(self._output, "wb") as output:
             self._master = subprocess.Popen(
                 [*command, "--until-stdin-closes"],
@@ -71,12 +75,28 @@ class TemporaryPool:
                 except subprocess.TimeoutExpired:
                     master.kill()
                     master.wait()
-            unsent = self._unsent_mail()
+            unsent = [*self._unsent_mail(), *self._rescue_history()]
         finally:
             with suppress(OSError):
                 remove_tree(str(self.node.home))
         for what in unsent:
             warnings.warn(f"The temporary pool has ended, and {what}.", stacklevel=4)
+
+    def _rescue_history(self) -> list[str]:
+        """Hands over the history for a schedd that was killed. Gives what went wrong."""
+        home = self._environ.get(HISTORY_HOME_VARIABLE)
+        # A schedd that stops cleanly has done it, and leaves no write-ahead log.
+        if not home or not wal_of(self.node.home / "spool" / QUEUE_FILE).exists():
+            return []
+        command, _ = python_command("pycondor.daemons.schedd.rescue_history")
+        try:
+            subprocess.run(
+                command, env=self._environ, capture_output=True, timeout=_STOP_TIMEOUT_S, check=True
+            )
+        except subprocess.SubprocessError as error:
+            said = (getattr(error, "stderr", None) or b"").decode(errors="replace").strip()
+            return [f"its history could not be kept in {home}: {said or error}".rstrip(".")]
+        return []
 
     def _unsent_mail(self) -> list[str]:
         try:

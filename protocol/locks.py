@@ -8,6 +8,7 @@ from pathlib import Path
 from .host import lock
 
 MASTER_LOCK = "run/master.lock"
+SCHEDD_LOCK = "run/schedd.lock"
 BACKUP_LOCK = "run/backup.lock"  # While it is held, the schedd deletes no job's files.
 RUN_HISTORY_LOCK = "run/run-history.lock"
 RESTORE_MARK = "run/restoring.json"  # While it exists, the home is not whole.

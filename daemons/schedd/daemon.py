@@ -78,7 +78,7 @@ class Schedd:
         self._dispatcher = public_dispatcher(context)
         context.launch.spool = str(context.config[knobs.SPOOL])
         self._store, self._journal, self._recovered = open_queue(
-            context, context.config[knobs.SPOOL] / QUEUE_FILE, partial(set_files_aside, context)
+            context.world, context.config[knobs.SPOOL] / QUEUE_FILE, partial(set_files_aside, context)
         )
         self._store.max_history_bytes = context.config[knobs.MAX_HISTORY_LOG]
         self._numbers = _open_numbers(context, self._recovered.last_cluster)
@@ -269,7 +269,7 @@ class Schedd:
 
     def _hand_over_history(self, home: Path) -> None:
         try:
-            hand_over(self._context, self._store, self._queue, home)
+            hand_over(self._context.world, self._store, self._queue.clusters, home)
         except (CannotRun, OSError, sqlite3.Error) as error:
             self._context.log.info("%sits history could not be kept in %s: %s", UNSENT_MAIL, home, error)
 

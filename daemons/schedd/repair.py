@@ -9,6 +9,7 @@ from pathlib import Path
 from ...protocol.commands.attempts import Outcome, Progress
 from ..core.context import CannotRun, Context
 from ..core.losses import Loss, announce, finish_replacing, losses_in
+from ..core.world import World
 from .jobs import Claim
 from .journal import Draft, Journal, Recovered
 from .queue import JobQueue
@@ -19,33 +20,33 @@ _MOST_TROUBLES = 3
 
 
 def open_queue(
-    context: Context, path: Path, when_empty: Callable[[], None] = lambda: None
+    world: World, path: Path, when_empty: Callable[[], None] = lambda: None
 ) -> tuple[Store, Journal, Recovered]:
     """Salvages the file first, if it is damaged. `when_empty` is called if it is new, or nothing is left."""
 
     def open_and_read() -> tuple[Store, Journal, Recovered]:
-        store = Store(context.world, path, when_empty)
-        journal = Journal(context.world, store)
+        store = Store(world, path, when_empty)
+        journal = Journal(world, store)
         try:
             return store, journal, journal.recover()
         except CannotRun:
             store.close()
             raise
 
-    finish_replacing(context.world, path)
+    finish_replacing(world, path)
     try:
         return open_and_read()
     except QueueDamaged as damage:
-        _salvage(context, path, damage.cause)
+        _salvage(world, path, damage.cause)
     store, journal, recovered = open_and_read()
     if not store.has_clusters():
         when_empty()
     return store, journal, recovered
 
 
-def _salvage(context: Context, path: Path, cause: str, memory: Batch | None = None) -> Loss:
+def _salvage(world: World, path: Path, cause: str, memory: Batch | None = None) -> Loss:
     try:
-        return salvage_queue(context.world, path, cause, memory)
+        return salvage_queue(world, path, cause, memory)
     except (OSError, sqlite3.Error) as error:
         raise CannotRun(
             f"The queue in {path} is damaged ({cause}), and cannot be salvaged: {error}. "
@@ -96,7 +97,7 @@ class Repairs:
             raise self._failure
 
     async def _repair(self, cause: str) -> None:
-        salvage = partial(_salvage, self._context, self._store.path, cause, self._memory())
+        salvage = partial(_salvage, self._context.world, self._store.path, cause, self._memory())
         try:
             loss = await self._context.world.offload(partial(self._store.replace_file, salvage))
         except CannotRun as failure:

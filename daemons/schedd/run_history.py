@@ -6,7 +6,7 @@ Its schedd adds them to a file in that home as it stops. The home's own schedd t
 import asyncio
 import contextlib
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ...classad.vocabulary import JobStatus
@@ -16,9 +16,9 @@ from ...protocol.locks import RUN_HISTORY_LOCK, locked
 from ...protocol.stored_history import RUN_HISTORY_FILE, PastJob, StoredHistory
 from ..core.context import CannotRun, Context
 from ..core.losses import announce
-from .jobs import Job
+from ..core.world import World
+from .jobs import Cluster, Job
 from .journal import Journal
-from .queue import JobQueue
 from .repair import open_queue
 from .salvage import salvage_queue
 from .store import Batch, Store
@@ -26,11 +26,11 @@ from .store import Batch, Store
 _LOCK_PATIENCE_S, _LOCK_RETRY_S = 5.0, 0.02
 
 
-def hand_over(context: Context, store: Store, queue: JobQueue, home: Path) -> None:
+def hand_over(world: World, store: Store, clusters: Mapping[int, Cluster], home: Path) -> None:
     """Blocks. Unfinished jobs are recorded as removed. Raises CannotRun, OSError or sqlite3.Error."""
-    now = context.world.now()
-    unfinished = [job for cluster in queue.clusters.values() for job in cluster.jobs.values()]
-    shared = {cluster.id: pack(to_wire(cluster.ad)) for cluster in queue.clusters.values()}
+    now = world.now()
+    unfinished = [job for cluster in clusters.values() for job in cluster.jobs.values()]
+    shared = {cluster.id: pack(to_wire(cluster.ad)) for cluster in clusters.values()}
     finished = list(StoredHistory(store.path).jobs())
     ended = (_as_ended(job, shared[job.cluster.id], now) for job in unfinished)
     # The unfinished come first, so that they are the first to go if the history is too small for all.
@@ -38,7 +38,7 @@ def hand_over(context: Context, store: Store, queue: JobQueue, home: Path) -> No
     if not jobs:
         return
     with locked(home / RUN_HISTORY_LOCK, wait=True):
-        kept, _, _ = open_queue(context, home / RUN_HISTORY_FILE)
+        kept, _, _ = open_queue(world, home / RUN_HISTORY_FILE)
         with contextlib.closing(kept):
             kept.max_history_bytes = store.max_history_bytes
             kept.commit(_new_to(kept, jobs))

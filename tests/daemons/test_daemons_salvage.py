@@ -1,11 +1,9 @@
 """Reading SQLite's pages without SQLite, salvaging a queue from random damage, and the count of clusters."""
 
 import contextlib
-import logging
 import shutil
 import sqlite3
 from random import Random
-from types import SimpleNamespace
 
 import pytest
 
@@ -38,9 +36,9 @@ class World(Disk):
 
 
 @pytest.fixture
-def context():
+def world():
     with World() as world:
-        yield SimpleNamespace(world=world, log=logging.getLogger())
+        yield world
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -94,12 +92,12 @@ def spoil(path, random):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_damage_to_one_page_costs_only_its_jobs_and_brings_no_finished_job_back(
-    context, stopped_queue, tmp_path, seed
+    world, stopped_queue, tmp_path, seed
 ):
     path = shutil.copytree(stopped_queue.parent, tmp_path / "spool") / "queue.sqlite"
     spoil(path, Random(seed))
     damaged = path.read_bytes()
-    _, _, found = open_queue(context, path)
+    _, _, found = open_queue(world, path)
     jobs = [job for cluster in found.clusters.values() for job in cluster.jobs.values()]
     idle = {job.id for job in jobs if job.status is JobStatus.IDLE}
     lost = [each for loss in losses_in(path.parent) for each in loss.lost]
@@ -113,32 +111,32 @@ def test_damage_to_one_page_costs_only_its_jobs_and_brings_no_finished_job_back(
     assert not lost or (path.parent / "damaged.1/queue.sqlite").read_bytes() == damaged
 
 
-def test_a_queue_without_its_first_page_loses_nothing(context, stopped_queue, tmp_path):
+def test_a_queue_without_its_first_page_loses_nothing(world, stopped_queue, tmp_path):
     path = shutil.copytree(stopped_queue.parent, tmp_path / "spool") / "queue.sqlite"
     path.write_bytes(bytes(PAGE) + path.read_bytes()[PAGE:])
-    store, _, _ = open_queue(context, path)
+    store, _, _ = open_queue(world, path)
     assert store.job_count() == len(CLUSTERS) * (JOBS - FINISHED)
     assert [loss.lost for loss in losses_in(path.parent)] == [[]]
 
 
 @pytest.mark.parametrize("renames", range(3))
 def test_a_salvage_that_a_crash_cuts_short_is_finished_by_the_next_start(
-    context, stopped_queue, tmp_path, monkeypatch, renames
+    world, stopped_queue, tmp_path, monkeypatch, renames
 ):
     path = shutil.copytree(stopped_queue.parent, tmp_path / "spool") / "queue.sqlite"
     path.write_bytes(bytes(PAGE) + path.read_bytes()[PAGE:])
     allowed = [losses.replace] * renames
     with monkeypatch.context() as patch, pytest.raises(IndexError):
         patch.setattr(losses, "replace", lambda *names: allowed.pop()(*names))
-        open_queue(context, path)
-    store, _, _ = open_queue(context, path)
+        open_queue(world, path)
+    store, _, _ = open_queue(world, path)
     assert (store.job_count(), len(losses_in(path.parent))) == (len(CLUSTERS) * (JOBS - FINISHED), 1)
 
 
-def test_numbers_skip_ahead_if_nothing_says_how_many_were_lost(context, stopped_queue, tmp_path):
+def test_numbers_skip_ahead_if_nothing_says_how_many_were_lost(world, stopped_queue, tmp_path):
     path = tmp_path / "queue.sqlite"
     path.write_bytes(stopped_queue.read_bytes()[:5000])
-    assert open_queue(context, path)[2].last_cluster == 1999
+    assert open_queue(world, path)[2].last_cluster == 1999
 
 
 @pytest.mark.parametrize("seed", range(5))

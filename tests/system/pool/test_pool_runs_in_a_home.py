@@ -3,7 +3,7 @@
 import shutil
 import sqlite3
 import subprocess
-from contextlib import closing
+from contextlib import closing, suppress
 
 import psutil
 import pytest
@@ -80,6 +80,17 @@ def test_runs_and_masters_in_any_order_share_numbers_and_history(user, tmp_path)
     node.pool.backup(tmp_path / "backup")
     (restored := Pool(tmp_path / "restored")).restore(tmp_path / "backup")
     assert [ad["ClusterId"] for ad in restored.history()] == [4, 2, 3, 1]
+
+
+def test_a_run_whose_daemons_are_all_killed_keeps_its_history(user):
+    run = start_run(user, "a")
+    daemons = psutil.Process(run.pid).children(recursive=True)
+    for act in (psutil.Process.suspend, psutil.Process.kill):
+        for daemon in daemons:
+            with suppress(psutil.NoSuchProcess):
+                act(daemon)
+    assert "the pool stopped" in run.communicate(timeout=PATIENCE_S)[1]
+    assert history(user.node) == ["1 a 3"]
 
 
 def test_a_run_continues_a_queue_of_the_first_format_and_names_events_that_it_could_not_write(user):
