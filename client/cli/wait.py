@@ -1,17 +1,23 @@
 """`pycondor wait`"""
 
 import os
+import threading
 import time
+from contextlib import suppress
 
 from ...classad.printing import quote
 from ...classad.vocabulary import JobId
+from ...protocol.commands.queue import AskMissingEvents, MissingEvents
 from ...protocol.commands.spool import FETCHED, SUBMIT_LOG
 from ...protocol.events import EventType, JobEvent
+from ...protocol.identity import Service
 from .._errors import PoolError
 from .._event_log import POLL_INTERVAL_S, EventLog, deadline_after
+from .._operations import query
 from .._pool import Pool
 from .._results import JobCounts
 from .._selection import Jobs, Mine, parse_selector
+from .._transport import finish
 from .flags import Command, Flag, Options, UsageError
 from .progress import describe_counts
 from .selectors import NAME, schedd_name
@@ -19,6 +25,7 @@ from .table import text
 from .terminal import on_terminal, say, write
 
 _LEAST_PAUSE_S, _ASK_AGAIN_S = 0.002, 0.25
+_FIRST_LOSS_CHECK_S, _LONGEST_LOSS_CHECK_S = 1.0, 30.0
 _ENDINGS = (EventType.JOB_TERMINATED, EventType.JOB_ABORTED)
 _STATUS_WORDS: dict[int, str] = {
     EventType.SUBMIT: "submitted",
@@ -109,12 +116,49 @@ class _Ledger:
                 say(f"{event.job}.0 {_STATUS_WORDS[event.type]}")
 
 
+class _LossWatch:
+    """Asks the schedd now and then whether it has lost clusters that the log shows as unfinished.
+
+    It asks in a thread, as the log must be followed even if the pool does not answer.
+    """
+
+    def __init__(self, pool: Pool, path: str) -> None:
+        self.lost: frozenset[int] = frozenset()
+        self._pool, self._path = pool, path
+        self._gap_s = _FIRST_LOSS_CHECK_S
+        self._due: float | None = time.monotonic() + self._gap_s  # None while a question is open.
+
+    def ask_if_due(self, unfinished: set[JobId]) -> None:
+        if unfinished and self._due is not None and time.monotonic() >= self._due:
+            self._due = None
+            clusters = sorted({job.cluster for job in unfinished})
+            threading.Thread(target=self._ask, args=(clusters,), daemon=True).start()
+
+    def _ask(self, clusters: list[int]) -> None:
+        missing = _missing_events(self._pool, self._path, clusters)
+        if not missing.are_waiting:
+            self.lost = frozenset(missing.lost_clusters)
+        self._gap_s = min(2 * self._gap_s, _LONGEST_LOSS_CHECK_S)
+        self._due = time.monotonic() + self._gap_s
+
+
+def _missing_events(pool: Pool, path: str, clusters: list[int]) -> MissingEvents:
+    request = AskMissingEvents([os.path.abspath(path), os.path.realpath(path)], clusters)
+    with suppress(PoolError):
+        if pool._node.is_running():  # A user's own node would be started by the question.
+            return finish(query(pool._node, Service.SCHEDD, request, lambda ads: None))
+    return MissingEvents(are_waiting=False, lost_clusters=[])
+
+
 def _read_log(path: str, ids: list[JobId | int], options: Options) -> str:
     ledger, wanted = _Ledger(path, ids, options), options.count("num")
     pool, deadline = Pool(schedd=schedd_name(options)), deadline_after(options.seconds("wait"))
     has_looked_in_spool, began = False, time.monotonic()
+    losses = _LossWatch(pool, path)
     while True:
+        lost = losses.lost  # Before the log is read, which by then has all that it will get of them.
         ledger.catch_up()
+        losses.ask_if_due(ledger.unfinished)
         if not ledger.unfinished and _log_is_complete(pool, path, ids):
             ledger.catch_up()
             if not ledger.unfinished:
@@ -132,6 +176,11 @@ def _read_log(path: str, ids: list[JobId | int], options: Options) -> str:
                     raise UsageError(f"{path} does not mention {which}. Is it the file that `log` names?")
         if wanted is not None and ledger.finished >= wanted:
             return f"Specified number of jobs ({wanted}) done."
+        if lost and ledger.unfinished and all(job.cluster in lost for job in ledger.unfinished):
+            raise PoolError(
+                f"{len(ledger.unfinished)} job(s), the first being {min(ledger.unfinished)}, were lost when "
+                "the queue was damaged, and will not end. `pycondor q` says more. Submit them again."
+            )
         if deadline is not None and time.monotonic() >= deadline:
             raise TimeoutError
         longest_s = POLL_INTERVAL_S if ledger.unfinished else _ASK_AGAIN_S
@@ -186,8 +235,9 @@ def _log_is_complete(pool: Pool, path: str, ids: list[JobId | int]) -> bool:
     except TimeoutError:
         return False
     except PoolError:
-        pass
-    return True
+        return True
+    # Its folder may be away.
+    return os.path.exists(path) or not _missing_events(pool, path, []).are_waiting
 
 
 WAIT = Command(

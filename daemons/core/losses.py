@@ -11,7 +11,7 @@ import sqlite3
 import textwrap
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...protocol.host import replace
@@ -32,6 +32,8 @@ class Loss:
     time: float
     cause: str
     lost: list[str]
+    # The first and last of each range of clusters with jobs whose logs will get no last event.
+    clusters: list[tuple[int, int]] = field(default_factory=list)
 
     @property
     def summary(self) -> str:
@@ -61,7 +63,9 @@ def losses_in(folder: Path) -> list[Loss]:
 
 def read_loss(folder: Path) -> Loss:
     fields = read_stored(folder / _RECORD)
-    return Loss(folder, fields["store"], float(fields["time"]), fields["cause"], list(fields["lost"]))
+    loss = Loss(folder, fields["store"], float(fields["time"]), fields["cause"], list(fields["lost"]))
+    loss.clusters = [(int(first), int(last)) for first, last in fields.get("clusters", [])]
+    return loss
 
 
 def announce(context: Context, loss: Loss) -> None:
@@ -72,12 +76,17 @@ def announce(context: Context, loss: Loss) -> None:
 
 
 def replace_damaged(
-    world: World, store: Path, fill: Callable[[sqlite3.Connection], None], cause: str, lost: Sequence[str]
+    world: World,
+    store: Path,
+    fill: Callable[[sqlite3.Connection], None],
+    cause: str,
+    lost: Sequence[str],
+    clusters: Sequence[tuple[int, int]] = (),
 ) -> Loss:
     """`fill` writes the new store. Nobody may have the old one open. Raises OSError or sqlite3.Error."""
     names = (store.with_name(f"damaged.{number}") for number in itertools.count(1))
     folder = next(name for name in names if not name.exists())
-    loss = Loss(folder, store.name, world.now(), cause, list(lost))
+    loss = Loss(folder, store.name, world.now(), cause, list(lost), list(clusters))
     folder.mkdir(mode=0o700)
     try:
         (folder / _SALVAGED).touch(0o600)
@@ -85,7 +94,7 @@ def replace_damaged(
             fill(database)
         world.sync(folder / _SALVAGED, store.parent)
         fields = {"store": loss.store, "time": loss.time, "cause": loss.cause, "lost": loss.lost}
-        write_stored(world, folder / _RECORD, fields)
+        write_stored(world, folder / _RECORD, {**fields, "clusters": loss.clusters})
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise

@@ -20,7 +20,9 @@ from ...protocol.commands.parallel import PassQuestion
 from ...protocol.commands.queue import (
     UNSENT_MAIL,
     ActOnJobs,
+    AskMissingEvents,
     EditJobs,
+    MissingEvents,
     PeekJob,
     QueryHistory,
     QueryJobs,
@@ -31,6 +33,7 @@ from ...protocol.commands.queue import (
 )
 from ...protocol.commands.spool import FetchEvents, FetchOutputs, SpoolJobs
 from ...protocol.commands.usage import QueryUsage
+from ...protocol.connection import Incoming
 from ...protocol.identity import Service
 from ...protocol.queue_file import QUEUE_FILE
 from ...protocol.stored_history import RUN_HISTORY_FILE, StoredHistory
@@ -39,6 +42,7 @@ from ..core.context import CannotRun, Context
 from ..core.helpers import Helpers, serve_registrations
 from ..core.peers import MOVED
 from ..core.pool_link import Ads, PoolLink, daemon_ad
+from ..core.queries import in_turns
 from ..core.serving import public_dispatcher, serve_locally, serve_network
 from .admission import Admission
 from .claims import Claims
@@ -188,6 +192,7 @@ class Schedd:
         add(QueryHistory, self._reports.query_history)
         add(QueryUsage, self._reports.query_usage)
         add(WatchJobs, self._reports.watch_jobs)
+        add(AskMissingEvents, self._tell_missing_events)
         add(FollowDag, self._dags.follow)
         add(IntroduceShadow, self._claims.introduce_shadow)
         add(ReportFileWait, self._file_waits.hear)
@@ -196,6 +201,12 @@ class Schedd:
         add(OfferSlots, self._claims.take_offers)
         add(YieldClaims, self._claims.reuse.yield_claims)
         add(ExplainWaits, self._claims.explain_waits)
+
+    async def _tell_missing_events(self, request: AskMissingEvents, call: Incoming) -> MissingEvents:
+        lost = [each async for each in in_turns(request.clusters) if self._repairs.has_lost(each)]
+        # Events reach the outbox with their commit.
+        await self._journal.unless_stalled(self._journal.committed())
+        return MissingEvents(self._outbox.has_events_for(set(request.paths)), lost)
 
     def _tell_shadows_of_move(self, node: str) -> None:
         for shadow in self._shadows.registered():

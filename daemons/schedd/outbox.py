@@ -78,6 +78,9 @@ class Outbox:
     def has_events_of(self, owner: str) -> bool:
         return any(owner == each for each, _ in self._logs)
 
+    def has_events_for(self, paths: set[str]) -> bool:
+        return any(path in paths for _, path in self._logs)
+
     def troubles(self, owner: str) -> list[str]:
         return [
             f"the event log {path} cannot be written ({log.failure.cause}). Its events are kept until "

@@ -77,6 +77,11 @@ class Repairs:
     def troubles(self, owner: str, is_admin: bool) -> list[str]:
         return [str(loss) for loss in self._losses[:_MOST_TROUBLES] if loss.folder.exists()]
 
+    def has_lost(self, cluster: int) -> bool:
+        """Whether damage took some of its jobs, and the others have left the queue."""
+        spans = (span for loss in self._losses for span in loss.clusters)
+        return cluster not in self._queue.clusters and any(first <= cluster <= last for first, last in spans)
+
     def resume(self) -> None:
         """Reports earlier losses, and ends the runs that they have left without a record."""
         for loss in self._losses:

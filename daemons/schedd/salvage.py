@@ -41,12 +41,13 @@ def salvage_queue(world: World, path: Path, cause: str, memory: Batch | None = N
     """`memory` is what a running schedd knows, which fills the gaps. Raises OSError or sqlite3.Error."""
     check_queue(path)
     salvage = _Salvage(path, memory or Batch(), world.now())
-    return replace_damaged(world, path, salvage.write, cause, salvage.lost)
+    return replace_damaged(world, path, salvage.write, cause, salvage.lost, _spans(salvage.lost_clusters))
 
 
 class _Salvage:
     def __init__(self, path: Path, memory: Batch, now: float) -> None:
         self.lost: list[str] = []
+        self.lost_clusters: set[int] = set()  # Those with jobs that vanish without a last event.
         self._path, self._memory, self._now = path, memory, now
         self._found, self._remains = read_damaged_queue(path)
         self._has_wal_damage = find_damage(path) is not None
@@ -174,15 +175,19 @@ class _Salvage:
         last = max([forgotten or 0, *self._clusters, *self._without_cluster])
         if self._without_cluster:
             self.lost.append(f"cluster(s) {_ranges(self._without_cluster)}, with all their jobs")
+            self.lost_clusters |= self._without_cluster
         if "clusters" in self._damaged or (self._remains.damaged and not self._remains.has_schema):
             candidates = range(max(forgotten or 0, last - _MOST_GAPS_NAMED) + 1, last)
             if gaps := set(candidates) - self._clusters.keys() - self._without_cluster:
                 self.lost.append(f"any jobs of cluster(s) {_ranges(gaps)}")
+                self.lost_clusters |= gaps
         mark = read_mark(self._path)
         if not mark:  # Nothing says how many numbers went with what was lost.
             return (last // _NUMBERS_TO_SKIP + 2) * _NUMBERS_TO_SKIP - 1
         if mark.last_cluster > last:
-            self.lost.append(f"the jobs of cluster(s) {_ranges(range(last + 1, mark.last_cluster + 1))}")
+            latest = range(last + 1, mark.last_cluster + 1)
+            self.lost.append(f"the jobs of cluster(s) {_ranges(latest)}")
+            self.lost_clusters.update(latest)
         self._lacks_commits = commits is not None and mark.commits > commits
         return max(last, mark.last_cluster)
 
@@ -203,6 +208,7 @@ class _Salvage:
             ad.update(ProcId=job.proc, JobStatus=int(JobStatus.REMOVED), RemoveReason=_REMOVE_REASON)
             ad["EnteredCurrentStatus"] = int(self._now)
             self._jobs[job] = (*job, sealed(pack(own_to_wire(ad))), _lost_attempt(ad))
+        self.lost_clusters.update(job.cluster for job in missing)
         self.lost += [f"the queued job(s) {each}" for each in _by_cluster(lost_queued)]
         self.lost += [f"the job(s) {each}, queued or finished" for each in _by_cluster(missing)]
         self.lost += [f"the history of job(s) {each}" for each in _by_cluster(lost_history)]
@@ -265,8 +271,16 @@ def _by_cluster(jobs: Iterable[JobId]) -> list[str]:
 
 def _ranges(numbers: Iterable[int], prefix: str = "") -> str:
     """Such as `4, 7 to 9`."""
-    ranges = []
+    return ", ".join(
+        f"{prefix}{first}" if first == last else f"{prefix}{first} to {prefix}{last}"
+        for first, last in _spans(numbers)
+    )
+
+
+def _spans(numbers: Iterable[int]) -> list[tuple[int, int]]:
+    """The first and last of each run of consecutive numbers."""
+    spans = []
     for _, run in itertools.groupby(enumerate(sorted(numbers)), key=lambda pair: pair[1] - pair[0]):
-        first, *others = (value for _, value in run)
-        ranges.append(f"{prefix}{first} to {prefix}{others[-1]}" if others else f"{prefix}{first}")
-    return ", ".join(ranges)
+        values = [value for _, value in run]
+        spans.append((values[0], values[-1]))
+    return spans

@@ -110,6 +110,20 @@ class QueryHistory(Command[ScheddInfo]):
     limit: int | None = None
 
 
+@dataclass
+class MissingEvents:
+    are_waiting: bool  # The schedd has events that it has yet to write to the log.
+    lost_clusters: list[int]  # Damage to the queue took jobs of theirs, and none of their jobs is left.
+
+
+@command(Access.READ)
+class AskMissingEvents(Command[MissingEvents]):
+    """Whether an event log will get the last events of some clusters."""
+
+    paths: list[str]  # The ways to spell the log's.
+    clusters: list[int]
+
+
 class JobAction(StrEnum):
     REMOVE = "remove"
     FORCE_REMOVE = "force-remove"

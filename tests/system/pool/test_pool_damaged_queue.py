@@ -101,6 +101,26 @@ def test_the_loss_of_the_write_ahead_log_is_reported_and_no_number_is_used_again
         assert finding.status == "warning" and "damaged.1" in finding.fix
 
 
+@pytest.mark.parametrize("harm", ["cluster's record", "last commits"])
+def test_a_wait_on_the_log_of_lost_jobs_says_so_once_the_others_have_ended(node, user, harm):
+    other = user.submit("true", hold="true", log="log")
+    stop(node), start(node)
+    lost = user.submit("true", count=2, hold="true", log="log")
+    until(lambda: user.events().count(EventType.SUBMIT) == 3)
+    if harm == "last commits":
+        crash(node)
+        (node.home / "spool/queue.sqlite-wal").unlink()
+    else:
+        stop(node)
+        change(node, "UPDATE clusters SET ad = x'00' WHERE id = ?", lost.cluster)
+    start(node)
+    assert node.command("pycondor", "wait", "-wait", 1.5, user.folder / "log").stdout == "Time expired.\n"
+    node.pool.remove(other)
+    waited = node.command("pycondor", "wait", user.folder / "log")
+    assert waited.returncode == 1
+    assert f"2 job(s), the first being {lost.cluster}.0, were lost" in waited.stderr
+
+
 def test_damage_in_the_middle_of_the_write_ahead_log_spares_the_later_commits(node, user):
     stop(node), start(node)
     jobs = [user.submit("true", hold="true") for _ in range(10)]
@@ -197,6 +217,8 @@ def test_a_wait_that_is_under_way_ends_once_the_folder_of_its_log_is_back(node, 
         assert "Its events are kept" in node.command("pycondor", "q").stderr
         stop(node), start(node)
         logs.unlink()
+        late = node.command("pycondor", "wait", "-wait", 0.5, logs / "log")
         (user.folder / "away").rename(logs)
         assert waiting.communicate(timeout=PATIENCE_S)[0].endswith("All jobs done.\n")
+    assert late.stdout == "Time expired.\n"  # One that begins meanwhile waits too.
     assert user.events("logs/log") == [EventType.SUBMIT, EventType.EXECUTE, EventType.JOB_TERMINATED]

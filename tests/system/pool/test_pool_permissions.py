@@ -59,6 +59,7 @@ ALLOWED = {
     },
     Service.SCHEDD: {
         **dict.fromkeys(("QueryJobs", "QueryHistory", "WatchJobs", "QueryUsage"), MEMBERS),
+        "AskMissingEvents": MEMBERS,
         **dict.fromkeys(("ReserveCluster", "SubmitJobs", "ActOnJobs", "EditJobs", "PeekJob"), SUBMITTERS),
         **dict.fromkeys(("SpoolJobs", "FetchOutputs", "FetchEvents", "VisitJob", "FollowDag"), SUBMITTERS),
         **dict.fromkeys(("AwaitSlot", "StoreCredential", "DeleteCredential", "QueryCredentials"), SUBMITTERS),
