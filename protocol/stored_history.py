@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .queue_file import LAST_CLUSTER, is_damage, open_to_read, read_damaged_queue, unsealed
-from .sqlite_pages import Row
+from .sqlite_pages import Row, wal_of
 
 # Where temporary pools leave their jobs, until the home's own schedd takes them in. It is a queue file.
 RUN_HISTORY_FILE = "run-history.sqlite"
@@ -67,9 +67,22 @@ class StoredHistory:
             except (sqlite3.DatabaseError, KeyError):
                 self.is_damaged = True
 
+    def _connect(self) -> sqlite3.Connection:
+        database = open_to_read(self.path)
+        try:
+            database.execute("PRAGMA user_version")
+        except sqlite3.Error as error:
+            database.close()
+            log = wal_of(self.path)
+            if is_damage(error) or (log.exists() and log.stat().st_size):
+                raise
+            # Even a reader makes an index of the log, for which a full disk has no room. It is empty, though.
+            return sqlite3.connect(f"{self.path.absolute().as_uri()}?immutable=1", uri=True)
+        return database
+
     @contextlib.contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:
-        with contextlib.closing(open_to_read(self.path)) as database:
+        with contextlib.closing(self._connect()) as database:
             (version,) = database.execute("PRAGMA user_version").fetchone()
             if version > NEWEST_FORMAT:
                 raise OSError(0, f"it was written by a later pycondor (format {version})", str(self.path))

@@ -81,6 +81,18 @@ def test_jobs_outlast_a_full_spool_and_full_logs(disks, new_node, user_of):
     assert node.daemons()["schedd"] == schedd and not warnings(node)
 
 
+def test_a_run_in_a_full_home_repeats_no_number_and_the_history_can_be_read(disks, new_node, user_of):
+    node = new_node()
+    node.prefix = disks.prefix
+    disks.mount(node.home)
+    job = user_of(node).write("job.sub", "executable = /bin/true\nqueue\n")
+    assert "to cluster 1." in node.command("pycondor", "run", job).stdout
+    disks.fill(node.home)
+    assert node.command("pycondor", "history", "-af", "ClusterId").stdout == "1\n"
+    second = node.command("pycondor", "run", job)
+    assert "to cluster 2." in second.stdout and "history could not be kept" in second.stderr
+
+
 def test_a_node_restarts_on_a_full_disk_or_says_why_not(disks, new_node):
     node = new_node()
     node.prefix, run = disks.prefix, node.home / "run"
