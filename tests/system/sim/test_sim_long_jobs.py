@@ -1,5 +1,7 @@
 """A job that runs for far longer than its lease."""
 
+import pytest
+
 from pycondor.daemons.collector import absence
 from pycondor.daemons.core import hangs, own_address
 from pycondor.daemons.schedd import renewals
@@ -10,6 +12,7 @@ from pycondor.protocol import connection
 WEEK_S = 7 * 24 * 3600
 
 
+@pytest.mark.timeout(600)  # It takes 10 s of processor time, and may get a small part of a core.
 def test_a_week_long_job_keeps_its_lease(sim, monkeypatch):
     # A week of these at their usual rates would take longer than all the other scenarios.
     monkeypatch.setattr(connection, "HEARTBEAT_S", 3600.0)
