@@ -23,6 +23,7 @@ LATE_IMPORTS = (
     *("encodings.idna", "encodings.punycode", "encodings.ascii", "encodings.latin_1", "encodings.utf_8_sig"),
     *("encodings.unicode_escape", "ipaddress", "psutil", "regex", "ctypes", "shutil", "dataclasses"),
     *("socket", "concurrent.futures", "cryptography.hazmat.backends.openssl.backend", "webencodings"),
+    "pycondor.protocol.turnstile",
 )
 
 

@@ -18,8 +18,6 @@ _KILL_POLLS = 1000  # A process stuck in the kernel must not stop us for ever.
 _STUCK_POLLS = 100  # Enough, if all that are left have only waited for that long.
 _STUCK_LOOK_S = 0.25
 
-_NO_USAGE = resource.struct_rusage((0,) * 16)
-
 OnExit = Callable[[Exit, resource.struct_rusage], None]
 
 
@@ -83,7 +81,9 @@ class Children:
             else:
                 self._signalled.discard(pid)
                 self.write_off(pid)
-                watched[1](Exit(signal=signal.SIGKILL.value), _NO_USAGE)
+                # Not a constant: Python 3.11 prints a SystemError for one that lasts until it exits.
+                no_usage = resource.struct_rusage((0,) * 16)
+                watched[1](Exit(signal=signal.SIGKILL.value), no_usage)
                 self.after_reaping()
 
         if pid not in self._signalled:

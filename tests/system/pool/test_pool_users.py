@@ -245,7 +245,9 @@ def test_all_that_helpers_import_late_is_loaded_before_privileges_drop():
     }
     assert "urllib.request" in late
     never_in_helpers = {"config.changes", "core.trial"}  # They have no configuration.
-    assert late - never_in_helpers <= {*LATE_IMPORTS, *sys.builtin_module_names}
+    never_in_helpers.add("classad.job_attributes")  # For `qedit`.
+    loaded = {name.removeprefix("pycondor.protocol.") for name in LATE_IMPORTS}
+    assert late - never_in_helpers <= {*loaded, *sys.builtin_module_names}
 
 
 def _imported(node, is_preloaded):
