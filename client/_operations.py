@@ -264,4 +264,5 @@ def _as_counts(tally: Tally) -> JobCounts:
         leaving=tally.leaving,
         idle_reason=tally.idle_reason,
         held_reason=tally.held_reason,
+        stalled_reason=tally.stalled_reason,
     )

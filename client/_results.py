@@ -87,6 +87,7 @@ class JobCounts:
     leaving: int = 0  # Removed, and not yet in the history.
     idle_reason: str | None = None  # Why no machine in the pool can run one of the idle jobs.
     held_reason: str | None = None  # Of one of the held jobs.
+    stalled_reason: str | None = None  # Which file server one of the running jobs waits for.
 
     @property
     def total(self) -> int:

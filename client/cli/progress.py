@@ -23,6 +23,9 @@ class Progress:
         if counts.held and counts.held < counts.total and "held" not in self._said:
             self._said.add("held")
             self._note_once(f"A job is held: {counts.held_reason}")
+        if counts.stalled_reason and "stalled" not in self._said:
+            self._said.add("stalled")
+            self._note_once(f"A job is stalled: {counts.stalled_reason}")
         done = self._total - counts.idle - counts.running - counts.held
         line = f"{done} of {self._total} done, {describe_counts(counts)}"
         if self._is_live:

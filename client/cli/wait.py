@@ -78,7 +78,8 @@ def _ask_schedd(ids: list[JobId | int], options: Options) -> str:
     def show(counts: JobCounts) -> None:
         if "status" in options:
             say(describe_counts(counts))
-        for state, reason in (("held", counts.held_reason), ("idle", counts.idle_reason)):
+        reasons = {"held": counts.held_reason, "idle": counts.idle_reason, "stalled": counts.stalled_reason}
+        for state, reason in reasons.items():
             if reason and on_terminal() and state not in noted:
                 noted.add(state)
                 say(f"A job is {state}: {reason}")

@@ -107,6 +107,7 @@ class Schedd:
         self._around.troubles.append(self._notifier.post.troubles)
         self._file_waits = FileWaits(self._queue, self._shadows, self._link.standing.claims.host)
         self._queue.file_wait = self._file_waits.reason
+        self._queue.has_file_waits = self._file_waits.has_any
         self._around.troubles.append(self._file_waits.troubles)
         self._outbox = Outbox(context, self._journal, self._queue, self._shadows)
         self._spool = Spool(self._around, self._outbox)

@@ -51,6 +51,10 @@ class FileWaits:
         is_wanted = job is not None and job.status in ON_A_MACHINE
         return FileWaitAnswer(is_called_off=not is_wanted and now - wait.first_heard >= _PATIENCE_S)
 
+    def has_any(self) -> bool:
+        self._drop_old()
+        return bool(self._by_job)
+
     def reason(self, job: Job) -> str | None:
         if not self._waits:
             return None

@@ -81,6 +81,7 @@ class JobQueue:
         self.on_interactive: Callable[[Job], None] = lambda job: None
         self.second_chance: Callable[[Job, Attempt, Progress], str | None] = lambda *_: None
         self.file_wait: Callable[[Job], str | None] = lambda job: None  # Which file server it waits for.
+        self.has_file_waits: Callable[[], bool] = lambda: False
         self._recorder, self._log = recorder, log
 
     def find(self, job_id: JobId) -> Job | None:

@@ -190,13 +190,16 @@ class Reports:
             tally = tally_of(sum((cluster.counts for cluster in clusters), Counter()))
             needs_reason = tally.held or reasons.may_any_be_stuck({cluster.owner for cluster in clusters})
             needs_reason = needs_reason or any(cluster.owner in queue.full_spools for cluster in clusters)
-            jobs = named_jobs(queue, selection) if needs_reason else []
+            jobs = named_jobs(queue, selection) if needs_reason or queue.has_file_waits() else []
         else:
             now, named = self._world.now(), in_turns(named_jobs(queue, selection, with_unborn=True))
             jobs = [job async for job in named if satisfies(job.ad, selection.constraint, now)]
             tally = tally_of(Counter(count for job in jobs if queue.find(job.id) for count in job.counted_as))
         held = (text(job.ad, "HoldReason") for job in jobs if job.status is JobStatus.HELD)
         tally.held_reason = next(held, None)
+        if queue.has_file_waits():
+            waits = (queue.file_wait(job) for job in jobs if job.attempt)
+            tally.stalled_reason = next(filter(None, waits), None)
         if shape := reasons.most_stuck(dict.fromkeys(job.shape for job in jobs if job.shape)):
             tally.idle_reason, tally.is_hopeless = reasons.of(shape), shape.is_hopeless
         elif queue.full_spools:

@@ -72,6 +72,7 @@ class Tally:
     held_reason: str | None = None  # Of one of the held jobs.
     is_hopeless: bool = False  # Time alone will not end `idle_reason`.
     is_judged: bool = True  # The negotiator has seen all of its owners' idle jobs.
+    stalled_reason: str | None = None  # Which file server one of the running jobs waits for.
 
     @property
     def total(self) -> int:

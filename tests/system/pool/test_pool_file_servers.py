@@ -1,14 +1,18 @@
 """A file server that does not answer holds up only the jobs whose files are on it."""
 
+import os
 import shutil
 import socket
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from pycondor.classad.vocabulary import JobStatus
-from tests.pool.harness import SANDBOXED, Node, names, until
+from tests.pool.harness import PATIENCE_S, SANDBOXED, Node, names, until
 from tests.system.pool.file_server import FileServer, Namespace
 
 IN_PLACE, LOCAL = {"should_transfer_files": "NO"}, {"universe": "local"}
@@ -170,6 +174,26 @@ def test_a_job_waits_for_any_of_its_paths_says_so_and_is_removed_or_goes_on(user
             assert (server.folder / f"kept-{way}.{ending}").read_text() == "done\n"
     assert (server.folder / "kept-sandboxed.remap").read_text() == "done\n"
     until(lambda: not list(server.folder.glob(".pycondor-*")))
+
+
+def test_run_says_that_a_job_waits_for_a_file_server(user, new_server):
+    data = on(server := new_server(), "data")
+    script = user.script(f"pause reading; cat {data}")
+    submit_file = user.write("job.sub", f"executable = {script}\ninitialdir = {server.folder}\nqueue\n")
+    said = user.folder / "said"
+    words = [*user.node.prefix, Path(sys.executable).with_name("pycondor"), "run", submit_file]
+    with open(said, "w") as stdout:
+        running = subprocess.Popen(words, stdout=stdout, env={**os.environ, "PYCONDOR_HOME": user.node.home})
+    try:
+        user.paused("reading")
+        server.die()
+        user.resume("reading")
+        until(lambda: f"stalled: it waits for the file server of {server.folder}" in said.read_text())
+        server.revive()
+        assert running.wait(PATIENCE_S) == 0
+    finally:
+        running.kill()
+        running.wait()
 
 
 def test_a_server_may_die_at_any_call_of_a_start_or_a_landing(user, new_server):
