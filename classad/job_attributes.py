@@ -65,7 +65,7 @@ _FACTS = (
     *("LastClaimFailureMachine", "LastClaimFailureStep", "LastClaimFailureReason", "LastShadowException"),
     *("CheckpointNumber", "LastCheckpointError", "LastCheckpointPlatform", "RestoreFailedOn"),
     *("FailedOnMachines", "OriginalRequestMemory", MEMORY_EDITED, DATES_IN_DOUBT),
-    *("FilesLeft", "FilesRenamed", "NumFilesRenamed", "StreamsLeft"),
+    *("FilesLeft", "FilesRenamed", "NumFilesRenamed", "StreamsLeft", "StoppedByPolicy"),
 )
 # The schedd alone sets these, so what a submitter sends for them is dropped.
 RECORDED = (*INITIAL, *DATES, *_COUNTERS, *_DURATIONS, *_MEASUREMENTS, *EXIT, *_FACTS)

@@ -21,6 +21,7 @@ from ..protocol.commands.spool import (
     FETCHED,
     SEAL,
     SPOOL_NAME,
+    STOPPED_BY_POLICY,
     SUBMIT_IWD,
     SUBMIT_LOG,
     FetchEvents,
@@ -46,7 +47,7 @@ from ._transport import Channel
 
 _ATTRIBUTES = [
     *("ClusterId", "ProcId", "JobStatus", SPOOL_NAME, SEAL, SUBMIT_IWD, SUBMIT_LOG),
-    *("JobUniverse", "MinHosts", FURTHER_GROUPS, "TotalSubmitProcs"),
+    *("JobUniverse", "MinHosts", FURTHER_GROUPS, "TotalSubmitProcs", STOPPED_BY_POLICY),
     *PATH_ATTRIBUTES,
     *FILE_SWITCHES,
 ]
@@ -83,14 +84,14 @@ class _Fetch:
         self._returned: ReturnedFiles | None = None  # The record of the cluster that is being fetched.
 
     async def cluster(self, ads: list[ClassAd]) -> None:
-        logs: dict[JobId, str] = {}  # Of the completed jobs whose outputs are here; empty for none.
+        logs: dict[JobId, str] = {}  # Of the finished jobs whose outputs are here; empty for none.
         folder = self.records / input_key(str(ads[0].get(SPOOL_NAME)))
         self._returned = ReturnedFiles(str(folder)) if has_siblings(ads[0]) else None
         for ad in ads:
             job, status = _id_of(ad), ad.get("JobStatus")
             if SPOOL_NAME not in ad:
                 self.refused[job] = "was not submitted with -spool"
-            elif status not in (JobStatus.COMPLETED, JobStatus.HELD):
+            elif status not in (JobStatus.COMPLETED, JobStatus.HELD) and STOPPED_BY_POLICY not in ad:
                 self.refused[job] = "was removed" if status == JobStatus.REMOVED else "has not finished"
             elif places := await self._outputs(job, ad):
                 if status == JobStatus.HELD:

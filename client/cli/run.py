@@ -9,7 +9,7 @@ from ...classad import ClassAd
 from ...classad.parallel import FAILED_NODES, NODE_PLACEHOLDER
 from ...classad.vocabulary import JobStatus
 from ...config.paths import NULL_FILE
-from ...protocol.commands.spool import SUBMIT_IWD
+from ...protocol.commands.spool import STOPPED_BY_POLICY, SUBMIT_IWD
 from .._description import Description
 from .._errors import JobsHeldError, NoPoolError, PoolError
 from .._pool import Pool
@@ -127,7 +127,8 @@ def _see_through(pool: Pool, description: Description, spool: bool | None, *, is
 def _fetch(pool: Pool, submitted: Submitted) -> bool:
     """Whether every completed job's outputs are here. Those of a held job may say why it is held."""
     pool.transfer_data(submitted, constraint=f"JobStatus == {JobStatus.HELD}")
-    fetched = pool.transfer_data(submitted, constraint=f"JobStatus == {JobStatus.COMPLETED}")
+    has_finished = f"JobStatus == {JobStatus.COMPLETED} || {STOPPED_BY_POLICY} =?= true"
+    fetched = pool.transfer_data(submitted, constraint=has_finished)
     warn(fetched.warnings[:_MAX_LISTED])
     for job, why in list(fetched.refused.items())[:_MAX_LISTED]:
         complain(one_line(f"Job {job} {why}"))

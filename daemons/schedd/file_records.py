@@ -3,6 +3,7 @@
 from ...classad.vocabulary import JobStatus
 from ...protocol import file_notes
 from ...protocol.commands.attempts import Outcome
+from ...protocol.commands.spool import STOPPED_BY_POLICY
 from ...protocol.file_notes import STREAMS_LEFT, WHOLE_SANDBOX, FileNotes, LeftFile
 from ..core.attributes import number
 from .jobs import Attempt, Job, ParallelAttempt
@@ -18,7 +19,7 @@ def record_files(job: Job, attempt: Attempt, outcome: Outcome, was_wanted: bool)
             del ad[name]
     notes = progress.files
     is_unheard = bool(progress.evicted) and not progress.has_streams and _has_sandbox(attempt)
-    if job.cluster.spool and job.status is JobStatus.REMOVED:
+    if job.cluster.spool and job.status is JobStatus.REMOVED and STOPPED_BY_POLICY not in ad:
         is_unheard = True
         notes = FileNotes([LeftFile(WHOLE_SANDBOX, "a spooled job's files go when it is removed", 0)])
     elif is_unheard and not notes:

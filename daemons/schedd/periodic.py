@@ -4,10 +4,11 @@ from ...classad.job_attributes import DATES_IN_DOUBT
 from ...classad.vocabulary import JobStatus
 from ...config import knobs
 from ...protocol.commands.queue import JobAction
+from ...protocol.commands.spool import STOPPED_BY_POLICY
 from ..core.context import Context, monotonic
 from ..core.deferral import is_too_early_to_match
 from ..core.queries import in_turns
-from .jobs import Job
+from .jobs import ON_A_MACHINE, Job
 from .policy import SystemRule, periodic_verdict
 from .queue import JobQueue
 
@@ -43,4 +44,7 @@ def _apply(queue: JobQueue, job: Job, rules: list[SystemRule], now: float) -> No
     elif verdict.action is JobAction.RELEASE:
         queue.release(job, verdict.reason, now)
     else:
-        queue.remove(job, verdict.reason, now)
+        was_running = job.status in ON_A_MACHINE
+        refusal = queue.remove(job, verdict.reason, now)
+        if job.cluster.spool and was_running and not refusal:
+            queue.record(job, {STOPPED_BY_POLICY: True})

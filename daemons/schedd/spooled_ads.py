@@ -6,14 +6,17 @@ from ...classad import UNDEFINED, ClassAd, Expr
 from ...classad.parallel import is_parallel
 from ...classad.printing import format_value
 from ...classad.vocabulary import Universe
-from ...protocol.commands.spool import FETCHED, SEAL, SPOOL_NAME, SUBMIT_IWD, SUBMIT_LOG
+from ...protocol.commands.spool import FETCHED, SEAL, SPOOL_NAME, STOPPED_BY_POLICY, SUBMIT_IWD, SUBMIT_LOG
 from ...protocol.transfer.job_files import FILE_SWITCHES, PATH_ATTRIBUTES
 from ..core.attributes import number, text
 from ..core.spool_layout import LOG
 
 OURS = (SPOOL_NAME, SUBMIT_IWD, SUBMIT_LOG)
 _KEPT_S = 10 * 24 * 3600
-_UNTIL_FETCHED = f"JobStatus == 4 && {FETCHED} =?= undefined && time() - CompletionDate < {_KEPT_S}"
+_UNTIL_FETCHED = (
+    f"(JobStatus == 4 || {STOPPED_BY_POLICY} =?= true) && {FETCHED} =?= undefined"
+    f" && time() - EnteredCurrentStatus < {_KEPT_S}"
+)
 _FIXED = frozenset(map(str.lower, (*PATH_ATTRIBUTES, *FILE_SWITCHES, "UserLog", "ShouldTransferFiles", SEAL)))
 
 

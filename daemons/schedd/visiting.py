@@ -22,7 +22,8 @@ class Visiting:
         job = self._own_job(request, call)
         has_run = job.ad.get(STREAMS_LEFT, not job.ad.get("NumJobStarts")) is False
         is_held = job.status is JobStatus.HELD and not job.attempt and not request.excerpt.follow
-        if job.cluster.spool and (job.is_kept or (is_held and has_run)):
+        is_completed = job.is_kept and job.status is JobStatus.COMPLETED
+        if job.cluster.spool and (is_completed or ((is_held or job.is_kept) and has_run)):
             node = request.node if is_parallel(job.ad) else None
             spooled = SendExcerpt(job.cluster.spool, job.id.proc, request.excerpt, node)
             return await (await self._shadow(job)).relay(spooled, call)

@@ -12,6 +12,8 @@ SPOOL_NAME = "PycondorSpool"  # Of the cluster's folder in its owner's spool.
 SUBMIT_IWD, SUBMIT_LOG = "SUBMIT_Iwd", "SUBMIT_UserLog"
 SEAL = "PycondorSeal"  # The submitter's own mark on the places of the outputs.
 FETCHED = "StageOutFinish"
+# True for a job that a policy has removed while it ran. It stays until its streams have been fetched.
+STOPPED_BY_POLICY = "StoppedByPolicy"
 
 
 @command(Access.WRITE)

@@ -73,6 +73,23 @@ def test_a_held_spooled_job_shows_and_returns_its_streams(user):
     assert user.read("out") == "said\n"
 
 
+def test_a_spooled_job_that_its_policy_removes_keeps_its_streams_until_they_are_fetched(new_node, user_of):
+    user = user_of(new_node(PERIODIC_EXPR_INTERVAL=1).start())
+    script = user.script("echo said; echo warned >&2; echo x > half; pause never")
+    limit = "periodic_remove = time() - JobCurrentStartExecutingDate > 1"
+    user.write("job.sub", f"executable = {script}\noutput = out\nerror = err\nlog = log\n{limit}\nqueue\n")
+    ran = user.node.command("pycondor", "run", "-spool", "job.sub", cwd=user.folder)
+    assert "was removed" in ran.stderr and "left behind half (" in ran.stderr
+    assert (user.read("out"), user.read("err"), user.events()) == ("said\n", "warned\n", [0, 1, 9])
+    assert not user.pool.jobs()
+
+    user.node.command("pycondor", "submit", "-spool", "job.sub", cwd=user.folder)
+    user.pool.wait(timeout_s=PATIENCE_S)
+    assert b"".join(user.pool.tail("2.0", "stderr")) == b"warned\n"
+    user.node.command("pycondor", "rm", "-forcex", "2")
+    until(lambda: not list(user.node.home.glob("spool/jobs/*/*")))
+
+
 def test_a_parallel_job_that_is_removed_returns_every_nodes_streams(user):
     body = "echo from $_CONDOR_PROCNO; touch half; [ $_CONDOR_PROCNO = 1 ] || pause never"
     job = user.submit(body, universe="parallel", machine_count=3, log="log", **SANDBOXED)
