@@ -28,7 +28,7 @@ from ..protocol.commands.spool import (
     FetchOutputs,
 )
 from ..protocol.errors import ProtocolError, Refused
-from ..protocol.file_notes import FileNotes, describe_renamed, joined, to_attributes
+from ..protocol.file_notes import RENAMED_STREAMS, FileNotes, describe_renamed, joined, to_attributes
 from ..protocol.host import long_path, remove_tree, sync
 from ..protocol.identity import Service
 from ..protocol.transfer import receive_files
@@ -47,7 +47,7 @@ from ._transport import Channel
 
 _ATTRIBUTES = [
     *("ClusterId", "ProcId", "JobStatus", SPOOL_NAME, SEAL, SUBMIT_IWD, SUBMIT_LOG),
-    *("JobUniverse", "MinHosts", FURTHER_GROUPS, "TotalSubmitProcs", STOPPED_BY_POLICY),
+    *("JobUniverse", "MinHosts", FURTHER_GROUPS, "TotalSubmitProcs", STOPPED_BY_POLICY, RENAMED_STREAMS),
     *PATH_ATTRIBUTES,
     *FILE_SWITCHES,
 ]

@@ -3,6 +3,8 @@
 The notes travel with the run's outcome, are kept in the job's ad, and are shown by the log and by `run`.
 """
 
+import re
+
 from ..classad import ClassAd
 from ..config.errors import shown
 from .light import dataclass, field
@@ -19,6 +21,7 @@ SHARES_OUTPUTS = "JobsShareOutputs"
 MOST_NOTES = 20
 WHOLE_SANDBOX = "./"
 _OF_A_STREAM = "a standard stream, "
+_SUFFIX = re.compile(r"\.proc[0-9]+$")
 _LONGEST_TEXT = 1000
 _UNITS = (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10))
 
@@ -120,13 +123,17 @@ def left_files(job: ClassAd) -> list[LeftFile]:
     ]
 
 
+def renamed_streams(job: ClassAd) -> dict[str, str]:
+    """The job's own names for its output and error, by the names that an earlier job of the cluster has."""
+    if not isinstance(streams := job.get(RENAMED_STREAMS), str):
+        return {}
+    paths = (str(job.get(name)) for name in streams.split(",") if name in ("Out", "Err"))
+    return {_SUFFIX.sub("", path): path for path in paths if _SUFFIX.search(path)}
+
+
 def renamed_files(job: ClassAd) -> list[RenamedFile]:
     """Those that were renamed at submit, and then those that were renamed as they came home."""
-    renamed = []
-    if isinstance(streams := job.get(RENAMED_STREAMS), str):
-        suffix = suffix_for(_count(job, "ProcId"))
-        paths = dict.fromkeys(str(job.get(name)) for name in streams.split(",") if name)
-        renamed += [RenamedFile(path.removesuffix(suffix), path) for path in paths if path.endswith(suffix)]
+    renamed = [RenamedFile(*pair) for pair in renamed_streams(job).items()]
     for each in _listed(job, FILES_RENAMED):
         renamed.append(RenamedFile(str(each.get("Name")), str(each.get("SavedAs"))))
     return renamed

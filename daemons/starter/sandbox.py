@@ -240,4 +240,5 @@ class Sandbox:
 
 def stream_names(files: JobFiles) -> set[str]:
     streams = (files.stdout, files.stderr)
-    return {files.rules.with_slashes(file.path) for file in streams if file.is_transferred}
+    paths = [file.path for file in streams if file.is_transferred]
+    return set(map(files.rules.with_slashes, (*paths, *files.shared_streams)))

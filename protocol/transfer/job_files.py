@@ -16,6 +16,7 @@ from ...config.job_text import parse_remaps, split_file_list, url_scheme
 from ...config.paths import HERE, PathRules, rules_of
 from ..commands.queue import STREAM_FILES
 from ..commands.spool import SPOOL_NAME, SUBMIT_IWD
+from ..file_notes import RENAMED_STREAMS, renamed_streams
 from .sending import Source
 
 STDOUT, STDERR = STREAM_FILES
@@ -47,9 +48,10 @@ class JobFiles:
     remaps: dict[str, str]
     keeps_folders: bool
     remote_iwd: str
+    shared_streams: list[str]  # Its `output` and `error` as submitted, if an earlier job has those names.
 
     @staticmethod
-    @reads_only((*PATH_ATTRIBUTES, *FILE_SWITCHES, *_IMAGES, SUBMIT_IWD, SPOOL_NAME))
+    @reads_only((*PATH_ATTRIBUTES, *FILE_SWITCHES, *_IMAGES, SUBMIT_IWD, SPOOL_NAME, RENAMED_STREAMS))
     def of(job: ClassAd) -> "JobFiles":
         """Raises ValueError for an ad whose file attributes make no sense."""
         iwd, rules = _path(job, "Iwd"), path_rules(job)
@@ -73,6 +75,7 @@ class JobFiles:
             {rules.with_slashes(name): target for name, target in remaps.items()},
             _flag(job, "PreserveRelativePaths", default=False),
             _path(job, "RemoteIwd"),
+            list(renamed_streams(job)),
         )
 
     def at_home(self, path: str) -> str:

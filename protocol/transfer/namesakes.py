@@ -32,14 +32,14 @@ class Namesakes:
         self._writer, self._returned = writer, returned
         self._suffix = suffix_for(writer.proc)
 
-    def part_own(self, staging: Staged, streams: dict[str, str], event_log: str) -> bool:
-        """Makes sure that no two staged files, nor one and the event log, are bound for one place.
+    def part_own(self, staging: Staged, streams: dict[str, str], reserved: list[str]) -> bool:
+        """Makes sure that no two staged files are bound for one place, and none for a `reserved` one.
 
         `streams` has the staged standard output and error by their places, which they have first claim to.
         Gives whether anything has been renamed or dropped.
         """
         taken = {os.path.normcase(final): staged for final, staged in streams.items()}
-        taken[os.path.normcase(event_log)] = ""
+        taken |= dict.fromkeys(map(os.path.normcase, reserved), "")
         places, has_changed = {}, False
         for staged, final in staging.staged():
             rival = taken.setdefault(os.path.normcase(final), staged)

@@ -49,7 +49,10 @@ class Staging:
         """`returned` is the record of the job's cluster, if that has other jobs."""
         self.files = files = JobFiles.of(job)
         self._sync, self._name = sync, STAGING_PREFIX + attempt
-        self._event_log = log if isinstance(log := job.get("UserLog"), str) else ""
+        # The places that no output may take: the event log's, and those of another job's streams.
+        self._reserved = list(map(files.at_home, files.shared_streams))
+        if isinstance(log := job.get("UserLog"), str) and log:
+            self._reserved.append(log)
         self._folders: dict[str, None] = {}
         self._places: dict[str, str] = {}
         self._real_paths: dict[str, str] = {}
@@ -82,7 +85,7 @@ class Staging:
 
     def home_paths(self) -> list[str]:
         """The paths that any of its methods may look at, besides those named like an output in the Iwd."""
-        return [self.files.iwd, *map(self.files.at_home, self._targets.values()), self._event_log]
+        return [self.files.iwd, *map(self.files.at_home, self._targets.values()), *self._reserved]
 
     def place(self, parts: list[str]) -> str:
         length = next((n for n in range(len(parts), 1, -1) if self._target_of("/".join(parts[:n]))), 1)
@@ -95,8 +98,8 @@ class Staging:
     def prepare(self) -> None:
         """Once all has arrived, keeps apart the job's own files that have one name. Blocks."""
         self._is_prepared = True
-        event_log = self._event_log and self._real_path(self._event_log)
-        self._were_names_changed = self._namesakes.part_own(self, self._streams, event_log)
+        reserved = list(map(self._real_path, self._reserved))
+        self._were_names_changed = self._namesakes.part_own(self, self._streams, reserved)
 
     def make_durable(self, paths: list[str], sync: Sync | None = None) -> None:
         """Blocks."""

@@ -1,6 +1,7 @@
 """Random sweeps, and the check that every byte that their jobs wrote is at home or named as left."""
 
 import posixpath
+import re
 import shlex
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -16,6 +17,7 @@ SIZES = [0, 1, 40, 40, 40, 5000, 300_000]
 ENDINGS = ["exit 0", "exit 0", "exit 0", "exit 3", "kill -KILL $$", "remove", "hold"]
 LISTS = [None, None, None, "*.png, results", "**/*.png", "results/, figs/", "a.txt, missing"]
 SOFTWARE = {"env/pyvenv.cfg": "env/lib/module.py", "figs/__pycache__/x.pyc": ".cache/pip/wheel"}
+SUFFIX = re.compile(r"\.proc[0-9]+")
 
 
 @dataclass
@@ -74,7 +76,9 @@ class Sweep:
 
     def check(self):
         folder = self.user.folder
-        home = {path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+        assert not list(folder.rglob(".pycondor-*"))
+        files = (path for path in folder.rglob("*") if path.is_file())
+        home = {path.read_bytes(): path.relative_to(folder).as_posix() for path in files}
         assert sorted(self.ads) == list(range(len(self.plans)))
         for proc, plan in enumerate(self.plans):
             ad = self.ads[proc]
@@ -83,21 +87,34 @@ class Sweep:
             if self.is_spooled and plan.ending == "remove":
                 assert [each["Name"] for each in left] == ["./"]
                 continue
-            self._check_streams(ad, plan, home)
+            self._check_streams(ad, plan)
+            assert len(left) == 20 or "./" not in [each["Name"] for each in left]
             absent = [file for file in plan.files if file.content and file.content not in home]
             for file in absent:
                 assert any(_names(each["Name"], file.path) for each in left), (proc, file.path, left)
                 assert plan.ending in ("remove", "hold") or not self._is_wanted(file), (proc, file.path, left)
-            assert sum(each["Bytes"] for each in left) >= sum(len(file.content) for file in absent)
-            for each in ad.get("FilesRenamed", []):
-                assert self.listed or (folder / each["SavedAs"]).exists()
+            assert sum(each["Bytes"] for each in left) == sum(len(file.content) for file in absent)
+            for file in plan.files:
+                if file.content and file.content in home:
+                    self._check_place(ad, file, home[file.content])
             if ad["JobStatus"] == JobStatus.COMPLETED and not self.is_spooled:
                 self._check_event(ad, left)
 
-    def _check_streams(self, ad, plan, home):
-        merged = ad["Out"] == ad["Err"]
-        for content in [plan.stdout + plan.stderr] if merged else [plan.stdout, plan.stderr]:
-            assert content in home, (ad["ProcId"], content)
+    def _check_streams(self, ad, plan):
+        expected = {ad["Out"]: plan.stdout}
+        expected[ad["Err"]] = expected.get(ad["Err"], b"") + plan.stderr
+        assert {name: (self.user.folder / name).read_bytes() for name in expected} == expected
+
+    def _check_place(self, ad, file, place):
+        """It is where its user would look, or its job's ad says where else."""
+        usual = SUFFIX.sub("", place)
+        if self.listed is None:
+            assert usual == file.path
+        else:  # It may have lost its folders, and gained a number.
+            assert f"/{file.path}".endswith("/" + re.sub(r"\.[0-9]+(?=/|$)", "", usual))
+        if usual != place:
+            told = [each["SavedAs"] for each in ad.get("FilesRenamed", [])]
+            assert any(_names(f"{name}/", f"{place}/") for name in told), (ad["ProcId"], place, told)
 
     def _check_event(self, ad, left):
         def terminated():

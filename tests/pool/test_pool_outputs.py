@@ -137,6 +137,16 @@ def test_five_jobs_with_one_output_and_one_result_keep_them_all(user, place):
     until(lambda: not list(user.node.home.glob("spool/jobs/*/*")))
 
 
+def test_a_shared_output_may_be_listed_and_no_other_jobs_file_takes_its_name(user):
+    body = "echo said $1; case $1 in 0) pause last;; 1) echo file > out;; esac"
+    jobs = user.submit(body, count=3, arguments="$(Process)", transfer_output_files="out")
+    until(lambda: len(user.pool.history(jobs)) == 2)
+    user.resume("last")
+    user.finished(jobs)
+    assert tail(user, jobs) == "said 0\n"
+    assert (user.read("out.proc1"), user.read("out.proc1.proc1")) == ("said 1\n", "file\n")
+
+
 def test_run_says_where_each_jobs_files_went(user):
     script = user.script("echo said $1; echo $1 > result")
     commands = f"executable = {script}\narguments = $(Process)\noutput = out\ntransfer_output_files = result"
