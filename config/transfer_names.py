@@ -8,6 +8,7 @@ from .job_text import url_scheme
 from .paths import PathRules
 
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
+_CHOICES = re.compile(r"(?<![^,\n])([^,\n{}]*)\{([^,\n{}]*,[^\n{}]*)\}([^,\n{}]*)(?![^,\n])")
 
 
 def arrival_name(rules: PathRules, path: str) -> str:
@@ -30,6 +31,16 @@ def listed_name(rules: PathRules, path: str, *, keeps_folders: bool) -> str:
 
 def is_pattern(path: str) -> bool:
     return bool(_WILDCARD.search(path))
+
+
+def with_choices_listed(text: str) -> str:
+    """Turns `*.{png,pdf}` in a list of files into `*.png,*.pdf`, as its comma would cut it in two."""
+
+    def listed(found: re.Match[str]) -> str:
+        before, choices, after = found.groups()
+        return ",".join(before + choice.strip() + after for choice in choices.split(","))
+
+    return _CHOICES.sub(listed, text) if "{" in text else text
 
 
 def matches(pattern: str, path: str) -> bool:

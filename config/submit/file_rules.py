@@ -8,6 +8,7 @@ from ..errors import shown
 from ..host import may_read
 from ..job_text import URL_SCHEMES, parse_remaps, split_file_list, url_scheme
 from ..paths import HERE, NULL_FILE
+from ..transfer_names import with_choices_listed
 from . import values
 from .container_rules import image
 from .job import Job
@@ -201,7 +202,7 @@ def input_files(job: Job) -> Attributes:
 
 def output_files(job: Job) -> Attributes:
     text = job.text("transfer_output_files")
-    names = split_file_list(values.unquoted(text) if text.count('"') == 2 else text)
+    names = split_file_list(with_choices_listed(values.unquoted(text) if text.count('"') == 2 else text))
     if names:
         _needs_transfer(job, "transfer_output_files")
     return {"TransferOutput": ",".join(names)} if text else {}

@@ -15,7 +15,7 @@ from ...protocol.transfer.staging import STAGING_PREFIX
 from ..core.job_files import JobFiles
 from .listing import Entry
 from .sandbox import OURS, TEMPORARY_FOLDERS, Sandbox, stream_names
-from .software import is_archive, kind_of_software
+from .software import ENVIRONMENT, installed_at_the_top, is_archive, kind_of_software
 
 TEMPORARY = "temporary"
 _UNPACKED = "unpacked, and older than the job"
@@ -50,6 +50,7 @@ class Selector:
         self._temporary = sandbox.temporary_listings()
         program = files.executable
         self._executable = files.arrival_name(program.path) if program.is_transferred else None
+        self._installed = installed_at_the_top(self._top, sandbox.real_path)
         self._has_archive = any(map(is_archive, self._inputs))
         self._input_versions = {(size, mtime_ns) for _, size, mtime_ns in self._inputs.values()}
         self._input_times = {each[2] for path, each in self._inputs.items() if not is_archive(path)}
@@ -159,6 +160,8 @@ class Selector:
             return "hidden, in an interactive job"
         if entry.is_folder:
             return kind_of_software(entry)
+        if entry.path in self._installed:
+            return ENVIRONMENT
         if entry.path == self._executable:
             return "the job's executable"
         if not self._is_file(entry):

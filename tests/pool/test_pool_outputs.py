@@ -57,6 +57,22 @@ def test_what_a_job_wrote_comes_home_and_its_software_is_named_as_left(user):
         assert f" {name} (" in ran.stderr and f"\tLeft behind {name} (" in user.read("log")
 
 
+def test_packages_that_pip_installed_among_the_results_stay(user):
+    body = (
+        "mkdir bin pkg pkg-1.dist-info; echo x | tee bin/tool pkg/a.py six.py pkg/made result\n"
+        "printf '%s,,\\r\\n' ../../bin/tool pkg/a.py six.py pkg-1.dist-info/RECORD > pkg-1.dist-info/RECORD"
+    )
+    assert sorted(left(user.run(body, **SANDBOXED))) == ["bin/", "pkg-1.dist-info/", "pkg/a.py", "six.py"]
+    assert sorted(files(user.folder)) == ["err", "out", "pkg/made", "result"]
+
+
+def test_braces_in_a_list_of_outputs_stand_for_each_choice(user):
+    body = "touch a.png b.pdf c.csv d.csv '{e}'"
+    ad = user.run(body, transfer_output_files="*.{png, pdf}, {c,d}.csv, {e}", **SANDBOXED)
+    assert ad["TransferOutput"] == "*.png,*.pdf,c.csv,d.csv,{e}"
+    assert names(user.folder) == ["a.png", "b.pdf", "c.csv", "d.csv", "err", "out", "{e}"]
+
+
 def test_an_old_file_at_the_top_comes_home_if_nothing_was_there_to_unpack(user):
     assert not left(user.run("echo data > download; touch -d 2001-01-01 download", **SANDBOXED))
     assert user.read("download") == "data\n"
