@@ -110,8 +110,8 @@ class Sweep:
         usual = SUFFIX.sub("", place)
         if self.listed is None:
             assert usual == file.path
-        else:  # It may have lost its folders, and gained a number.
-            assert f"/{file.path}".endswith("/" + re.sub(r"\.[0-9]+(?=/|$)", "", usual))
+        else:  # It may have lost its folders, gone into a folder of its name, or gained a number.
+            assert re.sub(r"\.[0-9]+$", "", posixpath.basename(usual)) == posixpath.basename(file.path)
         if usual != place:
             told = [each["SavedAs"] for each in ad.get("FilesRenamed", [])]
             assert any(_names(f"{name}/", f"{place}/") for name in told), (ad["ProcId"], place, told)
