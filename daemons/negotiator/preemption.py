@@ -17,6 +17,7 @@ from .view import PoolView
 
 _MOST_JOBS_AT_ONCE = 200
 _HANDICAP = 1.2  # So that two users of about one priority never take a slot back and forth.
+_CLOCK_ERROR_S = 2.0
 _BY_PRIORITY = "a user with a better priority is waiting"
 
 
@@ -101,7 +102,8 @@ class Preemption:
     def _ground(self, request: Request, rank: float, slot: ClassAd) -> str | None:
         shares, mine, holder = self._shares, request.submitter, charged_for(slot)
         if rank != number(slot, "CurrentRank"):
-            return BY_RANK if rank > number(slot, "CurrentRank") else None
+            is_preferred = rank > number(slot, "CurrentRank")
+            return BY_RANK if is_preferred and not self._was_overlooked(request, slot) else None
         if (
             not self._rule
             or holder == mine
@@ -114,6 +116,18 @@ class Preemption:
         job = clocks.job_for_slot(job)
         is_allowed = is_true(self._rule.evaluate(ClassAd(facts, parent=slot), job, now=clocks.slot))
         return _BY_PRIORITY if is_allowed else None
+
+    def _was_overlooked(self, request: Request, slot: ClassAd) -> bool:
+        """Whether it was already waiting, perhaps unlisted, when its submitter's job on the slot started.
+
+        If such jobs preempted, a sweep would evict its own jobs as more of it came into view.
+        """
+        since = request.demand.waiting_since
+        if since is None or charged_for(slot) != request.submitter:
+            return False
+        clocks = request.clocks(slot, self._now)
+        has_run_s = clocks.slot - number(slot, "JobStart", clocks.slot)
+        return has_run_s <= clocks.job - since + _CLOCK_ERROR_S
 
     def _facts(self, whose: str, submitter: str) -> dict[str, object]:
         shares = self._shares

@@ -30,7 +30,7 @@ from ...protocol.identity import Service
 from ...protocol.records import encode
 from ...protocol.tokens import SECRET_BYTES
 from ...protocol.turnstile import Turnstile
-from ..core.attributes import text
+from ..core.attributes import number, text
 from ..core.clocks import surely_ahead_s
 from ..core.context import monotonic
 from ..core.run_as_owner import wants_owner
@@ -210,6 +210,8 @@ class Claims:
             self._healing.shunned(shape),
             has_more_behind=shape in self._listing.last_of_fronts,
         )
+        if self._listing.is_partial:
+            demand.waiting_since = number(shape.first.ad, "EnteredCurrentStatus")
         return self._around.keeper.steer(shape.owner, demand)
 
     async def _request(self, shape: Shape, ad: ClassAd, place: Place) -> tuple[Claim, int] | None:

@@ -30,6 +30,7 @@ class Demand:
     groups: list[Group] = field(default_factory=list)  # Of each job, if they are parallel.
     shun: list[str] = field(default_factory=list)  # Nodes that have failed them; for use if no other will do.
     has_more_behind: bool = False  # The next shape in its line is not listed.
+    waiting_since: float | None = None  # Given when the schedd lists only some of its shapes.
 
 
 @dataclass

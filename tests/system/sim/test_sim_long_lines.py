@@ -60,3 +60,14 @@ def test_slow_jobs_that_match_nothing_keep_their_reasons_and_let_the_negotiator_
     sim.run_for(10)
     assert len(rounds) <= 15
     assert all("no machine meets" in ad["WaitReason"] for ad in user.queue())
+
+
+def test_a_sweep_that_a_machine_ranks_job_by_job_evicts_none_of_its_own(sim):
+    sim.add_machine(cores=2, RANK="TARGET.RequestMemory")
+    user = sim.add_user()
+    jobs = user.submit_many(200, runs_for_s=6, **DISTINCT)
+    sim.run_for(16)
+    assert [job for job in jobs if job.evictions] == []
+    assert sum(job.is_completed for job in jobs) == 4
+    preferred = user.submit(request_memory=350)
+    sim.run_until(lambda: preferred.is_running, within_s=1)
