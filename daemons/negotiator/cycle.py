@@ -281,7 +281,8 @@ class Cycle:
                 continue
             if self._may_reserve(request, is_renewal=was_kept_for):
                 tries += 1
-                if isinstance(found := self._reserve(request), Reservation):
+                found = self._reserve(request)
+                if isinstance(found, Reservation) and (was_kept_for or self._is_passed_there(found)):
                     self._keep_if_due(found, is_renewal=was_kept_for)
 
     def _keep_if_due(self, found: Reservation, *, is_renewal: bool) -> None:
@@ -296,13 +297,20 @@ class Cycle:
                 self.look_again_s, max(_LEAST_WAIT_S, found.gap_s - waited_s, waited_s / 4)
             )
 
-    def _is_passed(self, request: Request) -> bool:
+    def _is_passed_there(self, found: Reservation) -> bool:
+        """On a machine that has the memory for it already, jobs that need less are no threat."""
+        _, slot, share = found.matches[0]
+        has_memory = number(self.view.slots.get(slot["Name"], slot), "Memory") >= share.memory_mib
+        return self._is_passed(found.request, for_memory=not has_memory)
+
+    def _is_passed(self, request: Request, *, for_memory: bool = True) -> bool:
         """Whether smaller jobs would take what comes free before there is enough for it."""
         kinds = self.survey.suited(request)
         kind = next((each for each in kinds if each.ad.get("PartitionableSlot")), None)
         if not kind:
             return False
         size = _size_on(kind, request)
+        size = size if for_memory else size._replace(memory_mib=0)
         return any(
             not size.fits_in(other._replace(extras=size.extras))
             or any(0 < amount < size.amounts()[name] for name, amount in other.extras)

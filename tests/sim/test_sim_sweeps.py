@@ -108,3 +108,12 @@ def test_a_deferred_job_far_down_a_line_starts_on_time(sim):
     start = f"{EPOCH} + ifThenElse($(Process) == 399, 100, 100000 + $(Process))"
     jobs = sim.add_user().submit_many(400, deferral_time=start, deferral_prep_time=30)
     sim.run_until(lambda: jobs[-1].is_running, within_s=101)
+
+
+def test_no_room_is_kept_for_a_larger_job_while_only_cores_are_short(sim):
+    sim.add_machine(cores=2)
+    jobs = sim.add_user().submit_many(12, runs_for_s=3, request_memory="1000 - 80 * $(Process)")
+    sim.run_for(5)
+    assert jobs[4].ad()["WaitReason"] == "the machines that can run it are busy"
+    sim.finish()
+    assert len(sim.story.about("Matched")) == 2
