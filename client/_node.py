@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 RESTART_PATIENCE_S = 10.0
 RETRY_INTERVAL_S = 0.05
 _PROBE_TIMEOUT_S = 1.0
+_LONGEST_CROWDED_PAUSE_S = 0.5
 _MOST_STARTS = 3
 _ABSENT = (Cause.UNAVAILABLE, Cause.UNKNOWN)
 
@@ -111,7 +112,7 @@ class Node:
         deadline = time.monotonic() + outage_s
         while True:
             with ExitStack() as undo, as_pool_errors(Service.SCHEDD, patience_s=self.patience_s):
-                channel = undo.enter_context(closing(await self._connect_here(Service.MASTER)))
+                channel = undo.enter_context(closing(await self._connect_here(Service.MASTER, outage_s)))
                 try:
                     reached = await channel.call(
                         Reach(Service.SCHEDD, name), patience=lambda: self.patience_s
@@ -129,9 +130,10 @@ class Node:
                     return channel
             await self.transport.sleep(RETRY_INTERVAL_S * 4)
 
-    async def _connect_here(self, service: Service) -> Channel:
-        """Waits a while for a daemon that the master is starting or restarting."""
-        deadline, starts = time.monotonic() + RESTART_PATIENCE_S, 0
+    async def _connect_here(self, service: Service, outage_s: float = 0) -> Channel:
+        """Waits a while, and at least `outage_s`, for a daemon that is starting or has too many callers."""
+        deadline, starts = time.monotonic() + max(RESTART_PATIENCE_S, outage_s), 0
+        pause_s = RETRY_INTERVAL_S
         while True:
             try:
                 return await self.transport.connect(self.home, service)
@@ -144,9 +146,11 @@ class Node:
                     await start_master(self)
                 elif time.monotonic() > deadline:
                     raise self._no_daemon(service, error) from None
+                elif isinstance(error, Crowded):  # Callers that all try again at once would keep it so.
+                    pause_s = min(2 * pause_s, _LONGEST_CROWDED_PAUSE_S)
             except PeerError as error:
                 raise RefusedError(f"the {service} in {self.home} refused the connection: {error}") from None
-            await self.transport.sleep(RETRY_INTERVAL_S)
+            await self.transport.sleep(pause_s)
 
     def _no_pool(self) -> NoPoolError:
         if self.has_role and not may_write(self.home):
