@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from . import functions, tree
@@ -49,6 +50,10 @@ def compile_node(node: Node) -> Code:
             ad = tree_to_stored(node)
             return lambda scope: scope.nest(ad)
     raise TypeError(f"not a syntax node: {node!r}")
+
+
+# The requirements of a sweep's jobs share most of their clauses.
+_compile_clause = lru_cache(maxsize=256)(compile_node)
 
 
 def _constant(value: Any) -> Code:
@@ -160,10 +165,10 @@ def _list(node: tree.List) -> Code:
 
 
 def _chain(node: tree.Chain) -> Code:
-    operands = list(map(compile_node, node.children))
     operator = node.operators[0]
     if operator in ("&&", "||"):
-        return _logical(operands, decisive=operator == "||")
+        return _logical(list(map(_compile_clause, node.children)), decisive=operator == "||")
+    operands = list(map(compile_node, node.children))
     if operator == "?:":
         return _first_defined(operands)
     first = operands[0]

@@ -5,9 +5,11 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from .limits import MAX_NESTING
 from .scope import Program, evaluate
-from .tree import Node
+from .tree import Chain, Node, Parentheses
 from .unparse import NEW
+from .values import ClassAdSyntaxError
 
 if TYPE_CHECKING:
     from .ad import ClassAd, Value
@@ -81,6 +83,36 @@ def _parse(text: str, old_syntax: bool) -> Expr:
     return from_tree(parse_expression(text, old_syntax))
 
 
+@lru_cache(maxsize=2048)
+def _parse_short(text: str, old_syntax: bool) -> Expr:
+    return _parse_in_two(text, old_syntax) or _parse(text, old_syntax)
+
+
+def _parse_in_two(text: str, old_syntax: bool) -> Expr | None:
+    """Reads `(clause) && rest` with a cached `rest`. Gives None for any other text, or a faulty one.
+
+    The requirements of a sweep's jobs differ in the user's clause, and share all that submit adds to it.
+    """
+    end = text.find(") && ") if text.startswith("(") and "//" not in text else -1
+    while end >= 0 and text.count("(", 0, end) != text.count(")", 0, end + 1):
+        end = text.find(") && ", end + 1)
+    if end < 0:
+        return None
+    try:
+        clause = _parse(text[: end + 1], old_syntax)
+        rest = _parse_rest(text[end + len(") && ") :], old_syntax)
+    except ClassAdSyntaxError:
+        return None
+    first, others = clause._tree, rest._tree
+    if not isinstance(first, Parentheses) or first.height > MAX_NESTING // 2:
+        return None
+    if not isinstance(others, Chain) or others.operators[0] != "&&":
+        return None
+    whole = from_tree(Chain([first, *others.children], ["&&", *others.operators]))
+    whole._text = f"{clause} && {rest}"
+    return whole
+
+
+_parse_rest = lru_cache(maxsize=64)(_parse)
 # Long texts get few places, so that they cannot fill the memory.
-_parse_short = lru_cache(maxsize=2048)(_parse)
 _parse_long = lru_cache(maxsize=16)(_parse)
