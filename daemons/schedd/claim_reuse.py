@@ -23,6 +23,7 @@ from .shapes import Shape
 _SHORTEST_LEASE_S = 20.0
 _MOST_REFUSALS = 4  # Of a larger slot, for one choice.
 _BRIEF_S = 1.0
+_BUSY_S = 0.1
 _MOST_SUBMITTERS_TRIED = 1000
 _SLIVER = 1e-6
 
@@ -33,7 +34,7 @@ class ClaimReuse:
         self._shuns = shuns
         self._bounds, self._bounds_heard_at = Bounds(), 0
         self._yielding: dict[str, frozenset[str] | None] = {}
-        self._yielding_until = 0.0
+        self._yielding_until = self._busy_until = 0.0
         self._limits: defaultdict[str, float] = defaultdict(float)
         self._claims_of: Counter[str] = Counter()  # By submitter.
         self._changing_for: Counter[Shape] = Counter()  # How many claims are being changed for each.
@@ -42,6 +43,11 @@ class ClaimReuse:
     def bounds(self) -> Bounds:
         """As the negotiator last said. It tells no changes to a schedd that has no waiting jobs."""
         return self._bounds if self._bounds_heard_at == self._waiting.times_emptied else Bounds()
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a brief job has just ended."""
+        return monotonic() < self._busy_until
 
     def hear_bounds(self, bounds: Bounds) -> None:
         self._bounds, self._bounds_heard_at = bounds, self._waiting.times_emptied
@@ -58,6 +64,8 @@ class ClaimReuse:
             nonlocal began
             was_brief = is_new and monotonic() - began < _BRIEF_S
             began = monotonic()
+            if was_brief:
+                self._busy_until = began + _BUSY_S
             return await self._next_job(runner, chooser, was_brief) if began < retirement else None
 
         # Other claims may have taken the job for which this one was made.

@@ -125,7 +125,9 @@ class Claims:
         self.on_reasons()
         if self._next_round:
             self._next_round.cancel()
-        pause_s = self._listing.pause_after_round_s(has_room=request.has_room, has_moved_any=any(moves))
+        pause_s = self._listing.pause_after_round_s(
+            has_room=request.has_room, has_moved_any=any(moves), is_busy=self.reuse.is_busy
+        )
         if pause_s is not None and self._context.starts_jobs:
             self._next_round = asyncio.get_running_loop().call_later(pause_s, self._ask_for_round)
         return Done()

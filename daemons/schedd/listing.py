@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 ALL_UP_TO = 50  # So few shapes are all listed.
 _REVIEW_GAP_S = 2.0
+_BUSY_GAP_S = 0.5
 _LEAST_DEPTH = 16
 _BATCH = 64
 _SHARED_DEPTH = 2000  # For all submitters together.
@@ -69,14 +70,17 @@ class Listing:
         local_count = sum(line.size for line in waiting.local.values())
         self.is_partial = len(self.shapes) + local_count < len(waiting.shapes)
 
-    def pause_after_round_s(self, *, has_room: bool, has_moved_any: bool) -> float | None:
+    def pause_after_round_s(
+        self, *, has_room: bool, has_moved_any: bool, is_busy: bool = False
+    ) -> float | None:
         """Gives how soon the negotiator should see more; None if it has seen all.
 
         A shape that has moved to another line has uncovered the next, which may suit the room that is left.
+        If claims are going from job to job meanwhile (`is_busy`), they need the processor more.
         """
         self._is_hurried = self.is_partial and has_room and (has_moved_any or self._unreviewed > 0)
         if self._is_hurried:
-            return 0
+            return _BUSY_GAP_S if is_busy else 0
         return _REVIEW_GAP_S if self.is_partial else None
 
     def _reopen_lines(self) -> None:

@@ -46,6 +46,7 @@ class NextJob:
         self._last: Shape | None = None
         # Expressions may read the clock, so a verdict holds only for one second, and one slot ad.
         self._verdicts: dict[Shape, Choice | None] = {}
+        self._requests: dict[Shape, Resources] = {}
         self._judged_at, self._judged_slot = 0, claim.slot
         self._refusals: list[tuple[float, Resources]] = []  # Until when each is not asked for again.
 
@@ -56,6 +57,7 @@ class NextJob:
         """
         if int(now) != self._judged_at or self._claim.slot is not self._judged_slot:
             self._verdicts.clear()
+            self._requests.clear()
             self._judged_at, self._judged_slot = int(now), self._claim.slot
         self._bounds = bounds
         self._refusals = [each for each in self._refusals if each[0] > monotonic()]
@@ -91,8 +93,8 @@ class NextJob:
         for shape in candidates:
             if best and not has_preferences and shape.priority < best.shape.priority:
                 break
-            choice = self._verdict(shape, now)
-            if choice and not self._was_refused(choice.request):
+            is_too_large = self._refusals and self._was_refused(self._request_of(shape))
+            if choice := None if is_too_large else self._verdict(shape, now):
                 best = max(best, choice, key=merit) if best else choice
             elif not best:
                 passed_over.append(shape)
@@ -115,6 +117,11 @@ class NextJob:
             if not shape.groups and self._claim.node not in self._shuns(shape):
                 yield shape
 
+    def _request_of(self, shape: Shape) -> Resources:
+        if shape not in self._requests:
+            self._requests[shape] = requested(shape.ad, self._claim.slot)
+        return self._requests[shape]
+
     def _verdict(self, shape: Shape, now: float) -> Choice | None:
         if shape not in self._verdicts:
             self._verdicts[shape] = self._judge(shape, now)
@@ -124,7 +131,7 @@ class NextJob:
         claim, job = self._claim, shape.ad
         if wants_owner(job) != claim.run_as_owner or not self._has_limits_for(shape):
             return None
-        request = requested(job, claim.slot)
+        request = self._request_of(shape)
         slot = self._slot_for(job, request)
         clocks = self._clocks(now)
         if not slot or not share_for(job, slot) or not clocks.matches(job, slot):
@@ -159,7 +166,7 @@ class NextJob:
     def _should_make_way(self, ahead: Shape, next_in_line: Shape, now: float) -> bool:
         """Handing the slot back lets the negotiator cut it anew for an earlier job that this claim passes."""
         slot = self._claim.slot
-        request, size = requested(ahead.ad, slot), offered(slot)
+        request, size = self._request_of(ahead), offered(slot)
         # What it lacks seldom comes free at once, so only a higher priority is worth the try.
         lacks_room = request.cpus > size.cpus or self._was_refused(request)
         if lacks_room and ahead.priority <= next_in_line.priority:
