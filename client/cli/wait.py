@@ -1,7 +1,6 @@
 """`pycondor wait`"""
 
 import os
-import threading
 import time
 from contextlib import suppress
 
@@ -131,6 +130,8 @@ class _LossWatch:
 
     def ask_if_due(self, unfinished: set[JobId]) -> None:
         if unfinished and self._due is not None and time.monotonic() >= self._due:
+            import threading  # A short wait does without it, and so exits sooner.
+
             self._due = None
             clusters = sorted({job.cluster for job in unfinished})
             threading.Thread(target=self._ask, args=(clusters,), daemon=True).start()

@@ -31,8 +31,10 @@ queue 2
 def test_everyday_commands_load_no_slow_library(user):
     user.write("sweep.sub", SWEEP)
     submitting = ("submit -dry-run - sweep.sub", "submit sweep.sub", "run sweep.sub")
-    for command in (*submitting, "q", "wait sweep.log", "history"):
+    for command in (*submitting, "q", "history"):
         assert not SLOW & modules_of(user, command), command
+    user.pool.wait()  # A wait of over a second starts a thread.
+    assert not SLOW & modules_of(user, "wait sweep.log")
 
 
 def modules_of(user, command):
