@@ -29,9 +29,14 @@ def world():
 
 
 @pytest.fixture
-def path(world, tmp_path):
-    TokenStore(world, tmp_path / "tokens.sqlite").save([TOKEN, REVOKED])
+def path(tmp_path):
+    save(tmp_path / "tokens.sqlite", TOKEN, REVOKED)
     return tmp_path / "tokens.sqlite"
+
+
+def save(path, *entries):
+    with World() as world:  # It closes the file, which Windows could not move otherwise.
+        TokenStore(world, path).save(list(entries))
 
 
 def change(path, statement, *values):
@@ -48,7 +53,7 @@ def salvaged(world, path):
 
 def test_a_copy_from_before_the_revocation_does_not_count(world, path):
     later = path.read_bytes()
-    TokenStore(world, path).save([NODE])
+    save(path, NODE)
     change(path, "INSERT INTO tokens VALUES ('other', x'c1')")
     path.write_bytes(path.read_bytes() + later[PAGE:])  # As if the table led to a stale page.
     assert salvaged(world, path).entries["node"] == REVOKED
