@@ -25,6 +25,7 @@ RESTART_PATIENCE_S = 10.0
 RETRY_INTERVAL_S = 0.05
 _PROBE_TIMEOUT_S = 1.0
 _LONGEST_CROWDED_PAUSE_S = 0.5
+_CROWDED_PATIENCE_FACTOR = 6  # Such a daemon is alive, and gives its callers turns.
 _MOST_STARTS = 3
 _ABSENT = (Cause.UNAVAILABLE, Cause.UNKNOWN)
 
@@ -132,8 +133,8 @@ class Node:
 
     async def _connect_here(self, service: Service, outage_s: float = 0) -> Channel:
         """Waits a while, and at least `outage_s`, for a daemon that is starting or has too many callers."""
-        deadline, starts = time.monotonic() + max(RESTART_PATIENCE_S, outage_s), 0
-        pause_s = RETRY_INTERVAL_S
+        began, starts = time.monotonic(), 0
+        patience_s, pause_s = max(RESTART_PATIENCE_S, outage_s), RETRY_INTERVAL_S
         while True:
             try:
                 return await self.transport.connect(self.home, service)
@@ -144,10 +145,11 @@ class Node:
                     from ._on_demand import start_master
 
                     await start_master(self)
-                elif time.monotonic() > deadline:
+                elif time.monotonic() > began + patience_s:
                     raise self._no_daemon(service, error) from None
                 elif isinstance(error, Crowded):  # Callers that all try again at once would keep it so.
                     pause_s = min(2 * pause_s, _LONGEST_CROWDED_PAUSE_S)
+                    patience_s = max(patience_s, _CROWDED_PATIENCE_FACTOR * RESTART_PATIENCE_S)
             except PeerError as error:
                 raise RefusedError(f"the {service} in {self.home} refused the connection: {error}") from None
             await self.transport.sleep(pause_s)

@@ -32,7 +32,7 @@ from ._transport import Silence
 
 # Even a wait with no time left hears the schedd's first answer.
 _LEAST_PATIENCE_S = 2.0
-_LONGEST_PAUSE_S = 2.0
+_LONGEST_PAUSE_S = 5.0
 _LONGEST_OUTAGE_S = 600.0  # A laptop changes networks while it waits.
 
 
