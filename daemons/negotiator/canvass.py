@@ -9,7 +9,7 @@ from ...protocol.connection import Connection
 from ...protocol.errors import PeerError
 from ...protocol.identity import Service
 from ...protocol.records import decode
-from ..core.context import Context
+from ..core.context import Context, monotonic
 from ..core.pool_link import PoolLink
 from .request import Request
 
@@ -25,6 +25,7 @@ class Answer(NamedTuple):
 class Canvass:
     def __init__(self, context: Context, link: PoolLink, on_late_answer: Callable[[], None]) -> None:
         self._context, self._link, self._on_late_answer = context, link, on_late_answer
+        self.waited_s = 0.0  # For the answers of the last round.
         self._asking: dict[str, asyncio.Task[None]] = {}
         self._answers: dict[str, Answer] = {}
         self._missed: set[str] = set()  # Those that the last round went without.
@@ -43,8 +44,10 @@ class Canvass:
                 self._asking[node] = self._context.spawn(self._ask(node, question), "ask a schedd")
                 if node not in self._silent:
                     awaited.append(self._asking[node])
+        began = monotonic()
         if awaited:
             await asyncio.wait(awaited, timeout=_ROUND_PATIENCE_S)
+        self.waited_s = monotonic() - began
         answers, self._answers = self._answers, {}
         self._missed = {node for node in nodes if node in self._asking or node not in answers}
         return {node: answers[node] for node in nodes if node in answers}

@@ -141,8 +141,9 @@ class Negotiator:
             if self._canvass.is_incomplete or (cycle and self._sieve.has_untried):
                 timeout_s = _RETRY_S if timeout_s is None else min(timeout_s, _RETRY_S)
             self._context.metrics.add(rounds=1, round_seconds=monotonic() - began)
-            took_s = min(monotonic() - began, _RETRY_S)
             # A burst of changes gets one round, and a large pool's rounds leave time to follow its ads.
+            # A schedd that was slow to answer is no reason for a long pause.
+            took_s = min(monotonic() - began - max(0, self._canvass.waited_s - _QUICK_ROUND_S), _RETRY_S)
             await asyncio.sleep(took_s + 2 * max(0, took_s - _QUICK_ROUND_S))
 
     async def _negotiate(self, orders_last_s: float) -> Cycle | None:

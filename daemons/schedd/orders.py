@@ -168,7 +168,9 @@ class Orders:
                 cluster.ad.update(moved_dates(cluster.ad, DATES, step_s))
                 draft.save_cluster(cluster)
             self._journal.adopt(draft)
+            shapes_before = len(self._queue.waiting.shapes)
             self._queue.submit(cluster, now)
+            self._journal.sparing.jobs_added(len(self._queue.waiting.shapes) - shapes_before)
         self._admission.log(cautions, now)
         self._journal.sparing.queue_has(self._queue.counts.total())
         await self._saved({cluster.owner})  # `wait` on the log may be the very next command.
