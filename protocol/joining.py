@@ -12,7 +12,7 @@ from .tokens import Credential, Kind, read_claims
 
 _PREFIX = "pycondor1."
 MAX_TOKEN_CHARACTERS = 8192
-HOW_TO_RENEW = "Once you have a new token, run `pycondor-master --join TOKEN`."
+HOW_TO_RENEW = "Once you have a new token, run `pycondor-master --join`."
 
 
 @dataclass(frozen=True)

@@ -200,7 +200,7 @@ CENTRAL = Command(
     _run,
     arguments=" | ".join(f"{name} {action.arguments}".strip() for name, action in _ACTIONS.items()),
     about="A node is in its join token's group (`token create -group`), and takes the group's settings "
-    "only if it consents (`pycondor-master --join TOKEN --accept-config`). It checks them first, and rolls "
+    "only if it consents (`pycondor-master --join --accept-config`). It checks them first, and rolls "
     "back if they harm it. `accept` and `refuse` are for the node, and the rest for the manager.",
     flags=[
         Flag("no-wait", "set, undo: Do not wait for the nodes' outcomes."),

@@ -29,6 +29,11 @@ class Flag:
     def takes_many(self) -> bool:
         return bool(self.values) and self.values[-1].endswith("...")
 
+    @property
+    def has_optional_value(self) -> bool:
+        """As `join [@FILE]` has. Left out, the value is empty."""
+        return len(self.values) == 1 and self.values[0].startswith("[")
+
 
 HELP_FLAG = Flag("help", "Show this help.", also=["h"])
 
@@ -117,6 +122,8 @@ class Command:
         else:
             while pending and len(values) < len(flag.values) and not self._is_own_flag(pending[-1]):
                 values.append(pending.pop())
+        if not values and flag.has_optional_value:
+            values = [""]
         if len(values) < len(flag.values):
             raise UsageError(f"-{flag.name} lacks a value. Write -{flag.spelling}")
         if flag.values and flag.name in options and not flag.repeats:

@@ -58,7 +58,7 @@ SERVICE = Command(
     about="Run it in an administrator's terminal. `install` also starts the service, and replaces one "
     "that is there. `remove` evicts the jobs, and keeps the node's folder with its keys and queue.",
     flags=[
-        Flag("join TOKEN", "Join a pool. @FILE reads the token from a file."),
+        Flag("join [@FILE]", "Join a pool. The token is asked for, or read from standard input or FILE."),
         Flag("role ROLES", "Any of manager,submit,execute. A manager gets a firewall rule.", repeats=True),
         Flag(
             "policy POLICY", "desktop, the default, yields to the person at the keyboard; dedicated does not."
@@ -66,5 +66,5 @@ SERVICE = Command(
         Flag("accept-config", "Let the manager configure this PC, and so run programs on it as SYSTEM."),
         Flag("keep-awake", "Keep the PC from falling asleep while jobs run."),
     ],
-    examples=["install --join @token.txt", "install --role manager,submit", "remove"],
+    examples=["install --join", "install --role manager,submit", "remove"],
 )

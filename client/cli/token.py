@@ -23,11 +23,10 @@ _EXPIRES = Flag("expires TIME", "As 12h, 30d or never. By default 7d, and for a 
 
 
 def _create(options: Options, words: list[str]) -> None:
-    if "role" not in options:
-        raise UsageError("say what the token is for, with -role execute, -role submit or -role user.")
+    roles = options.values("role") or ["user" if "user" in options else "execute"]
     try:
         token = Pool().create_token(
-            ",".join(options.values("role")),
+            ",".join(roles),
             lifetime_s=_lifetime_s(options.value("expires")),
             max_uses=options.count("uses"),
             subnets=_split(options.values("subnet")),
@@ -42,9 +41,10 @@ def _create(options: Options, words: list[str]) -> None:
     say(token.text)
     if sys.stderr is not None and sys.stderr.isatty():
         complain(
-            f"\nToken {token.id} admits {token.max_uses or 'any number of'} node(s) {_until(token)}.\n"
+            f"\nToken {token.id} admits {token.max_uses or 'any number of'} "
+            f"{','.join(token.roles)} node(s) {_until(token)}.\n"
             f"Keep it secret. It names the manager as {', '.join(token.managers)}.\n"
-            "On each machine, run: pycondor-master --join TOKEN   (or --join @FILE)"
+            "On each machine, run `pycondor-master --join`, and paste it when asked."
             + f"\nAdd --accept-config there, to take the settings of {token.group}."
             * bool(token.group)
         )
@@ -177,13 +177,13 @@ _ACTIONS: dict[str, tuple[Callable[[Options, list[str]], None], list[Flag]]] = {
         [
             Flag(
                 "role ROLE",
-                "execute, submit (give either or both), or user (a laptop that only submits).",
+                "execute (the default), submit, both, or user (a laptop that only submits).",
                 repeats=True,
             ),
             _EXPIRES,
             Flag("uses N", "How many nodes may join with it. By default, any number."),
             Flag("subnet NETWORK", "Its nodes may connect only from there, as 10.1.0.0/16.", repeats=True),
-            Flag("user NAME", "Whom a user's token stands for: NAME or NAME@DOMAIN."),
+            Flag("user NAME", "Make a user's token, for NAME or NAME@DOMAIN."),
             Flag(
                 "uid-domain DOMAIN",
                 "The nodes' UID_DOMAIN. A submit node gets the manager's, if that is set.",
@@ -233,8 +233,9 @@ TOKEN = Command(
     "identity of its own. Revoking either cuts the nodes off at once, and workers' jobs run elsewhere.",
     flags=[*map(_labelled, dict.fromkeys(flag for _, flags in _ACTIONS.values() for flag in flags))],
     examples=[
-        "create -role execute -uses 40 -subnet 10.1.0.0/16",
-        "create -role user -user user1",
+        "create -expires 1h",
+        "create -role submit -uses 1 -subnet 10.1.0.0/16",
+        "create -user user1",
         "create -role execute -group classroom -uses 40 -expires never",
         "list",
         "revoke pc-17",

@@ -21,15 +21,15 @@ import win32profile
 import win32security
 import win32service
 
-from ...config import knobs, load_config
+from ...config import ConfigError, knobs, load_config
 from ...config.home import machine_home, node_home, read_roles
-from ...config.reading import decode_text
 from ...protocol.host import connect_locally, make_private, python_command
 from ...protocol.host import windows_access as access
 from ...protocol.host import windows_service as service
 from ...protocol.host.windows import as_os_errors
 from ...protocol.identity import Service
-from ...protocol.joining import MAX_TOKEN_CHARACTERS, JoinToken
+from ...protocol.join_input import read_join_token
+from ...protocol.joining import JoinToken
 from ...protocol.local import local_address
 from .._errors import PoolError
 from .._pool import Pool
@@ -57,7 +57,7 @@ def install(wishes: Wishes) -> Iterator[str]:
     )
     _check_programs()
     if not (token or wishes.roles or read_roles(home)):
-        raise PoolError("a service needs a pool. Add --join TOKEN, or --role manager,submit to found one.")
+        raise PoolError("a service needs a pool. Add --join, or --role manager,submit to found one.")
     try:
         service.guard_home(home)
     except PermissionError as error:
@@ -189,16 +189,11 @@ def check_elevation() -> None:
         raise PoolError("only an administrator can do that. Open the terminal with `Run as administrator`.")
 
 
-def _read_token(text: str) -> JoinToken:
-    place = text[1:] if text.startswith("@") else "--join"
-    if text.startswith("@"):
-        with open(place, "rb") as file:
-            text = decode_text(file.read(4 * MAX_TOKEN_CHARACTERS + 8), place)
+def _read_token(value: str) -> JoinToken:
     try:
-        return JoinToken.parse(text)
-    except ValueError as error:
-        remedy = "Copy the whole line that `pycondor token create` printed on the manager."
-        raise PoolError(f"{place}: this is no join token: {error}. {remedy}") from None
+        return read_join_token(value)
+    except ConfigError as error:
+        raise PoolError(str(error)) from None
 
 
 def _check_programs() -> None:

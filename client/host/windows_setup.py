@@ -1,4 +1,7 @@
-"""What a bundle's install.cmd and uninstall.cmd run, with the bundle's own Python. It never asks anything."""
+"""What a bundle's install.cmd and uninstall.cmd run, with the bundle's own Python.
+
+It asks nothing, but for the token when `--join` has no value.
+"""
 
 import contextlib
 import ctypes
@@ -13,6 +16,7 @@ from pathlib import Path
 from ...config.errors import SourceError
 from ...protocol.host import lock
 from ...protocol.host.windows_service import installed_home
+from ...protocol.join_input import read_join_token
 from .._errors import PoolError
 from ..cli.flags import Command, Flag, Options, UsageError
 from ..cli.service import SERVICE, wishes_in
@@ -116,8 +120,9 @@ class _Setup:
         words = words if words or token is not None else earlier
         joins = token is not None and ("force" in options or not windows_service.has_joined())
         if joins or words != earlier or not self._has_the_service():
-            joining = ["--join", token] if joins and token is not None else []
-            self._run(release, "pycondor.client", "service", "install", *words, *joining)
+            text = read_join_token(token).text() if joins and token is not None else ""
+            joining = ["--join"] if text else []
+            self._run(release, "pycondor.client", "service", "install", *words, *joining, stdin=text)
         else:
             self._run(release, _MODULE, "take-over", *["--now"] * ("now" in options))
         return words
@@ -127,11 +132,11 @@ class _Setup:
             self.tell(line)
         return 0
 
-    def _run(self, release: Release, module: str, *words: str) -> None:
+    def _run(self, release: Release, module: str, *words: str, stdin: str = "") -> None:
         """With the Python that has been installed, which the service is then tied to."""
         result = subprocess.run(
             [self._place.python(release), "-I", "-X", "utf8", "-m", module, *words],
-            stdin=subprocess.DEVNULL,
+            input=stdin,
             capture_output=True,
             encoding="utf-8",
             errors="replace",

@@ -120,5 +120,5 @@ class Roll:
             Cause.DUPLICATE,
             f"the machine at {call.peer.ip} has the identity of {call.peer.host}, which is running at "
             f"{presence.ip}. One disk must be a copy; "
-            "start this one with --join TOKEN for an identity of its own",
+            "start this one with --join for an identity of its own",
         )

@@ -34,7 +34,7 @@ from .owner_policy import remember_policy
 from .resets import Machine
 from .roles import NODE_ROLES, host_name, node_roles, settle_roles
 from .systemd import Systemd
-from .token_source import read_token
+from .token_source import VARIABLE, read_token
 from .versions import Versions
 
 _DESCRIPTION = """\
@@ -44,8 +44,8 @@ run as you. Ctrl-C or SIGTERM stops it; the queue is kept, and unfinished jobs r
 _EPILOG = """\
 a pool of several machines:
   pycondor-master --role manager,submit   on the first, where ports 9718 and 9719 must be open
-  pycondor token create --role execute    there too; it prints TOKEN
-  pycondor-master --join TOKEN            on each of the others
+  pycondor token create --expires 1h      there too; it prints a token for workers
+  pycondor-master --join                  on each of the others; it asks for the token
 
 environment:
   PYCONDOR_HOME    this node's folder: condor_config, keys, queue, sandboxes and logs
@@ -60,6 +60,8 @@ def main() -> int:
     options, systemd = _parser().parse_args(), Systemd(os.environ)
     if (status := restarting.keep(_words_again(options))) is not None:
         return status
+    if options.join == "" and options.until_stdin_closes and not os.environ.get(VARIABLE):
+        return _refuse("--until-stdin-closes needs standard input for itself. Write --join @FILE.")
     try:
         token, warnings = read_token(options.join, _say)
         if token and Role.MANAGER in (options.role or ()):
@@ -96,7 +98,12 @@ def _parser() -> argparse.ArgumentParser:
         help="any of manager,submit,execute; the node is then reachable on the network, and remembers them",
     )
     parser.add_argument(
-        "--join", metavar="TOKEN", help="join a pool, once; @FILE reads the token from a file"
+        "--join",
+        nargs="?",
+        const="",
+        metavar="@FILE",
+        help="join a pool, once; the token is asked for, or read from standard input or FILE. "
+        "The token itself may follow instead, but then `ps` and the shell's history show it",
     )
     parser.add_argument(
         "--accept-config",

@@ -16,7 +16,7 @@ from ..core.world import World
 
 NODE_ROLES = (Role.MANAGER, Role.SUBMIT, Role.EXECUTE)
 HOW_TO_JOIN = (
-    "on the manager, run `pycondor token create --role execute`; then here, `pycondor-master --join TOKEN`"
+    "on the manager, run `pycondor token create --role execute`; then here, `pycondor-master --join`"
 )
 
 # In the order of stopping: no more matches, and the schedd is still there to hear how the jobs ended.

@@ -1,45 +1,34 @@
-"""Where a join token comes from, and who else might see it there."""
+"""Where a master's join token comes from, and who else might see it there."""
 
 import os
 from collections.abc import Callable
 
-from ...config.errors import ConfigError, SourceError
-from ...config.reading import decode_text
-from ...protocol.joining import MAX_TOKEN_CHARACTERS, JoinToken
+from ...protocol.join_input import read_join_token
+from ...protocol.joining import JoinToken
 from ..host.system import advice, folders, process
 
 VARIABLE = "PYCONDOR_JOIN"
-_REMEDY = "Copy the whole line that `pycondor token create` printed on the manager."
 
 
 def read_token(argument: str | None, say: Callable[[str], None]) -> tuple[JoinToken | None, list[str]]:
-    """Also gives warnings. Takes the token out of the environment. Raises ConfigError."""
+    """Gives the token, if there is one, and warnings. Takes it out of the environment. Raises ConfigError.
+
+    `argument` is None without `--join`, and empty if that has no value.
+    """
     from_environment = os.environ.pop(VARIABLE, "").strip()
     if argument is None and not from_environment:
         return None, []
-    place, text = (VARIABLE, from_environment) if argument is None else ("--join", argument.strip())
-    if is_file := text.startswith("@"):
-        place = text[1:]
-        text, warnings = _read_file(place)
-    else:
-        warnings = process.token_warnings(text)
-    try:
-        token = JoinToken.parse(text)
-    except ValueError as error:
-        raise ConfigError(place, f"this is no join token: {error}. {_REMEDY}") from None
-    if argument and not is_file and advice.ON_A_TYPED_TOKEN:
+    argument = (argument or "").strip()
+    place, value = (VARIABLE, from_environment) if from_environment and not argument else ("--join", argument)
+    token = read_join_token(value, place)
+    if value.startswith("@"):
+        return token, _file_warnings(value[1:])
+    if argument and advice.ON_A_TYPED_TOKEN:
         say(advice.ON_A_TYPED_TOKEN)
-    return token, warnings
+    return token, process.token_warnings(value)
 
 
-def _read_file(path: str) -> tuple[str, list[str]]:
-    try:
-        with open(os.path.expanduser(path), "rb") as file:
-            data, is_exposed = file.read(4 * MAX_TOKEN_CHARACTERS + 8), folders.is_open_to_all(file.name)
-        text = decode_text(data, path)
-    except OSError as error:
-        raise ConfigError(path, f"the token's file cannot be read ({error.strerror}).") from None
-    except SourceError as error:
-        raise ConfigError(error.place, error.message) from None
-    warning = f"Any user or job here may read the join token in {path}. {advice.to_guard_file(path)}"
-    return text, [warning] * is_exposed
+def _file_warnings(path: str) -> list[str]:
+    if not folders.is_open_to_all(os.path.expanduser(path)):
+        return []
+    return [f"Any user or job here may read the join token in {path}. {advice.to_guard_file(path)}"]

@@ -14,13 +14,13 @@ from tests.pool.harness import PATIENCE_S
 
 
 class Window:
-    def __init__(self, node, *words, cwd, patience_s=PATIENCE_S):
+    def __init__(self, node, *words, cwd, patience_s=PATIENCE_S, program="pycondor"):
         self._near, far = os.openpty()
         self.resize(24, 80)
         self.settings = termios.tcgetattr(self._near)
         self.screen, self._read_to, self._patience_s = "", 0, patience_s
         self.process = subprocess.Popen(
-            ["setsid", "--ctty", *node._command("pycondor", *words)],
+            ["setsid", "--ctty", *node._command(program, *words)],
             env=node._environment() | {"TERM": "dumb"},
             cwd=cwd,
             stdin=far,

@@ -4,7 +4,7 @@ from pathlib import Path
 
 HOSTS_FILE = "/etc/hosts"
 AS_MASTER = "as that account"
-TO_JOIN = "`pycondor-master --join TOKEN`"
+TO_JOIN = "`pycondor-master --join`"
 TO_STOP_SERVICE = "`systemctl stop`"
 TO_SET_CLOCK = "timedatectl set-ntp true"
 ON_A_TYPED_TOKEN = ""  # The master drops it from its command line.

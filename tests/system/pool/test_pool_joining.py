@@ -12,6 +12,7 @@ from pycondor.client import AdType, RefusedError
 from pycondor.daemons.core.keys import read_membership, read_pool_keys
 from pycondor.protocol.joining import JoinToken
 from tests.pool.harness import is_alive, until
+from tests.pool.terminals import Window
 
 
 def machines(site):
@@ -63,6 +64,35 @@ def test_the_join_token_is_in_no_file_command_line_or_environment(site, way):
         assert all(
             not path.stat().st_mode & 0o077 for path in [node.home / "keys", *node.home.glob("keys/*")]
         )
+
+
+def test_join_with_no_value_asks_for_the_token_and_does_not_show_it(site):
+    token, worker = (
+        site.found().command("pycondor", "token", "create", "--expires", "1h"),
+        site.node("worker"),
+    )
+    with Window(worker, "--join", cwd=site.root, program="pycondor-master") as window:
+        window.expect("Paste the join token")
+        window.type("\x03")
+        window.expect("no token was given")
+        assert window.status() == 1
+    with Window(worker, "--join", cwd=site.root, program="pycondor-master") as window:
+        window.expect("Paste the join token")
+        window.type(token.stdout)
+        window.expect("Joined the pool as worker, to execute jobs(?s:.)*is ready")
+        assert token.stdout[20:40] not in window.screen and "WARNING" not in window.screen
+        window.type("\x03")
+        assert window.status() == 0
+
+
+@pytest.mark.parametrize(
+    ("piped", "words"),
+    [("", "no token on standard input"), ("pycondor1.abc\r\ndef\r\n", "cut short"), ("x" * 10**6, "long")],
+    ids=["empty", "cut", "endless"],
+)
+def test_join_with_no_value_reads_a_pipe(site, piped, words):
+    ran = site.node("worker").command("pycondor-master", "--join", input=piped)
+    assert ran.returncode == 1 and words in ran.stderr and "Traceback" not in ran.stderr
 
 
 def test_starting_again_with_the_same_token_keeps_the_identity_and_another_token_replaces_it(site):
