@@ -45,6 +45,8 @@ class Peer(NamedTuple):
     ip: str = ""
     claims: bytes = b""  # Of the credential that it showed.
     alias: str = ""  # Another name of the machine's, which the manager vouches for.
+    # A user of a submit node that shares the pool's names, but no accounts. Its root can be any such user.
+    by_name_only: bool = False
 
     @property
     def account(self) -> str:

@@ -1,7 +1,7 @@
 """ALLOW_<LEVEL> and DENY_<LEVEL>: who may send which commands."""
 
 import ipaddress
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -57,6 +57,9 @@ class Rule:
         # `10.1.*` is about addresses: a machine must not pass by naming itself 10.1.example.org.
         return fnmatchcase(peer.ip, self._place)
 
+    def names_node(self, host: str) -> bool:
+        return self._place == host.lower()
+
 
 class Policy:
     def __init__(
@@ -65,17 +68,22 @@ class Policy:
         deny: Mapping[Access, Sequence[Rule]],
         own_ips: Sequence[str] = (),
         own_node: str = "",
+        bars: Sequence[Callable[[Peer], str | None]] = (),
     ) -> None:
         """A caller on loopback is this machine, so a rule that covers one of `own_ips` covers it.
 
         The daemons of `own_node` keep their role's levels, so that no ALLOW list shuts them out.
+        Each of `bars` gives why a caller may only read, whatever the rules say, or None.
         """
         self._allow, self._deny, self._own_ips, self._own_node = allow, deny, own_ips, own_node
+        self._bars = bars
 
     def allows(self, peer: Peer, level: Access) -> bool:
         return self.objection(peer, level) is None
 
     def check(self, peer: Peer, kind: type[Command[Any]]) -> None:
+        if bar := self._bar(peer, kind.access):
+            raise Refused(Cause.UNAVAILABLE, bar)  # It may be lifted, so a DAG must not fail its node.
         if Role.JOIN in peer.roles and kind.caller_role is not Role.JOIN:
             objection: str | None = "a join token can only enrol a node"
         else:
@@ -88,6 +96,8 @@ class Policy:
             )
 
     def objection(self, peer: Peer, level: Access) -> str | None:
+        if bar := self._bar(peer, level):
+            return bar
         if rule := self._denial(peer, level):
             return f"DENY_{level} lists {rule.text}"
         if any(self._grants(peer, other) for other in _IMPLIED_BY.get(level, (level,))):
@@ -96,6 +106,12 @@ class Policy:
             return f"ALLOW_{level} does not list it"
         roles = ", ".join(sorted(peer.roles)) or "none"
         return f"ALLOW_{level} is not set, and its role ({roles}) does not have that level"
+
+    def _bar(self, peer: Peer, level: Access) -> str | None:
+        runs_the_node = level is Access.ADMINISTRATOR and Role.ADMIN in peer.roles
+        if level in (Access.READ, Access.SECRET) or runs_the_node:
+            return None
+        return next(filter(None, (bar(peer) for bar in self._bars)), None)
 
     def _denial(self, peer: Peer, level: Access) -> Rule | None:
         return next((rule for rule in self._deny.get(level, ()) if self._covers(rule, peer)), None)
@@ -109,11 +125,21 @@ class Policy:
             and bool(peer.roles & _DEFAULT_ROLES[Access.DAEMON])
         )
         if rules := self._allow.get(level):
-            if any(self._covers(rule, peer) for rule in rules):
+            if any(self._covers(rule, self._as_listed(rule, peer, level)) for rule in rules):
                 return True
             if not is_own:
                 return False
         return not _DEFAULT_ROLES[level].isdisjoint(peer.roles)
+
+    def _as_listed(self, rule: Rule, peer: Peer, level: Access) -> Peer:
+        """Above WRITE, a submit node's user is `NAME@NODE` on other nodes, unless the rule names that node.
+
+        Otherwise its root could become whomever the rule lists.
+        """
+        is_foreign = peer.by_name_only and peer.node != self._own_node
+        if not is_foreign or level in (Access.READ, Access.WRITE) or rule.names_node(peer.host):
+            return peer
+        return peer._replace(user=f"{peer.account}@{peer.host}")
 
     def _covers(self, rule: Rule, peer: Peer) -> bool:
         aliases = self._own_ips if is_loopback(peer.ip) else ()

@@ -46,6 +46,9 @@ class Claims:
     alias: str = ""  # The name in DNS when the node joined; for a manager, its CONDOR_HOST.
     format: int = CLAIMS_FORMAT
     subnets: str = ""  # In a ticket for the broker, which sees the caller's address as the collector does.
+    # The domain of the pool's users, for a manager or a submit node that was given no `uid_domain`.
+    # Unlike that, it gives nobody the use of an account on another node. Pools founded by 0.1.0 have none.
+    pool_domain: str = ""
 
     @property
     def ticket_key_id(self) -> str:
@@ -53,11 +56,13 @@ class Claims:
 
     @property
     def domain(self) -> str:
-        return self.uid_domain or self.host
+        return self.uid_domain or self.pool_domain or self.host
 
     def peer(self) -> Peer:
         user = self.user or (f"condor@{self.host}" if self.host else f"token@{self.token_id}")
-        return Peer(user, frozenset(self.roles), self.host, self.token_id, alias=self.alias)
+        by_name_only = bool(self.user and self.pool_domain and not self.uid_domain)
+        roles = frozenset(self.roles)
+        return Peer(user, roles, self.host, self.token_id, alias=self.alias, by_name_only=by_name_only)
 
 
 def read_claims(packed: bytes) -> Claims:

@@ -33,7 +33,7 @@ from ...protocol.commands.membership import (
 from ...protocol.connection import Incoming
 from ...protocol.dispatch import Dispatcher
 from ...protocol.errors import Cause, Dismissed, Refused
-from ...protocol.identity import Peer
+from ...protocol.identity import Peer, Role
 from ...protocol.joining import JoinToken
 from ...protocol.network import outward_ips
 from ...protocol.records import encode
@@ -44,6 +44,7 @@ from ..core.manager_address import condor_host
 from .registry import Applicant, Registry, claims_of, is_reset, needed_keys
 from .roll import Roll, spread_for
 from .token_store import REGISTRY_FILE, TokenStore
+from .users import Users
 
 _MOST_ADDRESSES = 6
 _LONGEST_SLEEP_S = 3600.0  # The time of day can jump.
@@ -60,6 +61,7 @@ class Admissions:
         self._manager_key_id = manager.key_id
         store = self._store = TokenStore(context.world, context.home / REGISTRY_FILE)
         self._registry, self._roll = Registry(store.load(), store.save, manager), Roll(context)
+        self.users = Users(context, store, manager)
         self._changed = asyncio.Event()
         self.verify = Verifier(Kind.TOKEN, self._keys, context.world.now, self._judge)
         self._reviewed: tuple[set[str], list[str]] | None = None
@@ -68,6 +70,7 @@ class Admissions:
         context.spawn(self._review_at_expiry(), "expire tokens")
 
     def serve(self, dispatcher: Dispatcher) -> None:
+        self.users.serve(dispatcher)
         dispatcher.add(CheckIn, self._check_in)
         dispatcher.add(Enrol, self._enrol)
         dispatcher.add(Started, self._started)
@@ -131,6 +134,8 @@ class Admissions:
         machine = request.machine and hashlib.sha256(request.machine).digest()[:16]
         former_id = self._proven_former_id(request, call)
         self._registry.check_gives(parent.token_id, request.roles)
+        if Role.USER in (token := self._registry.entries[parent.token_id]).roles:
+            self.users.check(token.user or f"{request.account}@{request.host}")
         if node_id[:8].hex() not in self._registry.entries:
             earlier = await self._earlier_self(parent.token_id, machine.hex(), former_id)
             if earlier and earlier.parent == parent.token_id and not earlier.takes_passwords:
@@ -209,6 +214,8 @@ class Admissions:
             )
         managers, token_id = self._addresses(request.addresses), self._world.random.randbytes(8).hex()
         domain = config[knobs.UID_DOMAIN] if config.is_set(knobs.UID_DOMAIN.name) else ""
+        if request.user:
+            self.users.check(self._registry.full_name(request.user))
         if request.node_lifetime_s:
             self._registry.forget_pilots(self._world.now(), self._store.delete)
         entry = self._registry.create(request, token_id, self._key_id, domain, self._world.now())
@@ -243,6 +250,7 @@ class Admissions:
             if state == "valid":
                 state = "retired" if entry.key_id not in self._keys else state
                 state = "connected" if self._roll.is_present(entry.id) else state
+                state = "disabled" if self._context.disabled_users.why(entry.user) else state
             await call.send(encode(TokenListed(entry, state, is_reset(entry, now))))
         return Done()
 

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ...classad import ClassAd
 from ...classad.vocabulary import AdType
@@ -21,7 +22,7 @@ from ...protocol.commands.collector import (
 )
 from ...protocol.connection import Connection, Incoming
 from ...protocol.errors import Cause, Refused
-from ...protocol.identity import Service
+from ...protocol.identity import Peer, Service
 from ...protocol.records import encode
 from ...protocol.tokens import Kind, sign
 from ..core import keys, run_as_owner
@@ -149,7 +150,13 @@ class Collector:
     def _ad(self, key: Key) -> ClassAd | None:
         return self._directory.ads.get(key) or self._sleepers.ads.get(key)
 
+    def _refuse_disabled_token(self, peer: Peer) -> None:
+        """It may still check in, so that it takes a new pool key, and works as soon as it is enabled."""
+        if peer.node:
+            self._admissions.users.check(token_of(peer).user)
+
     async def _query(self, request: QueryAds, call: Incoming) -> Done:
+        self._refuse_disabled_token(call.peer)
         now = self._context.world.now()
         ads = list(filter(None, map(self._ad, self._keys_of(request.type))))
         if request.absent:
@@ -168,6 +175,8 @@ class Collector:
         node, host = "", ""
         if request.own:
             node, host = call.peer.node or self._claims.token_id, call.peer.host
+        else:
+            self._refuse_disabled_token(call.peer)
         first = (key for kind in dict.fromkeys(request.types) for key in self._keys_of(kind, node))
         watcher = _Watcher(request.types, host, dict.fromkeys(first))
         self._watchers[watcher] = None
@@ -198,13 +207,17 @@ class Collector:
             raise Refused(Cause.INVALID, "the collector takes tokens, not tickets")
         if request.service is Service.CCB:  # It starts when everyone else does.
             await wait_for(self._has_broker, _BROKER_PATIENCE_S)
+        now = self._context.world.now()
         try:
-            callee = find_callee(self._directory, request)
+            callee = find_callee(
+                self._directory, request, partial(self._admissions.registry.names_with, now=now)
+            )
         except Refused:
             if request.service in (Service.MASTER, Service.STARTD):
                 self._sleepers.refuse_if_asleep(request.name)
             raise
-        claims = ticket_claims(token_of(call.peer), token_of(callee.peer), request, self._context.world.now())
+        claims = ticket_claims(token_of(call.peer), token_of(callee.peer), request, now)
+        self._admissions.users.check(claims.user)
         if request.service is Service.CCB:
             claims = replace(claims, subnets=" ".join(self._admissions.subnets_of(call.peer)))
         ticket = sign(Kind.TICKET, self._admissions.secret_of(callee.peer), claims)

@@ -67,6 +67,7 @@ def claims_of(entry: TokenEntry, key_id: str) -> Claims:
         entry.user,
         entry.expires,
         entry.alias,
+        pool_domain=entry.pool_domain,
     )
 
 
@@ -82,9 +83,9 @@ class Registry:
         self._save, self._manager = save, manager
 
     def create(
-        self, request: CreateToken, token_id: str, key_id: str, pool_domain: str, now: float
+        self, request: CreateToken, token_id: str, key_id: str, uid_domain: str, now: float
     ) -> TokenEntry:
-        """`pool_domain` is the manager's UID_DOMAIN, if that is set. Submit nodes are taken to share it."""
+        """`uid_domain` is the manager's UID_DOMAIN, if that is set. Submit nodes are taken to share it."""
         roles = sorted(set(request.roles))
         if not roles or not set(roles) <= set(JOINABLE_ROLES):
             raise _invalid("a token's role is execute, submit, both of those, or user")
@@ -98,7 +99,7 @@ class Registry:
         _check_limits(request.lifetime_s, request.most_uses)
         if len(request.subnets) > MOST_SUBNETS:
             raise _invalid(f"a token can have at most {MOST_SUBNETS} subnets")
-        domain = request.uid_domain or (pool_domain if Role.SUBMIT in roles else "")
+        domain = request.uid_domain or (uid_domain if Role.SUBMIT in roles else "")
         entry = TokenEntry(
             token_id,
             roles,
@@ -106,12 +107,13 @@ class Registry:
             now,
             expires=request.lifetime_s and now + request.lifetime_s,
             subnets=[_subnet(text) for text in request.subnets],
-            uid_domain=domain and _domain(domain),
-            user=request.user and self._user(request.user),
+            uid_domain=domain and check_domain(domain),
+            user=request.user and self.full_name(request.user),
             note=request.note[:200],
             most_uses=request.most_uses,
             node_lifetime_s=request.node_lifetime_s,
             group=request.group and check_group(request.group),
+            pool_domain=self._manager.pool_domain if Role.SUBMIT in roles and not domain else "",
         )
         self._check_domains(entry)
         self._add(entry)
@@ -193,6 +195,7 @@ class Registry:
             node_lifetime_s=parent.node_lifetime_s,
             group=parent.group,
             machine=machine if may_return(parent) else "",
+            pool_domain=parent.pool_domain,
         )
         replaced = (
             [dataclasses.replace(former, revoked=now, note=_REPLACED)]
@@ -288,6 +291,19 @@ class Registry:
             return Dismissed(f"{what} is only for {', '.join(entry.subnets)}, and this comes from {ip}")
         return None
 
+    def full_name(self, user: str) -> str:
+        """`name@domain`, by default in the manager's domain."""
+        account, at, domain = user.rpartition("@")
+        if not at:
+            return f"{check_account(user)}@{self._manager.domain}"
+        return f"{check_account(account)}@{check_domain(domain)}"
+
+    def names_with(self, role: Role, now: float) -> set[str]:
+        """Of the nodes that belong to the pool in that role, whether or not they are running."""
+        nodes = (each for each in self.entries.values() if each.parent and role in each.roles)
+        names = {each.name for each in nodes if each.state(now) == "valid"}
+        return names | {self._manager.host.lower()} if role in self._manager.roles else names
+
     def dismissed(self, now: float) -> set[str]:
         return {id for id, entry in self.entries.items() if entry.state(now) in ("revoked", "expired")}
 
@@ -350,11 +366,8 @@ class Registry:
 
     @property
     def _managers_names(self) -> set[str]:
-        return {name.lower() for name in (self._manager.host, self._manager.domain, self._manager.alias)}
-
-    def _user(self, text: str) -> str:
-        account, at, domain = text.rpartition("@")
-        return f"{check_account(account if at else text)}@{_domain(domain) if at else self._manager.domain}"
+        manager = self._manager
+        return {name.lower() for name in (manager.host, manager.domain, manager.alias, manager.pool_domain)}
 
     def _add(self, *entries: TokenEntry) -> None:
         if len(self.entries) >= MOST_ENTRIES:
@@ -408,7 +421,7 @@ def _subnet(text: str) -> str:
         raise _invalid(f"{text!r:.80} is not a subnet; write it as 10.1.0.0/16 or fd00::/8") from None
 
 
-def _domain(text: str) -> str:
+def check_domain(text: str) -> str:
     if not _DOMAIN.fullmatch(text):
         raise _invalid(f"{text!r:.80} cannot be a UID domain; use letters, digits, dots and hyphens")
     return text.lower()

@@ -1,6 +1,7 @@
 """Finding a daemon, and what a ticket for it says about the caller."""
 
 import dataclasses
+from collections.abc import Callable
 
 from ...protocol.commands.collector import Locate
 from ...protocol.errors import Cause, Refused
@@ -11,9 +12,15 @@ from .registry import check_account
 
 TICKET_LIFE_S = 24 * 3600
 _MOST_NAMES_SHOWN = 10
+_ROLES = {
+    Service.SCHEDD: (Role.SUBMIT,),
+    Service.STARTD: (Role.EXECUTE,),
+    Service.MASTER: (Role.SUBMIT, Role.EXECUTE),
+}
 
 
-def find_callee(directory: Directory, request: Locate) -> Advertiser:
+def find_callee(directory: Directory, request: Locate, names_with: Callable[[Role], set[str]]) -> Advertiser:
+    """Nodes that are down count too, so that a name, or the lack of one, always means the same node."""
     service, name = request.service, request.name.lower()
     if request.node:
         found = directory.advertisers[service].get(request.node)
@@ -21,14 +28,19 @@ def find_callee(directory: Directory, request: Locate) -> Advertiser:
             raise Refused(Cause.UNAVAILABLE, f"the {service} is not in the pool")
         return found
     every = {each.peer.host.lower(): each for each in directory.advertisers[service].values()}
-    chosen = [name] if name in every else [host for host in every if name in ("", host.partition(".")[0])]
-    if len(chosen) == 1:
+    if name in every:
+        return every[name]
+    known = set(every).union(*map(names_with, _ROLES.get(service, ())))
+    chosen = [name] if name in known else [host for host in known if name in ("", host.partition(".")[0])]
+    if len(chosen) == 1 and chosen[0] in every:
         return every[chosen[0]]
+    if len(chosen) > 1:
+        shown = sorted(host if host in every else f"{host} (not running)" for host in chosen)
+        names = ", ".join(shown[:_MOST_NAMES_SHOWN])
+        raise Refused(Cause.INVALID, f"the pool has several {service}s. Choose with -name from: {names}")
     if not every:
         raise Refused(Cause.UNAVAILABLE, f"no {service} is running in the pool")
-    names = ", ".join(sorted(chosen or every)[:_MOST_NAMES_SHOWN])
-    if chosen:
-        raise Refused(Cause.INVALID, f"the pool has several {service}s. Choose with -name from: {names}")
+    names = ", ".join(sorted(every)[:_MOST_NAMES_SHOWN])
     raise Refused(
         Cause.UNKNOWN, f"no {service} called {request.name!r:.80} is running. The pool has: {names}"
     )

@@ -1,16 +1,20 @@
-"""The registry of tokens and nodes on disk. To change the format, append a step to `_MIGRATIONS`."""
+"""Tokens, nodes and disabled users on disk. To change the format, append a step to `_MIGRATIONS`."""
 
 import dataclasses
 from pathlib import Path
 
 from ...protocol.commands.membership import TokenEntry
+from ...protocol.commands.users import UserEntry
 from ..core.migrations import check_format
 from ..core.world import World
 from .record_file import RecordFile
 from .registry import may_return
 
 REGISTRY_FILE = "keys/tokens.sqlite"
-_MIGRATIONS = ["CREATE TABLE tokens (id TEXT PRIMARY KEY, entry BLOB NOT NULL) WITHOUT ROWID"]
+_MIGRATIONS = [
+    "CREATE TABLE tokens (id TEXT PRIMARY KEY, entry BLOB NOT NULL) WITHOUT ROWID",
+    "CREATE TABLE users (id TEXT PRIMARY KEY, entry BLOB NOT NULL) WITHOUT ROWID",
+]
 
 
 def check_registry(home: Path) -> None:
@@ -33,6 +37,12 @@ class TokenStore:
 
     def delete(self, ids: list[str]) -> None:
         self._file.write("tokens", {}, ids)
+
+    def load_users(self) -> list[UserEntry]:
+        return list(self._file.read("users", UserEntry).values())
+
+    def save_users(self, entries: list[UserEntry]) -> None:
+        self._file.write("users", {entry.id: entry for entry in entries})
 
     def _keep_revocations(
         self, sound: dict[str, TokenEntry], copies: list[TokenEntry], lost: list[str]

@@ -2,7 +2,8 @@
 
 An owner is a local account's name or, for a stranger, `name:domain`, which no account can be called. On a
 shared node each stranger is lent a spare user id, for good: files that they leave never pass to another.
-A Windows service cannot act as a person, so there every owner is a stranger.
+A Windows service cannot act as a person, so there every owner is a stranger. A user who is known by name
+only, on another submit node's word, is the stranger `name:domain:node`. So one person can be several owners.
 """
 
 import zlib
@@ -21,6 +22,15 @@ def stranger(user: str) -> str:
 
 def is_stranger(owner: str) -> bool:
     return ":" in owner
+
+
+def is_by_name_only(owner: str) -> bool:
+    return owner.count(":") > 1
+
+
+def person_of(owner: str, domain: str) -> str:
+    """`name:domain`, which all of one person's owners share. `domain` is that of this node's accounts."""
+    return ":".join(f"{owner}:{domain.lower()}".split(":")[:2])
 
 
 class Accounts:

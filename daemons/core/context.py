@@ -10,6 +10,8 @@ from typing import Any, Protocol
 
 from ...config import Config, ConfigError
 from ...protocol.endpoint import Endpoint
+from ...protocol.identity import Peer
+from .disabled_users import DisabledUsers
 from .metrics import Metrics
 from .orders import Answer
 from .world import Launch, World
@@ -36,6 +38,9 @@ class Context:
         self.on_draining: list[Callable[[], object]] = []  # When it begins, or is called off.
         self.on_reconfig: list[Callable[[], object]] = []  # These may raise ConfigError.
         self.on_hangup: Callable[[], None] = self.stop
+        self.disabled_users = DisabledUsers()
+        # Each gives why that caller may do nothing but read, or None.
+        self.bars: list[Callable[[Peer], str | None]] = [self.disabled_users.objection]
         self.load_config = load
         self._readings: list[Config] = []  # The first and the latest.
         self._reconfigured = asyncio.Event()

@@ -67,6 +67,8 @@ class Standing:
                 del self._secrets[key_id]
             self._context.endpoint.cut("its ticket's key was retired", self._has_stale_ticket)
         self.dismiss(news.dismissed)
+        if news.users is not None:
+            self._context.disabled_users.replace(news.users)
         for callback in self.on_news:
             callback(news)
 

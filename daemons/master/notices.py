@@ -26,7 +26,8 @@ def idle_settings(context: Context, claims: Claims) -> Iterator[str]:
         causes = {knob.name: "only a manager uses it, and others learn its ports" for knob in _FOR_MANAGERS}
         if (config.text("FULL_HOSTNAME") or "").lower() != claims.host:
             causes["FULL_HOSTNAME"] = f"the node joined as {claims.host}; join again to change that"
-        if Role.SUBMIT in claims.roles and config[knobs.UID_DOMAIN].lower() != claims.domain:
+        has_other_domain = config.is_set("UID_DOMAIN") and config[knobs.UID_DOMAIN].lower() != claims.domain
+        if Role.SUBMIT in claims.roles and has_other_domain:
             yield (
                 f"{config.origin('UID_DOMAIN')}: this node's users are NAME@{claims.domain}, whatever "
                 "UID_DOMAIN says. To change that, join again with a token made with --uid-domain."

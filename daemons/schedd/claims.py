@@ -30,6 +30,7 @@ from ...protocol.identity import Service
 from ...protocol.records import encode
 from ...protocol.tokens import SECRET_BYTES
 from ...protocol.turnstile import Turnstile
+from ..core.accounts import is_by_name_only
 from ..core.attributes import number, text
 from ..core.clocks import surely_ahead_s
 from ..core.context import monotonic
@@ -225,7 +226,7 @@ class Claims:
             async with asyncio.timeout(_CLAIM_TIMEOUT_S):
                 await link.connect(Service.STARTD, place.node)
             step, asked = Step.REQUEST, self._context.world.now()
-            request = RequestClaim(key, place.slot, ad, lease_s, asked)
+            request = RequestClaim(key, place.slot, ad, lease_s, asked, is_by_name_only(shape.owner))
             granted = await call_startd(link, place.node, request, _CLAIM_TIMEOUT_S)
         except (PeerError, TimeoutError) as error:
             if step is Step.REQUEST and not isinstance(error, Refused):

@@ -34,7 +34,7 @@ class InteractiveJobs:
         job = self._queue.find(request.job)
         if not job or job.id not in self._last_seen:
             raise Refused(Cause.UNKNOWN, f"there is no interactive job {request.job} in the queue")
-        if job.cluster.owner != self._around.owners.owner(call.peer):
+        if not self._around.owners.caller(call.peer).owns(job.cluster.owner):
             raise Refused(Cause.DENIED, f"{call.peer} may not use {job.cluster.owner_name}'s job {job.id}")
         self._callers[job.id] += 1
         try:

@@ -40,7 +40,7 @@ _REMOVED, _KEPT = JobStatus.REMOVED, (JobStatus.REMOVED, Extra.KEPT_REMOVED)
 class Allowance(NamedTuple):
     """What MAX_JOBS_PER_OWNER bounds. DAGs count apart, or they could leave no room for their own nodes."""
 
-    owner: str
+    user: str
     is_for_dags: bool
 
 
@@ -115,7 +115,7 @@ class Cluster:
 
     @cached_property
     def allowance(self) -> Allowance:
-        return Allowance(self.owner, self.is_dag)
+        return Allowance(self.owner_name, self.is_dag)
 
     @cached_property
     def is_dag(self) -> bool:

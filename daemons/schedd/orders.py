@@ -28,6 +28,7 @@ from ...protocol.commands.queue import (
 from ...protocol.commands.spool import SpoolJobs
 from ...protocol.connection import Connection, Incoming
 from ...protocol.errors import Cause, ProtocolError, Refused
+from ...protocol.identity import Peer
 from ..core.accounts import is_stranger
 from ..core.clocks import moved_dates
 from ..core.queries import in_turns, satisfies
@@ -36,6 +37,7 @@ from .edited_requests import consequences
 from .jobs import ON_A_MACHINE, Cluster, Job
 from .journal import Draft
 from .outbox import Outbox
+from .owners import Caller, from_there
 from .reports import Reports
 from .runner import Surroundings
 from .selection import named_jobs
@@ -182,24 +184,24 @@ class Orders:
         if request.action in STEERING:
             return await self._steer_jobs(request.selection, call, request.action, reason)
         act = partial(self._act, request.action, reason)
-        return await self._change(request.selection, call, act)
+        return await self._change(request.selection, call, act, Caller.is_user_of)
 
     async def edit_jobs(self, request: EditJobs, call: Incoming) -> JobsEdited:
         check_editable(request.attributes)
         reply = JobsEdited()
-        edit = partial(self._edit, request, reply, self._owners.owner(call.peer))
-        await self._change(request.selection, call, edit)
+        edit = partial(self._edit, request, reply, self._owners.caller(call.peer))
+        await self._change(request.selection, call, edit, Caller.owns)
         return reply
 
     async def _steer_jobs(self, selection: Selection, call: Incoming, action: JobAction, reason: str) -> Done:
         chosen = await self._chosen(selection, call)
-        is_admin, owner = self._owners.is_admin(call.peer), self._owners.owner(call.peer)
-        own = [job for job in chosen if is_admin or job.cluster.owner == owner]
+        is_admin, caller = self._owners.is_admin(call.peer), self._owners.caller(call.peer)
+        own = [job for job in chosen if is_admin or caller.is_user_of(job.cluster.owner)]
         answers = {job: await self._steer(action, reason, job) for job in own if not job.attempt}
         placed = [job for job in own if job not in answers]
         given = await asyncio.gather(*(self._steer(action, reason, job) for job in placed))
         answers.update(zip(placed, given, strict=True))
-        results = [[*job.id, answers.get(job, f"owned by {job.cluster.owner_name}")] for job in chosen]
+        results = [[*job.id, answers.get(job, _not_theirs(call.peer, job))] for job in chosen]
         return await self._answer(call, chosen, results)
 
     async def _chosen(self, selection: Selection, call: Incoming) -> list[Job]:
@@ -213,10 +215,14 @@ class Orders:
         return chosen
 
     async def _change(
-        self, selection: Selection, call: Incoming, change: Callable[[Job, float], str | None]
+        self,
+        selection: Selection,
+        call: Incoming,
+        change: Callable[[Job, float], str | None],
+        has_right: Callable[[Caller, str], bool],
     ) -> Done:
         chosen = await self._chosen(selection, call)
-        is_admin, owner = self._owners.is_admin(call.peer), self._owners.owner(call.peer)
+        is_admin, caller = self._owners.is_admin(call.peer), self._owners.caller(call.peer)
         results: list[list[int | str | None]] = []
 
         def change_some(start: int) -> None:
@@ -224,10 +230,8 @@ class Orders:
             now = self._context.world.now()
             for job in chosen[start : start + _JOBS_PER_TRANSACTION]:
                 if job.id.proc in job.cluster.jobs:
-                    may = is_admin or job.cluster.owner == owner
-                    results.append(
-                        [*job.id, change(job, now) if may else f"owned by {job.cluster.owner_name}"]
-                    )
+                    may = is_admin or has_right(caller, job.cluster.owner)
+                    results.append([*job.id, change(job, now) if may else _not_theirs(call.peer, job)])
 
         async def change_the_rest() -> None:
             for start in range(_JOBS_PER_TRANSACTION, len(chosen), _JOBS_PER_TRANSACTION):
@@ -246,7 +250,7 @@ class Orders:
             await call.send(results[start : start + _RESULTS_PER_ITEM])
         return Done()
 
-    def _edit(self, request: EditJobs, reply: JobsEdited, editor: str, job: Job, now: float) -> str | None:
+    def _edit(self, request: EditJobs, reply: JobsEdited, editor: Caller, job: Job, now: float) -> str | None:
         attributes = request.attributes.copy()
         if request.evaluate:
             attributes = ClassAd(
@@ -254,7 +258,7 @@ class Orders:
                 for name, value in attributes.items()
             )
         attributes.update(consequences(job.ad, attributes))
-        is_exempt = editor != job.cluster.owner  # An administrator is making an exception.
+        is_exempt = not editor.owns(job.cluster.owner)  # An administrator is making an exception.
         objection = objection_to_edit(job.ad, attributes) or self._admission.objection_to_edit(
             job, attributes, is_exempt=is_exempt
         )
@@ -275,3 +279,8 @@ class Orders:
             case _:
                 assert action is JobAction.FORCE_REMOVE
                 return self._queue.force_remove(job, now)
+
+
+def _not_theirs(peer: Peer, job: Job) -> str:
+    remedy = from_there(peer, job.cluster)
+    return f"not to be changed{remedy}" if remedy else f"owned by {job.cluster.owner_name}"

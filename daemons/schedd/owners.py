@@ -1,10 +1,40 @@
 """Whose jobs a caller's are, and whether the caller may also change other people's."""
 
+from typing import NamedTuple
+
 from ...protocol.dispatch import Dispatcher
 from ...protocol.identity import Access, Peer
 from ...protocol.tokens import Claims
-from ..core.accounts import Accounts, stranger
+from ..core.accounts import Accounts, is_stranger, person_of, stranger
 from ..core.context import Context
+from .jobs import Cluster
+
+
+class Caller(NamedTuple):
+    """Who sent a command, as far as the queue's jobs are concerned."""
+
+    owner: str  # Of the jobs that they submit now.
+    person: str  # As `person_of` gives it.
+    account: str  # That person's on this node, if any.
+    by_name_only: bool
+
+    def is_user_of(self, owner: str) -> bool:
+        """Whether that owner's jobs are this person's, to list, hold, release and remove."""
+        return owner in (self.owner, self.account) or (is_stranger(owner) and self._is_same_person(owner))
+
+    def owns(self, owner: str) -> bool:
+        """Whether they may also read those jobs' files, and change what the jobs run."""
+        return owner == self.owner or (not self.by_name_only and self.is_user_of(owner))
+
+    def _is_same_person(self, owner: str) -> bool:
+        return f"{owner}:".startswith(f"{self.person}:")
+
+
+def from_there(peer: Peer, cluster: Cluster) -> str:
+    """Ends a refusal with the remedy, for someone who is refused a job that bears their own name."""
+    if not peer.by_name_only or peer.user != cluster.owner_name:
+        return ""
+    return f" from {peer.host}, which shares no accounts with this node; do it where the job was submitted"
 
 
 class Owners:
@@ -14,11 +44,24 @@ class Owners:
 
     def owner(self, peer: Peer) -> str:
         """From afar, only an ordinary user of this node's own domain acts as the local account."""
+        if peer.by_name_only:
+            return f"{self._as_stranger(peer)}:{peer.host}"
         if not peer.node:
             is_local = not self._context.is_shared or self._can_act_as(peer.account)
         else:
-            is_local = peer.domain.lower() == self._domain and self._accounts.can_run_as(peer.account)
-        return peer.account if is_local else stranger(f"{peer.account}@{peer.domain.lower()}")
+            is_local = self._has_account(peer)
+        return peer.account if is_local else self._as_stranger(peer)
+
+    def caller(self, peer: Peer) -> Caller:
+        owner = self.owner(peer)
+        account = peer.account if peer.by_name_only and self._has_account(peer) else ""
+        return Caller(owner, person_of(owner, self._domain), account, peer.by_name_only)
+
+    def _as_stranger(self, peer: Peer) -> str:
+        return stranger(f"{peer.account}@{peer.domain.lower()}")
+
+    def _has_account(self, peer: Peer) -> bool:
+        return peer.domain.lower() == self._domain and self._accounts.can_run_as(peer.account)
 
     def _can_act_as(self, name: str) -> bool:
         account = self._context.world.find_account(name)

@@ -156,7 +156,7 @@ class Reports:
             await wait_for(changed, _REASON_CHECK_S if tally == told else _REPORT_GAP_S)
 
     def known(self, selection: Selection, call: Incoming) -> Selection:
-        return with_known_owners(selection, self._owners.owner(call.peer), self._domain)
+        return with_known_owners(selection, self._owners.caller(call.peer), self._domain)
 
     def shown(self, job: Job) -> ClassAd:
         if job.status is JobStatus.HELD:
@@ -221,7 +221,7 @@ class Reports:
         return tally
 
     def _info(self, call: Incoming) -> ScheddInfo:
-        caller = self._owners.owner(call.peer).replace(":", "@")
+        caller = "@".join(self._owners.owner(call.peer).split(":")[:2])
         owner, runners = self._owners.owner(call.peer), self._claims.runners.values()
         undelivered = [each.trouble for each in runners if each.trouble and each.claim.owner == owner]
         troubles = [self._context.trouble, *self._outbox.troubles(owner), *undelivered[:_MOST_TROUBLES]]

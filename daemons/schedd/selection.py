@@ -9,10 +9,11 @@ from ...classad.vocabulary import JobId
 from ...classad.wire import from_wire
 from ...protocol.commands.queue import Selection
 from ...protocol.frames import unpack
-from ..core.accounts import stranger
+from ..core.accounts import person_of, stranger
 from ..core.queries import in_turns
 from .jobs import Cluster, Extra, Job
 from .journal import Journal
+from .owners import Caller
 from .queue import JobQueue
 from .store import Row, Store
 
@@ -21,9 +22,9 @@ _PAGE_ROWS = 500
 _MOST_CLUSTERS_BY_INDEX = 500
 
 
-def with_known_owners(selection: Selection, caller: str, domain: str) -> Selection:
+def with_known_owners(selection: Selection, caller: Caller, domain: str) -> Selection:
     """Puts users' names as the queue has them. `domain` is that of this node's own accounts."""
-    owners = [caller] if selection.mine else []
+    owners = [caller.owner, caller.person, caller.account] if selection.mine else []
     for name in selection.owners:
         account, at, their_domain = name.rpartition("@")
         if not at:
@@ -35,7 +36,7 @@ def with_known_owners(selection: Selection, caller: str, domain: str) -> Selecti
 
 
 def _is_among(owner: str, owners: set[str]) -> bool:
-    return owner in owners or f"{owner.partition(':')[0]}:{_ANY_DOMAIN}" in owners
+    return not owners.isdisjoint((owner, person_of(owner, ""), f"{owner.partition(':')[0]}:{_ANY_DOMAIN}"))
 
 
 def names_nothing(selection: Selection) -> bool:

@@ -31,6 +31,7 @@ from ..core.context import Backoff, CannotRun, Context
 from ..core.spool_layout import OWNERS_FOLDER, owner_folder
 from .jobs import Attempt, Cluster, Job
 from .outbox import Outbox
+from .owners import from_there
 from .runner import Surroundings
 from .spool_quota import SpoolQuota
 
@@ -175,8 +176,9 @@ class Spool:
         job = self._queue.find(job_id)
         if not job or not job.cluster.spool:
             raise Refused(Cause.UNKNOWN, "it has no files in the spool")
-        if job.cluster.owner != self._around.owners.owner(call.peer):
-            raise Refused(Cause.DENIED, f"{call.peer} may not read the files of {job.cluster.owner_name}")
+        if not self._around.owners.caller(call.peer).owns(job.cluster.owner):
+            whose = f"{job.cluster.owner_name}{from_there(call.peer, job.cluster)}"
+            raise Refused(Cause.DENIED, f"{call.peer} may not read the files of {whose}")
         return job
 
     async def _relay(self, job: Job, request: Command[Done], call: Incoming) -> Done:

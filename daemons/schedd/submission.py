@@ -80,9 +80,14 @@ class NewCluster:
     ) -> None:
         """`owner` is by default the peer's account. `spool` is the folder for its files, if they are sent."""
         if is_stranger(owner) and not spool:
+            lack = (
+                f"{peer.host} shares no accounts with"
+                if peer.by_name_only
+                else f"{peer.user} has no account on"
+            )
             raise Refused(
                 Cause.DENIED,
-                f"{peer.user} has no account on {schedd}, so a job cannot use the files there. "
+                f"{lack} {schedd}, so a job cannot use the files there. "
                 "Submit with -spool, which sends them along.",
             )
         self._spool = spool

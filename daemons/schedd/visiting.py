@@ -11,6 +11,7 @@ from ...protocol.errors import Cause, Refused
 from ...protocol.file_notes import STREAMS_LEFT
 from .claims import Claims
 from .jobs import Job, ParallelAttempt
+from .owners import from_there
 from .runner import Surroundings
 
 
@@ -40,10 +41,9 @@ class Visiting:
         job = self._around.queue.find(request.job)
         if not job:
             raise Refused(Cause.UNKNOWN, f"job {request.job} is not in the queue")
-        if job.cluster.owner != self._around.owners.owner(call.peer):
-            raise Refused(
-                Cause.DENIED, f"{call.peer} may not read the files of {job.cluster.owner_name}'s job {job.id}"
-            )
+        if not self._around.owners.caller(call.peer).owns(job.cluster.owner):
+            whose = f"{job.cluster.owner_name}'s job {job.id}{from_there(call.peer, job.cluster)}"
+            raise Refused(Cause.DENIED, f"{call.peer} may not read the files of {whose}")
         nodes = sum(group.size for group in node_groups(job.ad)) or 1
         if not 0 <= request.node < nodes:
             raise Refused(Cause.INVALID, f"job {job.id} has {nodes} node(s), numbered from 0")

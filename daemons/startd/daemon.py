@@ -187,7 +187,7 @@ class Startd:
             request.claim, request.slot, request.job, request.lease_s, now, monotonic(), ahead_s
         )
         if claim not in self._work:
-            owner = job_owner(self._context, self._accounts, self._standing.node, call.peer, request.job)
+            owner = job_owner(self._context, self._accounts, self._standing.node, call.peer, request)
             self._work[claim] = _Work(call.peer.node, owner)
             self._context.log.info("%s: claimed for %s by %s", claim.slot.name, claim.owner, call.peer.host)
             self._link.changed(urgent=True)

@@ -35,6 +35,7 @@ class RequestClaim(Command[ClaimGranted]):
     job: ClassAd
     lease_s: float
     now: float | None = None  # By the submit node's clock.
+    by_name_only: bool = False  # As in Peer, of whoever submitted the job. It gets no account of that name.
 
 
 @dataclass

@@ -4,6 +4,7 @@ from ..command import Command, Done, command
 from ..identity import Access, Role
 from ..light import dataclass, field
 from ..tokens import Credential
+from .users import UserEntry
 
 JOINABLE_ROLES = (Role.EXECUTE, Role.SUBMIT, Role.USER)
 
@@ -37,6 +38,7 @@ class TokenEntry:
     reset_at: float | None = None  # When its disk was last found to have gone back.
     image_key_id: str = ""  # The pool key that it then needed.
     takes_passwords: bool = False  # It has offered `run_as_owner`, so no join token gives out its id again.
+    pool_domain: str = ""  # As in Claims.
 
     def state(self, now: float) -> str:
         if self.revoked is not None:
@@ -70,7 +72,7 @@ class CreateToken(Command[TokenCreated]):
 @dataclass
 class TokenListed:
     entry: TokenEntry
-    state: str  # As TokenEntry.state, or "connected".
+    state: str  # As TokenEntry.state, or "connected" or "disabled".
     is_reset: bool = False
 
 
@@ -173,6 +175,7 @@ class PoolNews:
     dismissed: list[str]  # More identities that were revoked or have expired.
     seen_from: str  # The caller's address, as the manager sees it.
     spread_s: float = 0.0  # Over how long a large pool's machines are to come back after an outage.
+    users: list[UserEntry] | None = None  # All of them. Only the manager and submit nodes are told.
 
 
 @command(Access.READ)

@@ -43,6 +43,7 @@ ALLOWED = {
         **dict.fromkeys(("SetSettings", "UndoSettings", "ListRevisions", "ListMembers"), ADMINS),
         **dict.fromkeys(("FollowSettings", "ReportSettings", "Started"), MEMBERS),  # Each only of itself.
         **dict.fromkeys(("Advertise", "AwaitWakeOrders"), NODES),
+        **dict.fromkeys(("DisableUser", "EnableUser", "ListDisabledUsers"), ADMINS),
         "GoOffline": {"execute"},
         "WakeForJobs": {"manager"},
         "AskSilence": {"submit"},
