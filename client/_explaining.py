@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from ..classad import ClassAd
+from ..classad.privacy import public_view
 from ..classad.vocabulary import WAIT_REASON, AdType, JobId, JobStatus, Universe
 from ..protocol.commands.inquiries import AnalyseJob, AnalyseMachine
 from ..protocol.commands.queue import Selection, Tally, WatchJobs
@@ -42,7 +43,7 @@ async def explain_job(node: Node, ad: ClassAd) -> Explanation:
                 as_pool_errors(Service.NEGOTIATOR),
                 closing(await node.connect(Service.NEGOTIATOR)) as channel,
             ):
-                analysis = await channel.call(AnalyseJob(ad))
+                analysis = await channel.call(AnalyseJob(public_view(ad)))  # As it is matched.
             details, changes = details + analysis.lines, analysis.changes
         except PoolError as error:
             details.append(f"The negotiator could say no more: {error}")

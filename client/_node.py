@@ -45,6 +45,7 @@ class Node:
         self.extra_environ: Mapping[str, str] = {}
         self.schedd = schedd
         self.patience_s = USUAL_PATIENCE_S  # With a query.
+        self.hides_secrets = False  # Even those that this account may see, as its answers go to others.
         self._reached = ""  # Job ids mean something at one schedd only, so the first that is reached is kept.
 
     @property

@@ -41,6 +41,8 @@ async def query(
 ) -> Reply:
     """Hands over the ads as they come. While none has come, a daemon that is restarting is asked again."""
     deadline, delivered = time.monotonic() + RESTART_PATIENCE_S, False
+    if node.hides_secrets and service is Service.SCHEDD:
+        on_ads = _without_secrets(on_ads)
 
     def deliver(batch: Any) -> None:
         nonlocal delivered
@@ -66,6 +68,12 @@ async def query(
                     if lasting or delivered or time.monotonic() > deadline:
                         raise
             await node.transport.sleep(RETRY_INTERVAL_S)
+
+
+def _without_secrets(on_ads: Callable[[list[ClassAd]], object]) -> Callable[[list[ClassAd]], object]:
+    from ..classad.privacy import public_view
+
+    return lambda ads: on_ads(list(map(public_view, ads)))
 
 
 async def list_jobs(

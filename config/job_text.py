@@ -26,13 +26,15 @@ def job_arguments(ad: ClassAd) -> list[str]:
 
 
 def job_environment(ad: ClassAd) -> dict[str, str]:
+    """Its errors quote nothing, as they may become a hold reason that everyone can read."""
     text = _string(ad, "Environment")
     if text is not None:
-        return parse_variables(split_words(text))
+        return parse_variables(split_words(text), quotes_faults=False)
     if not (text := _string(ad, "Env")):
         return {}
     home = _string(ad, "SUBMIT_Iwd") or _string(ad, "Iwd") or ""
-    return parse_old_environment(text, _string(ad, "EnvDelim") or ("|" if WINDOWS.is_absolute(home) else ";"))
+    separator = _string(ad, "EnvDelim") or ("|" if WINDOWS.is_absolute(home) else ";")
+    return parse_old_environment(text, separator, quotes_faults=False)
 
 
 def url_scheme(name: str) -> str | None:
@@ -121,16 +123,18 @@ def parse_arguments(text: str) -> list[str]:
     return split_old_arguments(text)
 
 
-def parse_old_environment(text: str, separator: str) -> dict[str, str]:
-    return parse_variables(entry.lstrip() for entry in text.split(separator) if entry.strip())
+def parse_old_environment(text: str, separator: str, *, quotes_faults: bool = True) -> dict[str, str]:
+    entries = (entry.lstrip() for entry in text.split(separator) if entry.strip())
+    return parse_variables(entries, quotes_faults=quotes_faults)
 
 
-def parse_variables(entries: Iterable[str]) -> dict[str, str]:
+def parse_variables(entries: Iterable[str], *, quotes_faults: bool = True) -> dict[str, str]:
     variables = {}
-    for entry in entries:
+    for position, entry in enumerate(entries, 1):
         name, equals, value = entry.partition("=")
         if not name or not equals:
-            raise ValueError(f"the environment entry {entry[:80]!r} is not of the form NAME=value")
+            which = repr(entry[:80]) if quotes_faults else f"number {position}"
+            raise ValueError(f"the environment entry {which} is not of the form NAME=value")
         variables[name] = value
     return variables
 

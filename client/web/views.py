@@ -161,6 +161,7 @@ class Views:
     def _pool(self, schedd: str | None = None) -> Pool:
         pool = Pool(self._home, schedd=schedd)
         pool._node.patience_s = _PATIENCE_S
+        pool._node.hides_secrets = True
         return pool
 
 

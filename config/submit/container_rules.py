@@ -5,6 +5,7 @@ import posixpath
 import re
 from typing import NamedTuple
 
+from ...classad.privacy import has_credentials
 from ..errors import shown
 from ..job_text import URL_SCHEMES, url_scheme
 from . import values
@@ -40,6 +41,12 @@ def image(job: Job) -> Image | None:
     if is_blank or name.startswith("-") or (kind == "docker" and scheme not in (None, "", "docker")):
         raise job.fault(commands[0], f"{shown(name)} cannot be an image's name. Correct {commands[0]}.")
     if kind == "docker" or scheme in _REGISTRIES:
+        if has_credentials(name if scheme else f"docker://{name}"):
+            raise job.fault(
+                commands[0],
+                "an image's name cannot hold a registry's password, which `ps` would show to others. "
+                "Make the image a file with `apptainer pull`, and name that file.",
+            )
         if wish:
             job.warn(
                 "transfer_container", "pull", "the job's machine fetches this image itself. Remove the line."

@@ -10,6 +10,7 @@ import time
 from functools import lru_cache
 from typing import Any
 
+from ...classad.privacy import public_text
 from ...protocol.host import open_promptly
 from ...protocol.identity import Service
 from .world import Launch
@@ -32,6 +33,7 @@ def _stamp(second: int) -> str:
 
 
 def _line(when: float, level: str, message: str) -> str:
+    message = public_text(message)  # Any member may read a job's story, and local users the log.
     if not message.isprintable():  # Users' text must not forge an entry.
         message = message.translate(_ESCAPES)
     return f"{_stamp(int(when))}.{int(when % 1 * 1000):03d} {level}{message}"
@@ -41,7 +43,7 @@ class LineFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         level = "" if record.levelno == logging.INFO else f"{record.levelname}: "
         line = _line(record.created, level, record.getMessage())
-        return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
+        return f"{line}\n{public_text(self.formatException(record.exc_info))}" if record.exc_info else line
 
 
 class _RotatingLog(logging.Handler):

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+from ...classad.privacy import public_text
 from ...protocol.commands.inquiries import LogEntries, LogEntry, SearchLogs
 from ...protocol.connection import Incoming
 from ...protocol.errors import Cause, Refused
@@ -49,7 +50,8 @@ def _search(folder: Path, request: SearchLogs) -> list[LogEntry]:
         for line in _lines(_read(path), "|".join(words), daemon == "startd") if words else ():
             if entry := _ENTRY.match(line):
                 seconds = time.mktime(time.strptime(entry[1], "%Y-%m-%d %H:%M:%S")) + float(entry[2])
-                entries.append(LogEntry(seconds, daemon, entry[3][:_LONGEST_ENTRY].rstrip("\r")))
+                text = public_text(entry[3])  # An earlier version may have written it.
+                entries.append(LogEntry(seconds, daemon, text[:_LONGEST_ENTRY].rstrip("\r")))
     return entries
 
 

@@ -11,6 +11,7 @@ from operator import add
 from typing import Any, TypeVar
 
 from ...classad.parallel import is_parallel
+from ...classad.privacy import public_text
 from ...classad.vocabulary import JobId, JobStatus
 from ...classad.wire import from_wire, own_to_wire, to_wire
 from ...protocol.errors import PeerError
@@ -69,7 +70,7 @@ class Draft:
             if not row or row.size_bytes >= _ROW_BYTES:
                 self.events.append(row := PendingEvents(0, *key))
                 self._filling[key] = row
-            row.texts.append(text := str(make()).encode(errors="replace"))
+            row.texts.append(text := public_text(str(make())).encode(errors="replace"))
             row.size_bytes += len(text)
 
     def extend(self, later: "Draft") -> None:

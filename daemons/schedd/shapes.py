@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ...classad import ClassAd, dags
 from ...classad.matching import closure
 from ...classad.parallel import is_parallel, node_groups
+from ...classad.privacy import public_view
 from ...classad.sharing import differences_in, reads_only
 from ...classad.vocabulary import STATED_REQUESTS, JobId
 from ...classad.wire import from_wire, own_to_wire, to_wire
@@ -42,7 +43,7 @@ _SIGNIFICANT_FOR_NODES = ("minhosts", "scheduler", "mpi")
 class Shape:
     id: str  # The same whenever such jobs wait.
     owner: str
-    ad: ClassAd  # Only the attributes that bear on a match.
+    ad: ClassAd  # Only the attributes that bear on a match, and no secret: any machine may probe it.
     priority: int
     is_local: bool
     submitter: str
@@ -121,7 +122,7 @@ class Classifier:
     def classify(self, job: Job, known: dict[str, Shape]) -> Shape:
         """Gives one of the `known` shapes, or else a new and empty one."""
         common = self._common(job.cluster)
-        ad = differences_in(job.ad, common.names, common.ad)
+        ad = public_view(differences_in(job.ad, common.names, common.ad))
         differences = own_to_wire(ad)
         shape_id = _digest(common.digest, ascii(differences)) if differences else common.digest
         groups = self._groups(job) if is_parallel(ad) else []
@@ -160,7 +161,7 @@ def _describer(significant: frozenset[str]) -> Callable[[ClassAd], tuple[frozens
 
 
 def _only(ad: ClassAd, names: frozenset[str]) -> ClassAd:
-    return from_wire(to_wire(ad, names))
+    return public_view(from_wire(to_wire(ad, names)))
 
 
 def _text_of(ad: ClassAd) -> str:

@@ -18,6 +18,7 @@ from enum import Enum
 
 from ...classad import ClassAd, Expr
 from ...classad.matching import is_true
+from ...classad.privacy import public_view
 from ...protocol.commands.attempts import Hold
 from ...protocol.commands.claims import ChangeClaim, ClaimKey
 from ...protocol.errors import Cause, Refused
@@ -247,6 +248,7 @@ class Slots:
                 raise Refused(Cause.DECLINED, "the machine's PREEMPT has ended the claim")
             if claim.displaced:
                 raise Refused(Cause.DECLINED, claim.displaced)
+            job = public_view(job)  # As it was matched. What the policy works out from it is published.
             clocks = Clocks(now - notable(ahead_s), now)
             if claim.serial:  # The schedd chose it by an ad that may be out of date, which is no fault.
                 _admit(job, claim.slot, clocks, refusal=Cause.DECLINED)

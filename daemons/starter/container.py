@@ -9,6 +9,7 @@ import re
 from functools import partial
 
 from ...classad import ClassAd
+from ...classad.privacy import has_credentials, public_url
 from ...classad.vocabulary import HoldCode
 from ...config.job_text import job_environment, url_scheme
 from ...protocol.commands.attempts import Assignment, Exit, Hold
@@ -60,6 +61,8 @@ class Container:
         image, is_in_place = self._image(), self._assignment.in_place
         if not url_scheme(image):
             os.stat(image)
+        elif has_credentials(image):  # Every local user can read Apptainer's command line.
+            raise ValueError("an image's name cannot hold a registry's password")
         if re.search("[,:]", self._folder):
             raise ValueError(f"Apptainer cannot mount {self._folder}, {_UNMOUNTABLE}")
         os.makedirs(self._private, 0o700, exist_ok=True)
@@ -96,7 +99,7 @@ class Container:
             "Use another folder" if cause.endswith(_UNMOUNTABLE) else "Correct the image or the executable"
         )
         reason = (
-            f"The job cannot start in the image {self._written} on {text(self._slot, 'Machine')}: "
+            f"The job cannot start in the image {public_url(self._written)} on {text(self._slot, 'Machine')}: "
             f"{cause.rstrip('.')}. {remedy}, then release the job."
         )
         program = self._files.executable

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _TIMEOUT_S = 120
 _CHUNK_BYTES = 256 * 1024
+_BAD_HOST = "its host or port is not valid. In a password, write / ? # [ ] as %2F %3F %23 %5B %5D"
 
 
 class DownloadFailed(Exception):
@@ -68,6 +69,8 @@ def _fetch(url: str, path: str, abandoned: threading.Event) -> None:
                 raise DownloadFailed(f"the server stopped {source.length} bytes short")
     except urllib.error.HTTPError as error:
         raise DownloadFailed(f"the server answered {error.code} {error.reason}", error.code) from None
+    except http.client.InvalidURL:  # Its own words may quote a part of the password.
+        raise DownloadFailed(_BAD_HOST) from None
     except (OSError, ValueError, http.client.HTTPException) as error:
         cause = getattr(error, "reason", error)
         number = getattr(cause, "errno", 0) or 0
@@ -77,7 +80,10 @@ def _fetch(url: str, path: str, abandoned: threading.Event) -> None:
 def _request(url: str) -> "Request":
     from urllib.request import Request
 
-    parts = urlsplit(url)
+    try:
+        parts = urlsplit(url)
+    except ValueError:  # As above.
+        raise DownloadFailed(_BAD_HOST) from None
     credentials, _, host = parts.netloc.rpartition("@")
     path, query = (quote(os.fsencode(part), safe=string.punctuation) for part in (parts.path, parts.query))
     request = Request(parts._replace(netloc=host, path=path, query=query).geturl())
@@ -85,10 +91,3 @@ def _request(url: str) -> "Request":
         encoded = base64.b64encode(unquote_to_bytes(credentials)).decode()
         request.add_unredirected_header("Authorization", f"Basic {encoded}")
     return request
-
-
-def without_secrets(url: str) -> str:
-    """For messages: a password or a signed query is as good as the data."""
-    scheme, _, rest = url.partition("?")[0].partition("://")
-    host, slash, path = rest.partition("/")
-    return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ...classad.privacy import public_url
 from ...classad.vocabulary import HoldCode
 from ...protocol.connection import Incoming
 from ...protocol.transfer import receive_files, skip_files
@@ -11,7 +12,7 @@ from ...protocol.transfer.receiving import Place
 from ..core.file_servers import JobDisk
 from ..core.job_files import JobFiles
 from ..core.silence import cut_if_silent
-from .downloads import DownloadFailed, download, without_secrets
+from .downloads import DownloadFailed, download
 from .launching import CannotStart
 from .sandbox import Sandbox
 
@@ -85,8 +86,8 @@ class Filling:
                     raise DownloadFailed("it does not end in a file's name")
                 await download(url, self.sandbox.place([name]), self.disk)
             except UnfitName as error:
-                reason = f"The input {without_secrets(url)} cannot be written here: {error.strerror}."
+                reason = f"The input {public_url(url)} cannot be written here: {error.strerror}."
                 raise CannotStart(HoldCode.TRANSFER_INPUT_ERROR, error.errno, reason) from None
             except DownloadFailed as error:
-                reason = f"The input {without_secrets(url)} cannot be fetched: {error}."
+                reason = f"The input {public_url(url)} cannot be fetched: {error}."
                 raise CannotStart(HoldCode.TRANSFER_INPUT_ERROR, error.number, reason) from None

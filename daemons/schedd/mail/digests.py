@@ -8,6 +8,7 @@ from enum import IntEnum
 from ....classad import ClassAd
 from ....classad.dags import NODE_NAME
 from ....classad.parallel import FAILED_NODES
+from ....classad.privacy import public_text
 from ....classad.vocabulary import HoldCode, JobStatus
 from ....protocol.commands.spool import SUBMIT_IWD
 from ...core.attributes import number, text
@@ -59,7 +60,7 @@ class Digest:
         cluster, ad = root.cluster, root.ad
         name = text(ad, "JobBatchName") or re.split(r"[/\\]", text(ad, "Cmd"))[-1]
         # It goes into the subject, where more than this could be taken for the header's own syntax.
-        title = re.sub(r"[^\w .+-]", "_", name[:_LONGEST_TITLE])
+        title = re.sub(r"[^\w .+-]", "_", public_text(name)[:_LONGEST_TITLE])
         return cls(cluster.id, recipient, cluster.owner, cluster.owner_name, title, cluster.is_dag)
 
     @property
@@ -148,7 +149,8 @@ def _details(ad: ClassAd, why: str) -> list[str]:
 
 
 def _line(words: str) -> str:
-    return "".join(each if each.isprintable() else " " for each in words[:_LONGEST_LINE]).rstrip()
+    words = public_text(words)[:_LONGEST_LINE]
+    return "".join(each if each.isprintable() else " " for each in words).rstrip()
 
 
 def _span(seconds: float) -> str:
