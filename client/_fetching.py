@@ -16,7 +16,7 @@ from typing import Any
 from ..classad import ClassAd, Expr
 from ..classad.parallel import FURTHER_GROUPS, is_parallel, node_ads, node_groups, renaming_note
 from ..classad.vocabulary import JobId, JobStatus
-from ..protocol.commands.queue import EditJobs, QueryJobs, Selection
+from ..protocol.commands.queue import UMASK, EditJobs, QueryJobs, Selection
 from ..protocol.commands.spool import (
     FETCHED,
     SEAL,
@@ -29,10 +29,10 @@ from ..protocol.commands.spool import (
 )
 from ..protocol.errors import ProtocolError, Refused
 from ..protocol.file_notes import RENAMED_STREAMS, FileNotes, describe_renamed, joined, to_attributes
-from ..protocol.host import long_path, remove_tree, sync
+from ..protocol.host import long_path, open_promptly, remove_tree, sync
 from ..protocol.identity import Service
 from ..protocol.transfer import receive_files
-from ..protocol.transfer.job_files import FILE_SWITCHES, PATH_ATTRIBUTES
+from ..protocol.transfer.job_files import FILE_SWITCHES, PATH_ATTRIBUTES, umask_of
 from ..protocol.transfer.namesakes import keep_apart
 from ..protocol.transfer.returned_files import ReturnedFiles, has_siblings
 from ..protocol.transfer.spooling import as_submitted, input_key
@@ -48,6 +48,7 @@ from ._transport import Channel
 _ATTRIBUTES = [
     *("ClusterId", "ProcId", "JobStatus", SPOOL_NAME, SEAL, SUBMIT_IWD, SUBMIT_LOG),
     *("JobUniverse", "MinHosts", FURTHER_GROUPS, "TotalSubmitProcs", STOPPED_BY_POLICY, RENAMED_STREAMS),
+    UMASK,
     *PATH_ATTRIBUTES,
     *FILE_SWITCHES,
 ]
@@ -98,7 +99,7 @@ class _Fetch:
                     self.refused[job] = STILL_HELD
                 else:
                     logs[job] = places.get("UserLog", "")
-        await self._events({job: log for job, log in logs.items() if log})
+        await self._events({job: log for job, log in logs.items() if log}, umask_of(ads[0]))
         done = [job for job in logs if job not in self.refused]
         for start in range(0, len(done), _JOBS_PER_CALL):
             chosen = Selection(jobs=done[start : start + _JOBS_PER_CALL])
@@ -181,7 +182,7 @@ class _Fetch:
             raise OSError(problem.errno, problem.cause, problem.name)
         await self._offload(partial(staging.make_durable, received.paths))
 
-    async def _events(self, logs: dict[JobId, str]) -> None:
+    async def _events(self, logs: dict[JobId, str], umask: int | None) -> None:
         if not logs:
             return
         pieces: list[Any] = []
@@ -198,7 +199,7 @@ class _Fetch:
                 by_log.setdefault(log, []).append(event)
         for log, events in by_log.items():
             try:
-                await self._offload(partial(_append_missing, log, events))
+                await self._offload(partial(_append_missing, log, umask, events))
             except OSError as error:
                 self.refused.update({job: _not_written(error) for job in logs if logs[job] == log})
 
@@ -228,12 +229,13 @@ def _split(log: bytes) -> list[bytes]:
     return [event + _EVENT_END for event in log.split(_EVENT_END)[:-1]]
 
 
-def _append_missing(path: str, events: list[bytes]) -> None:
+def _append_missing(path: str, umask: int | None, events: list[bytes]) -> None:
     """An earlier fetch may have written some of them."""
     if os.path.exists(path) and not os.path.isfile(path):  # The null device, say.
         with open(path, "ab") as device:
             device.writelines(events)
         return
+    os.close(open_promptly(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, umask))
     with open(long_path(path), "a+b") as log:
         log.seek(0)
         text = log.read()

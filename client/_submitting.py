@@ -9,10 +9,10 @@ from ..classad.dags import DAG_FILE
 from ..classad.wire import WireAd, own_to_wire
 from ..config.errors import SubmitError
 from ..config.submit import Submission
-from ..protocol.commands.queue import MAX_JOB_AD_BYTES, ReserveCluster, SubmitJobs
+from ..protocol.commands.queue import MAX_JOB_AD_BYTES, UMASK, ReserveCluster, SubmitJobs
 from ..protocol.commands.spool import SpoolJobs
 from ..protocol.frames import pack
-from ..protocol.host import own_account
+from ..protocol.host import own_account, own_umask
 from ..protocol.identity import Service
 from ._description import Describable, Items, Occasion, expander
 from ._errors import ConnectionLostError
@@ -35,6 +35,7 @@ async def submit(
         spool = node.is_a_users or reserved.must_spool if spool is None else spool
         submission = await offload(lambda: expand(Occasion(config, cluster, reserved.owner, dry_run=False)))
         check_submission(submission)
+        add_umask(submission)
         if len(submission.jobs) > 1:
             await offload(lambda: keep_jobs_apart(submission))
         if DAG_FILE in submission.cluster_ad and (spool or node.schedd):
@@ -78,6 +79,12 @@ def check_submission(submission: Submission) -> None:
     if not submission.jobs:
         raise SubmitError("nothing was queued", " ".join(submission.warnings) or "there are no jobs.")
     _checked_size(own_to_wire(submission.cluster_ad))
+
+
+def add_umask(submission: Submission) -> None:
+    """The job takes this process's umask with it, unless its ad states another."""
+    if (umask := own_umask()) is not None:
+        submission.cluster_ad.setdefault(UMASK, umask)
 
 
 def batches(jobs: Iterable[ClassAd]) -> Iterator[list[WireAd]]:

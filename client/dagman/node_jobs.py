@@ -25,7 +25,7 @@ from ...protocol.connection import Connection, Outgoing
 from ...protocol.errors import Cause, Refused
 from ...protocol.records import decode
 from .._shared_outputs import keep_jobs_apart
-from .._submitting import batches, check_submission
+from .._submitting import add_umask, batches, check_submission
 from .throttle import Throttle
 
 _WAITING = (JobStatus.IDLE, JobStatus.HELD)
@@ -126,6 +126,7 @@ class NodeJobs:
         try:
             reserved = await self._schedd.call(ReserveCluster(), None)
             check_submission(submission := expand(reserved.cluster, reserved.owner))
+            add_umask(submission)
             keep_jobs_apart(submission)
             try:
                 with self._schedd.open(SubmitJobs(reserved.cluster, submission.cluster_ad)) as call:

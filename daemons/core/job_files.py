@@ -1,10 +1,13 @@
-"""Whether a job runs in place, where no file is transferred."""
+"""Whether a job runs in place, where no file is transferred, and the umask of its files."""
+
+from functools import cache
 
 from ...classad import ClassAd
 from ...classad.vocabulary import Universe
 from ...config.paths import WINDOWS
 from ...protocol.commands.spool import SPOOL_NAME
 from ...protocol.file_notes import SHARES_OUTPUTS
+from ...protocol.host import own_umask
 from ...protocol.transfer.checkpoints import CheckpointPlan
 from ...protocol.transfer.job_files import (
     PATH_ATTRIBUTES,
@@ -13,6 +16,7 @@ from ...protocol.transfer.job_files import (
     JobFiles,
     StandardFile,
     path_rules,
+    umask_of,
 )
 from .attributes import number, text
 
@@ -20,6 +24,14 @@ __all__ = ["PATH_ATTRIBUTES", "STDERR", "STDOUT", "JobFiles", "StandardFile"]
 
 SCRATCH_PLACEHOLDER = "#CoNdOrScRaTcHdIr#"  # Stands for $$(CondorScratchDir) until the starter knows it.
 LOCAL_UNIVERSES = (Universe.LOCAL, Universe.SCHEDULER)
+
+_daemons_umask = cache(own_umask)
+
+
+def umask_to_set(job: ClassAd) -> int | None:
+    """None if this daemon's own will do. Files are then created as usual, so default ACLs still apply."""
+    umask = umask_of(job)
+    return None if umask == _daemons_umask() else umask
 
 
 def runs_in_place(job: ClassAd, slot: ClassAd, *, as_owner: bool = True) -> bool:

@@ -12,7 +12,7 @@ class Programs(Protocol):
     def environment(self, layers: list[dict[str, str]], sandbox: str, spare_account: str) -> dict[str, str]:
         """What every program here expects to find, and over it each of the layers in turn."""
 
-    def open_stream(self, path: str, flags: int) -> int:
+    def open_stream(self, path: str, flags: int, umask: int | None = None) -> int:
         """A file for a program's standard input, output or error."""
 
     def find(self, name: str, environment: dict[str, str]) -> str | None:

@@ -99,6 +99,7 @@ class Program:
     stderr: int | str | None
     attempt: str
     is_paused: bool  # Until `resume`.
+    umask: int | None = None  # None for the daemon's own.
 
 
 class JobProcess(Protocol):

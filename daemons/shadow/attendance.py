@@ -159,7 +159,8 @@ async def _stage_outputs(
         return disk.at(staging.files.at_home(top)) if isinstance(staging, Staging) else disk
 
     began = monotonic()
-    received = await receive_files(call, staging.place, is_to_be_synced=True, disk_of=disk_of)
+    umask = 0 if progress.has_umask else staging.files.umask or 0
+    received = await receive_files(call, staging.place, umask=umask, is_to_be_synced=True, disk_of=disk_of)
     outcome.output_bytes, outcome.staged = received.byte_count, staging.has_begun
     outcome.output_files, outcome.output_s = received.file_count, monotonic() - began
     if outcome.staged:

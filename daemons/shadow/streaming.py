@@ -17,7 +17,7 @@ from ...protocol.host import open_promptly
 from ...protocol.tokens import prove
 from ..core.attributes import flag
 from ..core.file_servers import JobDisk
-from ..core.job_files import STDERR, STDOUT, JobFiles
+from ..core.job_files import STDERR, STDOUT, JobFiles, umask_to_set
 
 
 def excerpt_request(starter: Connection, assignment: Assignment, excerpt: Excerpt) -> ReadExcerpt:
@@ -39,9 +39,10 @@ def streamed_files(assignment: Assignment, files: JobFiles) -> dict[str, str]:
 
 async def mirror(starter: Connection, assignment: Assignment, name: str, path: str, disk: JobDisk) -> None:
     files = contextlib.ExitStack()
+    opener = partial(open_promptly, umask=umask_to_set(assignment.job))
 
     def open_copy() -> BinaryIO:
-        return files.enter_context(open(path, "wb", opener=open_promptly))
+        return files.enter_context(open(path, "wb", opener=opener))
 
     try:
         with contextlib.suppress(OSError, PeerError):

@@ -10,6 +10,7 @@ from ...protocol.commands.parallel import MOST_VALUE_BYTES, Section, Verb
 from ...protocol.host import open_promptly
 from ..core.desks import DeskCall
 from ..core.file_servers import JobDisk
+from ..core.job_files import umask_to_set
 from .board_link import BoardLink
 
 SHARED_FOLDER = "/pycondor-board"  # _CONDOR_REMOTE_SPOOL_DIR. No machine has it.
@@ -41,7 +42,7 @@ async def chirp(board: BoardLink, job: ClassAd, call: DeskCall, disk: JobDisk) -
             if local == "-":
                 return data
             path = os.path.join(call.folder, local)
-            await disk.at(path).run(partial(_write_file, path, data))
+            await disk.at(path).run(partial(_write_file, path, data, umask_to_set(job)))
         case ["remove", remote]:
             await board.change(Verb.REMOVE, _file(remote))
         case _:
@@ -97,6 +98,6 @@ def _read_file(path: str) -> bytes:
         return file.read(MOST_VALUE_BYTES + 1) or b""
 
 
-def _write_file(path: str, data: bytes) -> None:
-    with open(path, "wb", opener=open_promptly) as file:
+def _write_file(path: str, data: bytes, umask: int | None) -> None:
+    with open(path, "wb", opener=partial(open_promptly, umask=umask)) as file:
         file.write(data)

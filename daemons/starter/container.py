@@ -98,8 +98,9 @@ class Container:
         remedy = (
             "Use another folder" if cause.endswith(_UNMOUNTABLE) else "Correct the image or the executable"
         )
+        image = public_url(self._written)
         reason = (
-            f"The job cannot start in the image {public_url(self._written)} on {text(self._slot, 'Machine')}: "
+            f"The job cannot start in the image {image} on {text(self._slot, 'Machine')}: "
             f"{cause.rstrip('.')}. {remedy}, then release the job."
         )
         program = self._files.executable

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 from ...config.job_text import URL_SCHEMES, url_scheme
+from ...protocol.host import open_promptly
 from ..core.file_servers import JobDisk
 
 if TYPE_CHECKING:
@@ -28,10 +29,10 @@ class DownloadFailed(Exception):
         self.number = number  # An HTTP status, or the system's error number.
 
 
-async def download(url: str, path: str, disk: JobDisk) -> None:
+async def download(url: str, path: str, umask: int | None, disk: JobDisk) -> None:
     """In a thread of its own: a slow server must not use up those that other jobs' work shares."""
     abandoned, thread = threading.Event(), ThreadPoolExecutor(1)
-    fetch, disk = partial(_fetch, url, path, abandoned), disk.at(_source_path(url))
+    fetch, disk = partial(_fetch, url, path, umask, abandoned), disk.at(_source_path(url))
     try:
         await (
             asyncio.get_running_loop().run_in_executor(thread, fetch) if disk.is_local else disk.run(fetch)
@@ -54,7 +55,7 @@ def _source_path(url: str) -> str:
     return ""
 
 
-def _fetch(url: str, path: str, abandoned: threading.Event) -> None:
+def _fetch(url: str, path: str, umask: int | None, abandoned: threading.Event) -> None:
     import http.client
     import urllib.error
     import urllib.request
@@ -62,7 +63,10 @@ def _fetch(url: str, path: str, abandoned: threading.Event) -> None:
     if url_scheme(url) not in URL_SCHEMES:
         raise DownloadFailed(f"only {', '.join(URL_SCHEMES)} URLs can be fetched")
     try:
-        with urllib.request.urlopen(_request(url), timeout=_TIMEOUT_S) as source, open(path, "wb") as file:
+        with (
+            urllib.request.urlopen(_request(url), timeout=_TIMEOUT_S) as source,
+            open(path, "wb", opener=partial(open_promptly, umask=umask)) as file,
+        ):
             while not abandoned.is_set() and (data := source.read1(_CHUNK_BYTES)):
                 file.write(data)
             if getattr(source, "length", None):  # The library does not complain of this by itself.

@@ -84,7 +84,7 @@ class Filling:
             try:
                 if not (name := self.files.arrival_name(url)):
                     raise DownloadFailed("it does not end in a file's name")
-                await download(url, self.sandbox.place([name]), self.disk)
+                await download(url, self.sandbox.place([name]), self.files.umask, self.disk)
             except UnfitName as error:
                 reason = f"The input {public_url(url)} cannot be written here: {error.strerror}."
                 raise CannotStart(HoldCode.TRANSFER_INPUT_ERROR, error.errno, reason) from None

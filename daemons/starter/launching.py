@@ -16,7 +16,7 @@ from ...protocol.commands.interactive import is_interactive
 from ..core.attributes import number, text
 from ..core.context import Context
 from ..core.file_servers import NO_ANSWER, JobDisk
-from ..core.job_files import SCRATCH_PLACEHOLDER, STDERR, STDOUT, JobFiles, StandardFile
+from ..core.job_files import SCRATCH_PLACEHOLDER, STDERR, STDOUT, JobFiles, StandardFile, umask_to_set
 from ..core.programs import STREAM_FLAGS, Programs
 from ..core.world import JobProcess, Program
 from .container import Container, image_of
@@ -91,7 +91,8 @@ async def launch(
         return standard_path(assignment, folder, file, name_in_sandbox)
 
     with contextlib.ExitStack() as opened:
-        open_stream = partial(_open, programs, opened, disk, machine)
+        umask = umask_to_set(job)
+        open_stream = partial(_open, programs, opened, disk, machine, umask)
         # The input first, so that its absence does not cost the last run's output.
         stdin = await open_stream(located(files.stdin, files.arrival_name(files.stdin.path)), "input")
         stdout = stderr = await open_stream(located(files.stdout, STDOUT), "output", keep=resumes)
@@ -117,7 +118,9 @@ async def launch(
             environment = with_our_version(job, path, environment)
             arguments = [word.replace(SCRATCH_PLACEHOLDER, sandbox.path) for word in job_arguments(job)]
             streams = stdin, stdout, stderr
-            program = Program(path, arguments, environment, folder, *streams, assignment.attempt, paused)
+            program = Program(
+                path, arguments, environment, folder, *streams, assignment.attempt, paused, umask
+            )
             program = adapt(program)
             if start and not container:
                 return start(program)
@@ -176,7 +179,8 @@ def surroundings(context: Context, assignment: Assignment, slot: ClassAd, sandbo
     """For a job that is restored rather than started: all but what it runs."""
     layers = _environment(assignment, slot, sandbox, sandbox.path)
     environment = context.world.programs.environment(layers, sandbox.path, _spare_account(context))
-    return Program("", [], environment, sandbox.path, None, None, None, assignment.attempt, False)
+    umask = umask_to_set(assignment.job)
+    return Program("", [], environment, sandbox.path, None, None, None, assignment.attempt, False, umask)
 
 
 async def _start_in(container: Container, context: Context, disk: JobDisk, program: Program) -> JobProcess:
@@ -243,6 +247,7 @@ async def _open(
     opened: contextlib.ExitStack,
     disk: JobDisk,
     machine: str,
+    umask: int | None,
     path: str,
     purpose: str,
     *,
@@ -256,10 +261,10 @@ async def _open(
     try:
         if not (disk := disk.at(path)).is_local:
             # In two steps. A call that outlives its job must not empty the file of the job that follows.
-            if await disk.run(partial(_try_opening, programs, path, flags)) and emptying:
+            if await disk.run(partial(_try_opening, programs, path, flags, umask)) and emptying:
                 await disk.run(partial(os.truncate, path, 0))
             return path
-        descriptor = programs.open_stream(path, flags | emptying)
+        descriptor = programs.open_stream(path, flags | emptying, umask)
     except OSError as error:
         code = HoldCode.UNABLE_TO_OPEN_INPUT if purpose == "input" else HoldCode.UNABLE_TO_OPEN_OUTPUT
         reason = f"The job's {purpose} file {path} cannot be opened on {machine}: {error.strerror}."
@@ -268,12 +273,12 @@ async def _open(
     return descriptor
 
 
-def _try_opening(programs: Programs, path: str, flags: int) -> bool:
+def _try_opening(programs: Programs, path: str, flags: int, umask: int | None) -> bool:
     """Gives whether it is a file with something in it."""
     with contextlib.suppress(FileNotFoundError):
         if stat.S_ISFIFO(os.stat(path).st_mode):  # Its other end would take a close for the end.
             return False
-    descriptor = programs.open_stream(path, flags)
+    descriptor = programs.open_stream(path, flags, umask)
     try:
         status = os.fstat(descriptor)
     finally:

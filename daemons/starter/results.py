@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+from ...config.host import IS_WINDOWS
 from ...protocol.commands.attempts import Assignment, Attach, Progress
 from ...protocol.connection import Incoming
 from ...protocol.file_notes import WHOLE_SANDBOX, FileNotes, LeftFile, joined, left_stream
@@ -70,9 +71,16 @@ class Results:
             has_exited = bool(progress.exit) and not request.is_stopping
             selection = await self._select(has_exited=has_exited, has_started=progress.started)
         progress.files = joined(selection.notes)
+        progress.has_umask = not IS_WINDOWS
         await call.send(encode(progress))
         if sends_files:
-            await send_files(call, selection.sources, confine=self._sandbox.path, later_by_s=-self._skew_s)
+            await send_files(
+                call,
+                selection.sources,
+                confine=self._sandbox.path,
+                later_by_s=-self._skew_s,
+                umask=self._files.umask,
+            )
         if not self._in_place:
             async for _ in call:  # It ends when the shadow has all of this on disk.
                 pass

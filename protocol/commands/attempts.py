@@ -125,6 +125,7 @@ class Progress:
     was_stopped: bool = False  # A node was still running when its job ended.
     has_streams: bool = False  # It was stopped, yet its standard output and error follow.
     files: FileNotes | None = None
+    has_umask: bool = False  # The job ran with its submitter's, so its files' modes are the ones it chose.
 
     def __post_init__(self) -> None:
         self.evicted = self.evicted and self.evicted[:MAX_REASON_CHARACTERS]
@@ -411,3 +412,4 @@ class AppendEvents(Command[EventsAppended]):
     path: str
     events: list[bytes]
     doubtful: int
+    umask: int | None = None  # For a log that has to be created.

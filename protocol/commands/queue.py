@@ -10,6 +10,7 @@ from ..light import dataclass, field
 
 MAX_JOB_AD_BYTES = 1024 * 1024
 ALIKE, LAST_PROC = "PycondorAlike", "PycondorLastProcId"
+UMASK = "JobUmask"  # The submitter's, in a job's ad.
 # A job's standard output and error in its sandbox. Hidden, so that a job's `rm *` spares them.
 STREAM_FILES = ("._condor_stdout", "._condor_stderr")
 # Begins lines that a stopping schedd logs. A temporary pool repeats them, as its log goes with it.

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from .linux_syncs import sync_many
 
-replace = move_onto = os.replace
+replace = os.replace
 
 _MANY_FILES = 64
 
@@ -26,9 +26,56 @@ def mode_to_keep(sent: int) -> int:
     return sent & 0o777
 
 
-def open_promptly(path: str | Path, flags: int) -> int:
-    """An opener that a named pipe with nobody at its other end cannot hold up."""
-    return os.open(path, flags | os.O_NONBLOCK, 0o666)
+def own_umask() -> int | None:
+    with contextlib.suppress(OSError), open("/proc/self/status", "rb") as status:
+        for line in status:
+            if line.startswith(b"Umask:"):
+                return int(line.split()[1], 8)
+    # The only other way to read it is to set it, and another thread may create a file meanwhile.
+    umask = os.umask(0o077)
+    os.umask(umask)
+    return umask
+
+
+def open_promptly(path: str | Path, flags: int, umask: int | None = None) -> int:
+    """An opener that a named pipe with nobody at its other end cannot hold up.
+
+    If it creates the file, `umask` takes the place of this process's own.
+    """
+    flags |= os.O_NONBLOCK
+    if umask is None or not flags & os.O_CREAT:
+        return os.open(path, flags, 0o666)
+    mode = 0o666 & ~umask
+    try:
+        descriptor = os.open(path, flags | os.O_EXCL, mode)
+    except FileExistsError:
+        return os.open(path, flags, mode)
+    with contextlib.suppress(OSError):  # Some file systems have no modes.
+        os.fchmod(descriptor, mode)
+    return descriptor
+
+
+def move_onto(source: str, target: str) -> None:
+    """A rename that lets nobody read or write `target` who could not before."""
+    with contextlib.suppress(OSError):  # It is new, or its file system has no modes.
+        _restrict_like(source, os.lstat(target))
+    os.replace(source, target)
+
+
+def _restrict_like(path: str, earlier: os.stat_result) -> None:
+    status = os.lstat(path)
+    if stat.S_IFMT(status.st_mode) != stat.S_IFMT(earlier.st_mode):
+        return
+    allowed = earlier.st_mode | 0o7700
+    if stat.S_ISREG(status.st_mode):
+        allowed |= (earlier.st_mode & 0o044) >> 2  # Whoever could read it may run it.
+    if status.st_gid != earlier.st_gid:
+        try:
+            os.chown(path, -1, earlier.st_gid)
+        except OSError:  # The new group gets no more than everyone had.
+            allowed &= ~0o070 | (allowed & 0o007) << 3
+    if stat.S_IMODE(status.st_mode) & ~allowed:
+        os.chmod(path, stat.S_IMODE(status.st_mode) & allowed)
 
 
 def lock(descriptor: int, *, wait: bool = False, shared: bool = False) -> None:

@@ -29,7 +29,12 @@ _COPY_BYTES = 1024 * 1024
 _RETRY_GAPS_S = (0.01, 0.04, 0.15, 0.3, 0.5)
 
 
-def open_promptly(path: str | Path, flags: int) -> int:
+def own_umask() -> int | None:
+    """Windows has none: a new file takes its access list from its folder."""
+    return None
+
+
+def open_promptly(path: str | Path, flags: int, umask: int | None = None) -> int:
     """An opener whose files can be renamed and deleted meanwhile, and whose appends cannot collide."""
     writing = _APPEND_ONLY if flags & os.O_APPEND else _winapi.GENERIC_WRITE
     access = writing if flags & os.O_WRONLY else _winapi.GENERIC_READ

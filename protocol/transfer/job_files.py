@@ -9,12 +9,12 @@ from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...classad import ClassAd
+from ...classad import UNDEFINED, ClassAd
 from ...classad.sharing import reads_only
 from ...config import transfer_names
 from ...config.job_text import parse_remaps, split_file_list, url_scheme
 from ...config.paths import HERE, PathRules, rules_of
-from ..commands.queue import STREAM_FILES
+from ..commands.queue import STREAM_FILES, UMASK
 from ..commands.spool import SPOOL_NAME, SUBMIT_IWD
 from ..file_notes import RENAMED_STREAMS, renamed_streams
 from .sending import Source
@@ -49,9 +49,10 @@ class JobFiles:
     keeps_folders: bool
     remote_iwd: str
     shared_streams: list[str]  # Its `output` and `error` as submitted, if an earlier job has those names.
+    umask: int | None  # The submitter's. A job from Windows or from 0.1.0 has none.
 
     @staticmethod
-    @reads_only((*PATH_ATTRIBUTES, *FILE_SWITCHES, *_IMAGES, SUBMIT_IWD, SPOOL_NAME, RENAMED_STREAMS))
+    @reads_only((*PATH_ATTRIBUTES, *FILE_SWITCHES, *_IMAGES, SUBMIT_IWD, SPOOL_NAME, RENAMED_STREAMS, UMASK))
     def of(job: ClassAd) -> "JobFiles":
         """Raises ValueError for an ad whose file attributes make no sense."""
         iwd, rules = _path(job, "Iwd"), path_rules(job)
@@ -76,6 +77,7 @@ class JobFiles:
             _flag(job, "PreserveRelativePaths", default=False),
             _path(job, "RemoteIwd"),
             list(renamed_streams(job)),
+            _checked_umask(job),
         )
 
     def at_home(self, path: str) -> str:
@@ -174,6 +176,19 @@ def unused_name(name: str, used: Container[str]) -> str:
 def path_rules(job: ClassAd) -> PathRules:
     folder = job.evaluate(SUBMIT_IWD if SPOOL_NAME in job else "Iwd")
     return rules_of(folder if isinstance(folder, str) else "")
+
+
+def umask_of(job: ClassAd) -> int | None:
+    """It never takes the owner's own rights, without which no output could be brought home."""
+    umask = job.get(UMASK)
+    return umask & 0o077 if type(umask) is int else None
+
+
+def _checked_umask(job: ClassAd) -> int | None:
+    umask = job.get(UMASK, UNDEFINED)
+    if umask is not UNDEFINED and (type(umask) is not int or not 0 <= umask <= 0o777):
+        raise ValueError(f"the job's {UMASK} is not a number from 0 to 511. For the umask 077, write 63")
+    return umask_of(job)
 
 
 def _path(job: ClassAd, name: str) -> str:

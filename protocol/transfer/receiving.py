@@ -37,23 +37,25 @@ async def receive_files(
     place: Place,
     *,
     later_by_s: int = 0,
+    umask: int = 0,
     cache: Cache | None = None,
     is_to_be_synced: bool = False,
     disk_of: DiskOf = directly,
 ) -> Received:
-    """`later_by_s` is added to the files' times. Only with a `cache` may files be offered.
+    """`later_by_s` is added to the files' times, and `umask` is taken from their modes.
 
+    Only with a `cache` may files be offered.
     `disk_of` is given a file's name, and says how to call `place` for it and to write it.
     """
     receiver = _Receiver(stream, place, later_by_s * 10**9, is_to_be_synced, disk_of)
     while True:
         match await stream.receive():
             case ["file", str(name), int(mode), int(mtime_ns), bytes(data), bool(more)]:
-                await receiver.take_file(name, mode, mtime_ns, data, more)
+                await receiver.take_file(name, mode & ~umask, mtime_ns, data, more)
             case ["folder", str(name), int(mode)]:
-                await receiver.make_folder(name, mode)
+                await receiver.make_folder(name, mode & ~umask)
             case ["offer", str(name), int(mode), int(mtime_ns), int(size), bytes(key)] if cache:
-                await receiver.take_offer(cache, name, mode, mtime_ns, size, key)
+                await receiver.take_offer(cache, name, mode & ~umask, mtime_ns, size, key)
             case ["data" | "drop", *_]:
                 pass  # The rest of a file that could not be written.
             case ["end", list(problems)]:

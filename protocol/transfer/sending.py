@@ -18,7 +18,7 @@ from .pipe import Pipe
 from .problems import MAX_DEPTH, Problem, note
 
 CHUNK_BYTES = 256 * 1024
-_IMPLIED_FOLDER_MODE = 0o755
+_USUAL_UMASK = 0o022
 _OPENING_BYTES = 4
 _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _MOST_NS = 2**63 - 1
@@ -45,22 +45,25 @@ async def send_files(
     *,
     confine: str | None = None,
     later_by_s: int = 0,
+    umask: int | None = None,
     keys: Keys | None = None,
     disk_of: DiskOf = directly,
 ) -> Sent:
     """With `confine` (a path without links), nothing is read from outside that folder.
 
     `later_by_s` is added to the files' times. With `keys`, large files are offered first.
+    `umask` gives the mode of a folder that is known only from a name.
     `disk_of` is given each path, and says how to read it.
     """
     sender = _Sender(stream, confine, later_by_s, keys, disk_of)
     announced: set[str] = set()
+    implied_mode = 0o777 & ~(_USUAL_UMASK if umask is None else umask)
     for path, name, label, folder_modes in sources:
         parts = name.split("/")
         for length in range(1, len(parts)):
             if (folder := "/".join(parts[:length])) not in announced:
                 announced.add(folder)
-                mode = folder_modes[length - 1] if folder_modes else _IMPLIED_FOLDER_MODE
+                mode = folder_modes[length - 1] if folder_modes else implied_mode
                 await stream.send(["folder", folder, mode])
         await sender.send(long_path(path), name, label, ())
     await stream.send(["end", [encode(problem) for problem in sender.sent.problems]])

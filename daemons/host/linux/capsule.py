@@ -100,7 +100,9 @@ class LinuxCapsule:
         with open(self._workshop / "log", "wb") as log:
             streams = None, None, log.fileno()
             folder, attempt = str(self._workshop), program.attempt
-            launcher = Program(words[0], words[1:], environment, folder, *streams, attempt, False)
+            launcher = Program(
+                words[0], words[1:], environment, folder, *streams, attempt, False, program.umask
+            )
             job = self._job = self._jobs.start_as(_Job, launcher)
         job.go, job.on_end = self._pipes["go"], self._close
         asyncio.get_running_loop().add_reader(self._pipes["news"], self._hear)

@@ -63,6 +63,8 @@ def _become(program: Program, report: int) -> NoReturn:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         os.setsid()
+        if program.umask is not None:
+            os.umask(program.umask)
         streams = [program.stdin, program.stdout, program.stderr]
         # Before anything can hang, it lets go of the starter's connections and of other jobs' files.
         for target, stream in enumerate(streams):

@@ -161,6 +161,7 @@ class Jobs:
             cwd=program.folder,
             env=program.environment,
             start_new_session=True,
+            umask=-1 if program.umask is None else program.umask,
         )
         if program.is_paused:
             _signal_group(process.pid, signal.SIGSTOP)

@@ -30,8 +30,8 @@ class LinuxPrograms:
             environment["PATH"] = _DEFAULT_PATH
         return environment
 
-    def open_stream(self, path: str, flags: int) -> int:
-        descriptor = open_promptly(path, flags)
+    def open_stream(self, path: str, flags: int, umask: int | None = None) -> int:
+        descriptor = open_promptly(path, flags, umask)
         os.set_blocking(descriptor, True)
         return descriptor
 

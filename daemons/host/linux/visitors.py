@@ -50,6 +50,7 @@ class LinuxVisitor(Pumps):
                 cwd=folder,
                 env=program.environment,
                 start_new_session=True,
+                umask=-1 if program.umask is None else program.umask,
             )
             ours.pop_all()
         if self._terminal is None:

@@ -61,7 +61,7 @@ class WindowsPrograms:
             merged["PATH"] = name, own.get("PATH", "")
         return dict(merged[name] for name in sorted(merged))
 
-    def open_stream(self, path: str, flags: int) -> int:
+    def open_stream(self, path: str, flags: int, umask: int | None = None) -> int:
         descriptor = os.open(path, flags | os.O_BINARY, 0o666)
         if flags & os.O_APPEND:  # Which only our own C library would heed.
             with contextlib.suppress(OSError):
