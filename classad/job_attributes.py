@@ -33,6 +33,8 @@ INITIAL = {
     "BlockWriteKbytes": 0,
 }
 DATES_IN_DOUBT = "PycondorDatesInDoubt"  # A running job has it from a reboot until its machine is heard.
+# The date of the backup that a job came from, until its machine or a person shows that it is still wanted.
+UNCONFIRMED = "PycondorUnconfirmedSince"
 MEMORY_EDITED = "RequestMemoryEdited"  # The job then learns no larger request from its siblings.
 # When something happened, in seconds since 1970 by the submit node's clock.
 DATES = (
@@ -64,7 +66,7 @@ _FACTS = (
     *("RemoteHost", "LastRemoteHost", "AllRemoteHosts", NODES, FAILED_NODES, RENAMED_OUTPUTS),
     *("LastClaimFailureMachine", "LastClaimFailureStep", "LastClaimFailureReason", "LastShadowException"),
     *("CheckpointNumber", "LastCheckpointError", "LastCheckpointPlatform", "RestoreFailedOn"),
-    *("FailedOnMachines", "OriginalRequestMemory", MEMORY_EDITED, DATES_IN_DOUBT),
+    *("FailedOnMachines", "OriginalRequestMemory", MEMORY_EDITED, DATES_IN_DOUBT, UNCONFIRMED),
     *("FilesLeft", "FilesRenamed", "NumFilesRenamed", "StreamsLeft", "StoppedByPolicy"),
 )
 # The schedd alone sets these, so what a submitter sends for them is dropped.

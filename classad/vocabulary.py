@@ -50,6 +50,7 @@ class HoldCode(IntEnum):
     FAILED_TO_CHECKPOINT = 36
     JOB_DURATION_EXCEEDED = 46
     JOB_EXECUTE_EXCEEDED = 47
+    RESTORED_FROM_BACKUP = 900  # HTCondor has no such code.
 
 
 class VacateCode(IntEnum):

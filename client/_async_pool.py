@@ -381,11 +381,16 @@ class AsyncPool:
 
         return await asyncio.to_thread(back_up, self._node, path)
 
-    async def restore(self, path: str | os.PathLike[str]) -> Backup:
+    async def restore(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        previous: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
+    ) -> Backup:
         """Makes a node in the home from a backup. See `Pool.restore`."""
         from ._restoring import restore
 
-        return await asyncio.to_thread(restore, self._node, path)
+        return await asyncio.to_thread(restore, self._node, path, previous)
 
     async def create_token(
         self,

@@ -35,6 +35,7 @@ from ._transport import BlockingTransport, finish, unwind
 if TYPE_CHECKING:
     from ..protocol.events import JobEvent
     from ._description import Describable, Items
+    from ._restoring import Folders
 
 
 class Pool:
@@ -432,11 +433,14 @@ class Pool:
 
         return back_up(self._node, path)
 
-    def restore(self, path: str | os.PathLike[str]) -> Backup:
-        """Makes a node in the home, which must hold none, from a backup. It does not start it."""
+    def restore(self, path: str | os.PathLike[str], *, previous: Folders = ()) -> Backup:
+        """Makes a node in the home, which must hold none, from a backup. It does not start it.
+
+        `previous` is the node's former home, its SPOOL, or both: they show what has happened since.
+        """
         from ._restoring import restore
 
-        return restore(self._node, path)
+        return restore(self._node, path, previous)
 
     def create_token(
         self,

@@ -11,6 +11,7 @@ import shutil
 import sqlite3
 import tarfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..config import ConfigError, knobs
@@ -18,26 +19,35 @@ from ..config.home import ROLES_FILE, machine_home
 from ..config.paths import HERE
 from ..protocol.host import long_path, make_private, remove_tree, replace, sync
 from ..protocol.identity import Role
-from ..protocol.locks import MASTER_LOCK, RESTORE_MARK, locked
+from ..protocol.locks import MASTER_LOCK, RESTORE_MARK, RESTORED_FILE, RESTORED_FORMAT, locked
 from ..protocol.queue_file import LAST_CLUSTER, MARK_SUFFIX
 from ._archive import ADDRESS, ASIDE, JOBS, KEYS, QUEUE, Manifest, opened
 from ._errors import PoolError
 from ._node import Node
 from ._owners import give_to_owner, is_root, own_uid
+from ._previous_home import NODE_FILE, POOL_KEY_FILE, REGISTRY_FILE, PreviousHome
 from ._results import Backup
 
 _MARK_FORMAT = 1
-_ROUND_NUMBER = 1000
-_MOST_SKIPPED = 10**8  # Whatever the clocks say, numbers are left for further restores.
+_DAY_S = 86400
+# How many cluster numbers may have been given out since a backup. A burst does not last for days.
+_LEAST_SKIPPED, _SKIPPED_PER_S_AT_FIRST, _SKIPPED_PER_S_LATER = 100_000, 100, 5
+_MOST_SKIPPED = 5 * 10**8  # Whatever the clocks say, numbers that fit 32 bits are left for further restores.
+
+Folders = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
-def restore(node: Node, source: str | os.PathLike[str], *, may_choose_home: bool = False) -> Backup:
+def restore(
+    node: Node, source: str | os.PathLike[str], previous: Folders = (), *, may_choose_home: bool = False
+) -> Backup:
     path = Path(os.path.abspath(source))
+    folders = [previous] if isinstance(previous, str | os.PathLike) else previous
     try:
+        former = PreviousHome(Path(os.path.abspath(folder)) for folder in folders)
         with opened(path) as (manifest, tar, members):
             if may_choose_home and manifest.roles and is_root() and not node.has_role:
                 node = Node(machine_home(os.environ), node.transport)  # As root's master would choose.
-            notes = _restore(node, tar, members, max(0, int(time.time()) - manifest.created))
+            notes = _restore(_Restoration(node, tar, manifest, former), node.home, members)
     except BlockingIOError:
         raise PoolError(
             f"a master is running on {node.home}, or another restore is. "
@@ -47,21 +57,19 @@ def restore(node: Node, source: str | os.PathLike[str], *, may_choose_home: bool
         cause = getattr(error, "strerror", None) or error
         place = f" ({name})" if (name := getattr(error, "filename", None)) else ""
         raise PoolError(f"nothing was restored: {cause}{place}. Put that right, and try again.") from None
-    return Backup(path=path, home=node.home, notes=notes + _meaning_of_age(manifest), **vars(manifest))
+    return Backup(path=path, home=node.home, notes=[*notes, _age(manifest)], **vars(manifest))
 
 
-def _restore(node: Node, tar: tarfile.TarFile, members: list[tarfile.TarInfo], age_s: int) -> list[str]:
-    home = node.home
+def _restore(work: "_Restoration", home: Path, members: list[tarfile.TarInfo]) -> list[str]:
     home.parent.mkdir(parents=True, exist_ok=True)
     home.mkdir(mode=0o700, exist_ok=True)
     if home.stat().st_uid != own_uid():
         raise PoolError(f"{home} belongs to another user. Restore as its owner, or set PYCONDOR_HOME.")
     (home / "run").mkdir(mode=0o700, exist_ok=True)
     with locked(home / MASTER_LOCK, wait=False):
-        work = _Restoration(node, tar)
         work.undo()
         try:
-            notes = work.carry_out(members, age_s)
+            notes = work.carry_out(members)
         except BaseException:
             work.undo()
             raise
@@ -71,13 +79,14 @@ def _restore(node: Node, tar: tarfile.TarFile, members: list[tarfile.TarInfo], a
 
 
 class _Restoration:
-    def __init__(self, node: Node, tar: tarfile.TarFile) -> None:
+    def __init__(self, node: Node, tar: tarfile.TarFile, manifest: Manifest, previous: PreviousHome) -> None:
         self._node, self._home, self._tar = node, node.home, tar
+        self._manifest, self._previous = manifest, previous
         self._mark = node.home / RESTORE_MARK
         self._made: list[Path] = []
         self._folders: set[Path] = {node.home.parent}
 
-    def carry_out(self, members: list[tarfile.TarInfo], age_s: int) -> list[str]:
+    def carry_out(self, members: list[tarfile.TarInfo]) -> list[str]:
         def section(name: str) -> list[tuple[Path, tarfile.TarInfo]]:
             return [(Path(each.name).relative_to(name), each) for each in members if _section(each) == name]
 
@@ -96,10 +105,13 @@ class _Restoration:
         for name, member in section("node"):
             target = home / name if name.parts[0] == KEYS else self._claim(home / name)
             self._put(target, member, 0o644 if str(name) == ROLES_FILE else 0o600)
+        self._previous.check_is_same_node(home / KEYS)
         if spooled := section("spool"):
             self._put_spool(self._spool(), spooled)
             if (queue := self._spool() / QUEUE).exists():
-                notes.append(f"The next cluster will be number {self._skip_clusters(queue, age_s)}.")
+                notes += self._prepare_queue(queue)
+        if Role.MANAGER in self._manifest.roles:
+            notes.append("Tokens, nodes and keys that were revoked or retired since are valid again.")
         for folder in self._folders:
             sync(folder)
         for name, member in spooled if is_root() else ():
@@ -141,7 +153,7 @@ class _Restoration:
             if os.path.lexists(path):
                 raise PoolError(
                     f"{folder} holds a node's state already ({path.name}), and a restore overwrites nothing. "
-                    "Move that folder aside, or choose another."
+                    "Move that folder aside, and name it with -previous, as it knows what has happened since."
                 )
 
     def _put_configuration(
@@ -197,16 +209,66 @@ class _Restoration:
             elif is_root() and len(name.parts) > 2:
                 give_to_owner(path, owners[name.parts[1]])
 
-    def _skip_clusters(self, queue: Path, age_s: int) -> int:
-        """A number that was given out since the backup names outputs, which a new job would overwrite."""
+    def _prepare_queue(self, queue: Path) -> list[str]:
+        """Leaves the note that has the schedd review the jobs before any of them runs."""
         for suffix in ("-wal", "-shm"):
             self._claim(queue.with_name(QUEUE + suffix))
         with contextlib.closing(sqlite3.connect(queue)) as database, database:
-            last: int = database.execute(LAST_CLUSTER).fetchone()[0]
-            first = ((last + min(age_s, _MOST_SKIPPED)) // _ROUND_NUMBER + 2) * _ROUND_NUMBER
+            (last,) = database.execute(LAST_CLUSTER).fetchone()
+            jobs = self._previous.compare_queue(database)
+            # A number that was given out since the backup names outputs, which a new job would overwrite.
+            last = max(last + _most_clusters_in(_age_s(self._manifest)), self._previous.last_cluster)
+            first = (last // 100 + 1) * 100
             database.execute("UPDATE forgotten SET last_cluster = ?", (first - 1,))
         sync(queue)
-        return first
+        note = queue.with_name(RESTORED_FILE)
+        note.unlink(missing_ok=True)  # Of a queue that has been moved away.
+        self._write_note(self._claim(note), jobs=jobs)
+        return [
+            "Before you start the master, make sure that users' folders are there: their event logs show "
+            "which jobs have ended. Jobs that are still running go on.",
+            "Jobs that cannot be shown to be still wanted come back held. `pycondor q -hold` says why, "
+            "and `pycondor release -restored` releases them all.",
+            f"Jobs submitted since are lost: submit them again. Cluster numbers go on from {first}.",
+        ]
+
+    def _prepare_membership(self, keys: Path) -> list[str]:
+        """Takes the previous home's record of who belongs, or leaves the note that keeps everyone out."""
+        central = "Nodes go back to the central settings in the backup: see `pycondor central status`."
+        if (later := self._previous.keys) and self._previous.has_later_membership(keys):
+            for name in (NODE_FILE, POOL_KEY_FILE, REGISTRY_FILE, RESTORED_FILE):
+                (keys / name).unlink(missing_ok=True)
+                if (later / name).exists():
+                    self._write(keys / name, (later / name).read_bytes())
+            notes = [
+                f"The pool keys and the record of tokens and nodes are those of {later.parent}.",
+                central,
+            ]
+        else:
+            if not (keys / RESTORED_FILE).exists():  # The backup itself may be of an unconfirmed manager.
+                self._write_note(keys / RESTORED_FILE)
+            notes = [central, "Nodes that have joined, or taken a new pool key, since must join again."]
+            if later:
+                notes.append(
+                    f"The keys in {later} are damaged or older than the backup's, and were not used."
+                )
+        if (keys / RESTORED_FILE).exists():
+            notes.append(
+                "The backup may admit nodes and users that were revoked since, so the manager admits none "
+                "until you run `pycondor token confirm`. Do that as soon as it has started: running jobs "
+                "wait only until their leases end."
+            )
+        return notes
+
+    def _write_note(self, path: Path, **fields: object) -> None:
+        note = {"format": RESTORED_FORMAT, "created": self._manifest.created, **fields}
+        self._write(path, json.dumps(note).encode())
+
+    def _write(self, path: Path, data: bytes) -> None:
+        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(data)
+        sync(path)
+        self._folders.add(path.parent)
 
     def _put(self, path: Path, member: tarfile.TarInfo, mode: int) -> None:
         contents = self._tar.extractfile(member)
@@ -227,19 +289,17 @@ def _section(member: tarfile.TarInfo) -> str:
     return member.name.partition("/")[0]
 
 
-def _meaning_of_age(manifest: Manifest) -> list[str]:
-    roles, minutes = manifest.roles, max(0, int(time.time()) - manifest.created) // 60
-    age = f"{minutes} min" if minutes < 120 else f"{minutes // 60} h"
-    notes = [f"The backup is {age} old, and the node knows of nothing that has happened since."]
-    if not roles or Role.SUBMIT in roles:
-        notes += [
-            "Jobs that have finished or been removed since will run again. Those still running are adopted.",
-            "Jobs submitted since are lost: submit them again.",
-        ]
-    if Role.MANAGER in roles:
-        notes += [
-            "Tokens, nodes and keys that were revoked or retired since are valid again: revoke them again.",
-            "Nodes that have joined, or taken a new pool key, since must join again.",
-            "Nodes go back to the central settings in the backup: see `pycondor central status`.",
-        ]
-    return notes
+def _age_s(manifest: Manifest) -> int:
+    return max(0, int(time.time()) - manifest.created)
+
+
+def _age(manifest: Manifest) -> str:
+    minutes = _age_s(manifest) // 60
+    return f"The backup is {f'{minutes} min' if minutes < 120 else f'{minutes // 60} h'} old."
+
+
+def _most_clusters_in(age_s: int) -> int:
+    """It grows by the second, so that another restore passes the numbers given out after this one."""
+    at_first, later = min(age_s, _DAY_S), max(0, age_s - _DAY_S)
+    count = _LEAST_SKIPPED + at_first * _SKIPPED_PER_S_AT_FIRST + later * _SKIPPED_PER_S_LATER
+    return min(count, _MOST_SKIPPED)

@@ -20,6 +20,8 @@ class Dispatcher:
 
     def __init__(self, policy: Policy | None, log: logging.Logger) -> None:
         self.policy, self._complaints = policy, Complaints(log)
+        # Sees each authorised command before its handler does. It may wait, or raise Refused.
+        self.guard: Callable[[type[Command[Any]], Incoming], Awaitable[None]] | None = None
         self._handlers: dict[str, tuple[type[Command[Any]], Callable[[Any, Incoming], Awaitable[Any]]]] = {}
 
     def add(self, kind: type[C], handler: Callable[[C, Incoming], Awaitable[object]]) -> None:
@@ -33,6 +35,8 @@ class Dispatcher:
         try:
             if self.policy:
                 self.policy.check(call.peer, kind)
+            if self.guard:
+                await self.guard(kind, call)
             request = decode(kind, fields)
             del fields
             reply = await handler(request, call)

@@ -46,6 +46,11 @@ class JobEvent:
     summary: str
     details: tuple[str, ...] = ()
 
+    @property
+    def key(self) -> str:
+        """Tells it from a log's other events, unless its job had the like in the same second."""
+        return f"{self.type} {self.job} {self.time}"
+
     def __str__(self) -> str:
         header = "%03d (%03d.%03d.000) %s %s" % (self.type, *self.job, self.time, self.summary)  # noqa: UP031
         return "\n\t".join((header, *self.details)) + "\n...\n"

@@ -12,6 +12,8 @@ SCHEDD_LOCK = "run/schedd.lock"
 BACKUP_LOCK = "run/backup.lock"  # While it is held, the schedd deletes no job's files.
 RUN_HISTORY_LOCK = "run/run-history.lock"
 RESTORE_MARK = "run/restoring.json"  # While it exists, the home is not whole.
+# A note that `restore` leaves in SPOOL for the schedd, and in a manager's `keys` for the collector.
+RESTORED_FILE, RESTORED_FORMAT = "restored.json", 1
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from ...classad.vocabulary import JobId
+from ...classad.vocabulary import HoldCode, JobId
 from .._pool import Pool
 from .._results import ActionResult
 from .flags import Command, Flag, Options, UsageError
@@ -21,8 +21,11 @@ class _Wording(NamedTuple):
     done: str
 
 
-def _act(options: Options, wording: _Wording, method: Callable[..., ActionResult]) -> int:
-    named, narrowing = selectors(options.words), constraint(options)
+def _act(
+    options: Options, wording: _Wording, method: Callable[..., ActionResult], among: str | None = None
+) -> int:
+    """`among` is a further constraint."""
+    named, narrowing = selectors(options.words), constraint(options, among)
     if "all" in options and named:
         raise UsageError(f"-all and {options.words[0]!r} cannot be used together. Choose one.")
     if not named and narrowing is None and "all" not in options:
@@ -31,7 +34,7 @@ def _act(options: Options, wording: _Wording, method: Callable[..., ActionResult
         )
     reason = {"reason": options.value("reason")} if "reason" in options else {}
     apply = partial(method, constraint=narrowing or (None if named else "true"), **reason)
-    texts = options.values("constraint")
+    texts = [*options.values("constraint"), *filter(None, [among])]
     matching = f" matching constraint ({') && ('.join(texts)})" if texts else ""
     succeeded = []
     if jobs := list(dict.fromkeys(selector for selector in named if isinstance(selector, JobId))):
@@ -84,6 +87,11 @@ def _remove(options: Options) -> int:
     return _act(options, _Wording("rm", "remove", done), partial(_pool(options).remove, force=force))
 
 
+def _release(options: Options) -> int:
+    among = f"HoldReasonCode == {HoldCode.RESTORED_FROM_BACKUP.value}" if "restored" in options else None
+    return _act(options, _Wording("release", "release", "released"), _pool(options).release, among)
+
+
 def _vacate(options: Options) -> int:
     fast = "fast" in options
     wording = _Wording("vacate-job", "vacate", "fast-vacated" if fast else "vacated")
@@ -128,9 +136,10 @@ HOLD = _command(
 )
 RELEASE = _command(
     "release",
-    lambda options: _act(options, _Wording("release", "release", "released"), _pool(options).release),
+    _release,
     "`pycondor q -hold` says why they were held: put that right first.",
     _REASON,
+    Flag("restored", "The jobs that a restore has held: yours, or for an administrator everyone's."),
 )
 VACATE_JOB = _command(
     "vacate-job",

@@ -5,7 +5,7 @@ import time
 
 from .._pool import Pool
 from .._results import Backup
-from .flags import Command, Options, UsageError
+from .flags import Command, Flag, Options, UsageError
 from .terminal import one_line, say
 
 
@@ -20,7 +20,9 @@ def _restore(options: Options) -> int:
     from .._restoring import restore
 
     is_free = not os.environ.get("PYCONDOR_HOME")
-    backup = restore(Pool()._node, _file("restore", options), may_choose_home=is_free)
+    if "" in (previous := options.values("previous")):
+        raise UsageError("-previous lacks a value. Write -previous FOLDER")
+    backup = restore(Pool()._node, _file("restore", options), previous, may_choose_home=is_free)
     made = time.strftime("%Y-%m-%d %H:%M", time.localtime(backup.created))
     _tell(f"Restored {_described(backup)} in {backup.home}, as of {made}.", backup)
     say("Make sure that the original is not running, then start `pycondor-master`.")
@@ -55,6 +57,14 @@ RESTORE = Command(
     _restore,
     arguments="FILE",
     about="The home must hold no node. Either all is restored, or nothing is. "
-    "Jobs that have finished since the backup run again, and tokens revoked since are valid again.",
-    examples=["/mnt/backups/manager.backup"],
+    "Jobs that cannot be shown to be still wanted come back held, and a manager admits no other node until "
+    "`pycondor token confirm`.",
+    flags=[
+        Flag(
+            "previous FOLDER",
+            "The node's former home or SPOOL, as it was left. It shows what has happened since the backup.",
+            repeats=True,
+        )
+    ],
+    examples=["/mnt/backups/manager.backup", "/mnt/backups/manager.backup -previous /var/lib/pycondor.old"],
 )

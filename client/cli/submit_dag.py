@@ -6,11 +6,12 @@ import shlex
 
 from ...config.errors import SubmitError
 from ...config.host import IS_WINDOWS
+from ...protocol.dag_progress import read_progress
 from .._description import Description
 from .._pool import Pool
 from ..dagman.launching import checked_dag, manager_text
 from ..dagman.options import DagOptions
-from ..dagman.records import read_progress, rescue_numbers
+from ..dagman.records import rescue_numbers
 from .flags import Command, Flag, Options, UsageError
 from .submit import submit_line, warn
 from .terminal import say

@@ -16,10 +16,11 @@ from ...config.job_text import quote_words
 from ...config.reading import read_file
 from ...config.references import literal
 from ...config.submit import SubmitDescription
+from ...protocol.dag_progress import read_progress
 from ...protocol.host import python_command
 from ...protocol.locks import is_locked
 from .options import DagOptions
-from .records import read_progress, read_rescue, rescue_numbers, rescue_path
+from .records import read_rescue, rescue_numbers, rescue_path
 
 _COPIED = "PYCONDOR_CONFIG, _CONDOR_*, PATH, PYTHONPATH, PERL*, PEGASUS_*, TZ, HOME, USER, LANG, LC_ALL"
 _RESTARTS_BEFORE_HOLD = 20

@@ -19,6 +19,7 @@ from ...config.job_text import job_environment
 from ...protocol.command import Command, Reply
 from ...protocol.commands.queue import ActOnJobs, EditJobs, JobAction, QueryHistory, QueryJobs, Selection
 from ...protocol.connection import Connection
+from ...protocol.dag_progress import Progress, read_progress
 from ...protocol.endpoint import Endpoint
 from ...protocol.errors import PeerError, Refused
 from ...protocol.identity import Service
@@ -28,7 +29,7 @@ from .launching import rescued
 from .node_ads import NodeAds
 from .node_jobs import NodeJobs, succeeded_under
 from .options import DagOptions
-from .records import Progress, begin_progress, read_progress, retire_rescues
+from .records import begin_progress, retire_rescues
 from .scripts import Scripts
 from .throttle import Throttle
 from .workflow import Workflow

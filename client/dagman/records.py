@@ -1,62 +1,13 @@
-"""What a DAG keeps beside its file: the progress of its latest run, and rescue files.
+"""What a DAG keeps beside its file: the progress of its latest run, and rescue files."""
 
-The progress file has a line of JSON for each step that has ended, after one with the format and the job.
-"""
-
-import contextlib
 import json
 import os
 import re
-from typing import Any, NamedTuple
 
-from ...classad.vocabulary import JobId
 from ...config.dag import Dag
 from ...config.dag.lines import read_lines
-from ...config.errors import SubmitError
+from ...protocol.dag_progress import FORMAT, Progress, progress_path
 from ...protocol.host import replace, sync
-
-FORMAT = 1
-
-
-class Progress(NamedTuple):
-    job: str  # Its GlobalJobId.
-    done: set[str]
-    steps: dict[tuple[str, int, str], Any]  # By node, retry, and PRE, JOB or POST.
-    facts: dict[str, int]  # "aborted" and "over", each with an exit code.
-
-    @property
-    def job_id(self) -> JobId:
-        return JobId(*map(int, self.job.split("#")[-2].split(".")))
-
-
-def progress_path(dag_path: str) -> str:
-    return f"{dag_path}.progress"
-
-
-def read_progress(dag_path: str) -> Progress | None:
-    try:
-        with open(path := progress_path(dag_path), "rb") as file:
-            first, *lines = file.read().split(b"\n")
-        header = json.loads(first)
-        if header["format"] > FORMAT:
-            raise SubmitError(path, "a later pycondor wrote this. Upgrade, or use -force to begin afresh.")
-        progress = Progress(header["job"], set(header["done"]), {}, {})
-    except FileNotFoundError:
-        return None
-    except (ValueError, KeyError, TypeError):
-        raise SubmitError(
-            path, "this record of the DAG's progress is damaged. Use -force to begin afresh."
-        ) from None
-    for line in lines:
-        with contextlib.suppress(ValueError):  # A crash may have torn it.
-            match json.loads(line):
-                case ["done", str(node)]:
-                    progress.done.add(node)
-                case [str(fact), int(code)]:
-                    progress.facts[fact] = code
-                case [str(node), int(retry), str(step), result]:
-                    progress.steps[node, retry, step] = result
-    return progress
 
 
 def begin_progress(dag_path: str, job: str, done: set[str]) -> Progress:

@@ -14,11 +14,12 @@ from typing import Any
 from ...config.dag import Dag, Node
 from ...config.errors import SourceError
 from ...protocol.commands.dags import NOT_RUN, NOT_SUBMITTED, REMOVED
+from ...protocol.dag_progress import Progress
 from ...protocol.errors import Cause, Refused
 from .course import Course, State, Status
 from .node_ads import NodeAds
 from .node_jobs import NodeJobs
-from .records import Progress, note_progress, write_rescue
+from .records import note_progress, write_rescue
 from .scripts import Scripts
 
 _REFUSAL_PAUSE_S = 10.0

@@ -4,13 +4,15 @@ import os
 import sqlite3
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ...classad import ClassAd
 from ...classad.vocabulary import AdType
 from ...config import knobs
 from ...config.home import HISTORY_HOME_VARIABLE, NUMBERS_HOME_VARIABLE
 from ...protocol.cluster_numbers import ClusterNumbers
-from ...protocol.commands.attempts import DropNodes
+from ...protocol.command import Command
+from ...protocol.commands.attempts import DropNodes, RegisterHelper
 from ...protocol.commands.broker import IntroduceShadow
 from ...protocol.commands.dags import FollowDag
 from ...protocol.commands.file_waits import ReportFileWait
@@ -45,6 +47,7 @@ from ..core.pool_link import Ads, PoolLink, daemon_ad
 from ..core.queries import in_turns
 from ..core.serving import public_dispatcher, serve_locally, serve_network
 from .admission import Admission
+from .after_restore import AfterRestore
 from .claims import Claims
 from .clock_steps import ClockSteps
 from .credentials import CredentialDesk
@@ -80,6 +83,8 @@ class Schedd:
     def __init__(self, context: Context) -> None:
         self._context, self._link = context, PoolLink(context)
         self._dispatcher = public_dispatcher(context)
+        self._is_open = asyncio.Event()
+        self._dispatcher.guard = self._wait_until_open
         context.launch.spool = str(context.config[knobs.SPOOL])
         self._store, self._journal, self._recovered = open_queue(
             context.world, context.config[knobs.SPOOL] / QUEUE_FILE, partial(set_files_aside, context)
@@ -143,7 +148,26 @@ class Schedd:
         self._journal.on_commit, self._journal.on_trouble = self._committed, self._troubled
         committing = context.spawn(self._journal.run(), "commit")
         self._notifier.start()
+        orders = Orders(
+            self._around,
+            self._outbox,
+            self._reports,
+            self._spool,
+            Admission(self._around, self._notifier),
+            self._ad,
+            self._numbers,
+            partial(steer, self._around, self._claims),
+            self._dags.remove_orphans,
+        )
+        self._serve(orders)
+        after_restore = AfterRestore(self._around, self._numbers)
+        if was_restored := after_restore.is_due:
+            self._notifier.post.drop_all()
+            await serve_locally(context, standing.claims, self._dispatcher)  # Shadows read the event logs.
+            await after_restore.review(recovered.events, self._notifier.drop_finished)
         self._outbox.post(recovered.events, recovered=True)
+        if was_restored:
+            await after_restore.finish()
         self._repairs.resume()
         await self._claims.adopt(recovered.claims)
         context.has_jobs = self._claims.has_any
@@ -152,26 +176,20 @@ class Schedd:
         context.spawn(apply_periodically(context, self._queue, self._around.system_rules), "periodic policy")
         self._spool.sweep(keeps_unknown=self._repairs.has_losses)
         context.spawn(self._run_history.take_in(), "history of temporary pools")
-        self._serve(
-            Orders(
-                self._around,
-                self._outbox,
-                self._reports,
-                self._spool,
-                Admission(self._around, self._notifier),
-                self._ad,
-                self._numbers,
-                partial(steer, self._around, self._claims),
-                self._dags.remove_orphans,
-            )
-        )
-        await serve_locally(context, standing.claims, self._dispatcher)
+        self._dispatcher.guard = None
+        self._is_open.set()
+        if not was_restored:
+            await serve_locally(context, standing.claims, self._dispatcher)
         self._link.advertise(self._ads, address.port)
         context.log.info("Listening at %s, with %d jobs in the queue", address, self._queue.counts.total())
         await context.stopping.wait()
         await self._wind_up()
         committing.cancel()
         await self._close_store()
+
+    async def _wait_until_open(self, kind: type[Command[Any]], call: Incoming) -> None:
+        if kind is not RegisterHelper:
+            await self._is_open.wait()
 
     def _serve(self, orders: Orders) -> None:
         serve_registrations(self._dispatcher, self._shadows, self._claims.local_jobs.starters)

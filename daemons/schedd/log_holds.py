@@ -52,4 +52,4 @@ class LogHolds:
             )
             self._queue.hold(job, Hold(_CODE, failure.errno, reason), now)
         elif not failure and job.status is JobStatus.HELD and job.ad.get("HoldReasonCode") == _CODE:
-            self._queue.release(job, "as its event log can be written again", now)
+            self._queue.release_by_rule(job, "as its event log can be written again", now)

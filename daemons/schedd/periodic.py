@@ -42,7 +42,7 @@ def _apply(queue: JobQueue, job: Job, rules: list[SystemRule], now: float) -> No
     elif verdict.action is JobAction.HOLD:
         queue.hold(job, verdict.hold, now)
     elif verdict.action is JobAction.RELEASE:
-        queue.release(job, verdict.reason, now)
+        queue.release_by_rule(job, verdict.reason, now)
     else:
         was_running = job.status in ON_A_MACHINE
         refusal = queue.remove(job, verdict.reason, now)

@@ -128,6 +128,8 @@ def stays_in_queue(ad: ClassAd, now: float) -> bool:
 def _periodic_verdicts(
     ad: ClassAd, status: JobStatus, rules: list[SystemRule], now: float
 ) -> Iterator[Verdict]:
+    if status is JobStatus.HELD and ad.get("HoldReasonCode") == HoldCode.RESTORED_FROM_BACKUP:
+        return  # It waits for a person. A rule that removes held jobs was not meant for this either.
     if status in ON_A_MACHINE:
         yield from _overruns(ad, now)
         # As in HTCondor, an expression about a running job sees the current run's time too.

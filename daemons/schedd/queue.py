@@ -9,17 +9,21 @@ A job that is held or removed while it runs keeps its attempt until the machine 
 it is not matched again and does not leave the queue. Completed and Removed jobs then go to the history,
 unless leave_in_queue keeps them. A job that max_idle or max_materialize holds back is unborn: stored, but
 neither listed nor logged until there is room for it.
+
+A job that came from a backup is unconfirmed until its machine reports it running or a person releases it.
+Whatever else would make it idle holds it.
 """
 
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from operator import attrgetter
 from typing import Protocol
 
 from ...classad import ClassAd
+from ...classad.job_attributes import UNCONFIRMED
 from ...classad.parallel import is_parallel
 from ...classad.sharing import inherit_all
 from ...classad.vocabulary import HoldCode, JobId, JobStatus
@@ -44,6 +48,7 @@ from .jobs import (
     Extra,
     Job,
 )
+from .restore_holds import restore_hold
 from .waiting import Waiting
 
 _NOTABLE_GROWTH = 1.1
@@ -196,6 +201,7 @@ class JobQueue:
         if job.status is not JobStatus.HELD:
             return "not held to be released"
         job.ad["ReleaseReason"] = reason
+        job.ad.pop(UNCONFIRMED, None)
         for name in ("HoldReason", "HoldReasonCode", "HoldReasonSubCode"):
             job.ad[f"Last{name}"] = job.ad.get(name)
             job.ad.pop(name, None)
@@ -203,13 +209,40 @@ class JobQueue:
         self._event(job, events.released, now, reason)
         return None
 
+    def release_by_rule(self, job: Job, reason: str, now: float) -> None:
+        """For a held job whose release no person has asked for."""
+        if UNCONFIRMED in job.ad:
+            self._hold_unconfirmed(job, "it would now be released, but may have ended since", now)
+        else:
+            self.release(job, reason, now)
+
+    def catch_up(
+        self, job: Job, status: JobStatus, facts: Mapping[str, object], now: float, *, has_left: bool = False
+    ) -> None:
+        """Puts a job from a backup in its present state, with no event. Its attempt is over."""
+        if attempt := job.attempt:
+            self._count(job, -1)
+            job.attempt = None
+            self._count(job, +1)
+            accounting.attempt_ended(job.ad, attempt, Outcome(Progress()), now)
+        if job.is_unborn and status in (JobStatus.COMPLETED, JobStatus.REMOVED):
+            self.bear(job, now, is_logged=True)
+        if status is not job.status:
+            job.ad.update(facts)  # For mail.
+            self._enter(job, status, now, "after a restore")
+        self.record(job, dict(facts))
+        if has_left:
+            self._retire(job)
+        elif job.is_kept:
+            self.retire_unless_kept(job, now)
+
     def remove(self, job: Job, reason: str, now: float) -> str | None:
         # Outputs that wait for a file server are put in place when it answers, with or without their job.
         is_stuck = job.status in ON_A_MACHINE and self.file_wait(job)
         if not is_stuck and (refusal := _is_past_changing(job)):
             return refusal
         if job.is_unborn:
-            self._bear(job, now)
+            self.bear(job, now)
         had_ended, job.ad["RemoveReason"] = job.status is JobStatus.COMPLETED, reason
         self._enter(job, JobStatus.REMOVED, now, reason)
         if had_ended:  # Its log has its last event already.
@@ -248,6 +281,7 @@ class JobQueue:
     def progressed(self, job: Job, attempt: Attempt, progress: Progress, address: str, now: float) -> None:
         if not self.is_wanted(job, attempt) or not progress.started:
             return
+        job.ad.pop(UNCONFIRMED, None)
         if not attempt.started:
             attempt.started = True
             accounting.job_started(job.ad, attempt, progress, now)
@@ -304,6 +338,8 @@ class JobQueue:
         elif not was_wanted:
             self._sort(job)
             self._recorder.save_job(job)
+        elif UNCONFIRMED in job.ad and not progress.exit:
+            self._hold_unconfirmed(job, "the run that it had then is over, so it may have ended since", now)
         elif chance := self.second_chance(job, attempt, progress):
             self._evicted(job, attempt, progress, run_bytes, chance, now)
         elif progress.hold:
@@ -359,9 +395,9 @@ class JobQueue:
             if waiting >= most_waiting or waiting + running >= most_present:
                 return
             if (job := cluster.unborn.popleft()).is_unborn:
-                self._bear(job, now)
+                self.bear(job, now)
 
-    def _bear(self, job: Job, now: float) -> None:
+    def bear(self, job: Job, now: float, *, is_logged: bool = False) -> None:
         cluster = job.cluster
         self._count(job, -1)
         del job.ad[UNBORN_MARK]
@@ -372,6 +408,8 @@ class JobQueue:
         self._sort(job)
         self._recorder.save_cluster(cluster)
         self._recorder.save_job(job)
+        if is_logged:
+            return
         self._event(job, events.submitted, now, self.address)
         if job.ad.get("HoldReasonCode") == HoldCode.USER_REQUEST:
             accounting.held(job.ad, HoldCode.USER_REQUEST)
@@ -388,6 +426,9 @@ class JobQueue:
             accounting.held(job.ad, hold.code)
         self._enter(job, JobStatus.HELD, now, hold.reason)
         self._event(job, events.held, now, hold.reason, hold.code, hold.subcode)
+
+    def _hold_unconfirmed(self, job: Job, cause: str, now: float) -> None:
+        self._hold(job, restore_hold(number(job.ad, UNCONFIRMED), cause), now)
 
     def _tell_dag(self, job: Job) -> None:
         if job.cluster.dag or job.cluster.is_dag:

@@ -59,6 +59,7 @@ from .attendance import attend
 from .batches import Batches
 from .event_log import append_events
 from .input_keys import FileDigests
+from .last_states import LastStates
 from .outputs import Outputs
 from .spool import Spool
 from .streaming import excerpt_request
@@ -102,6 +103,7 @@ class Shadow:
         dispatcher.add(AppendEvents, self._append_events)
         dispatcher.add(DropNodes, self._drop_nodes)
         self._spool.serve(dispatcher)
+        LastStates(self._context, self._logs_servers).serve(dispatcher)
         self._schedd = await report_to_parent(self._context, dispatcher)
         await self._context.stopping.wait()
         self._context.endpoint.close()

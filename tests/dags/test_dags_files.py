@@ -9,9 +9,10 @@ import pytest
 from pycondor.classad import ClassAd
 from pycondor.client import SubmitError
 from pycondor.client.dagman.course import Course, State
-from pycondor.client.dagman.records import begin_progress, note_progress, read_progress
+from pycondor.client.dagman.records import begin_progress, note_progress
 from pycondor.config import knobs, load_config
 from pycondor.config.dag import read_dag
+from pycondor.protocol.dag_progress import read_progress
 
 NODES = "JOB A a.sub\nJOB B a.sub\nJOB C a.sub\n"
 EVERYTHING = """

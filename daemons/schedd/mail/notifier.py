@@ -44,6 +44,14 @@ class Notifier:
         self.post.start()
         self._context.spawn(self._run(), "write mail")
 
+    def drop_finished(self) -> None:
+        """After a restore: a cluster that has finished since the backup has had its mail."""
+        for cluster_id in list(self._digests):
+            cluster = self._queue.clusters.get(cluster_id)
+            if not cluster or all(job.is_kept for job in cluster.jobs.values()):
+                for digest in self._digests.pop(cluster_id).values():
+                    self._journal.save_mail(_KIND, digest.key, None)
+
     async def flushed(self) -> None:
         """Returns once no mail could go now."""
         while self._changed or self.post.has_work:

@@ -63,6 +63,14 @@ class Post:
         self._save(letter)
         self._has_news.set()
 
+    def drop_all(self) -> None:
+        """After a restore: the schedd that the backup was made of has most likely sent them."""
+        for letter in list(self._letters.values()):
+            what = f"mail to {letter.recipient} that waited in the restored backup is not sent again"
+            self.report_loss(letter.owner, what)
+            letter.left_out = 0
+            self._keep(letter, [])
+
     def report_loss(self, owner: str, what: str) -> None:
         if self._losses.get(owner, (0, ""))[1] != what:
             self._context.log.warning("For %s, %s", owner, what)

@@ -1,7 +1,8 @@
 from pycondor.client.dagman import records
+from pycondor.protocol import dag_progress
 from tests.formats.tools import raise_json_format
 
-ROW, VERSION = "A [DAG's]", records.FORMAT
+ROW, VERSION = "A [DAG's]", dag_progress.FORMAT
 REFUSAL = "a later pycondor wrote this"
 
 
@@ -19,7 +20,7 @@ def make(folder):
 
 
 def check(folder):
-    progress = records.read_progress(str(folder / "work.dag"))
+    progress = dag_progress.read_progress(str(folder / "work.dag"))
     assert (progress.job_id, progress.done, progress.facts) == ((7, 0), {"rescued", "A"}, {"over": 1})
     assert progress.steps == {("A", 0, "PRE"): 0, ("A", 0, "JOB"): [0, 8], ("B", 1, "POST"): 2}
 

@@ -48,7 +48,7 @@ def test_a_lost_manager_comes_back_with_its_workers_jobs_and_history(site):
     lose(manager)
     user.resume()
     restored = manager.command("pycondor", "restore", archive)
-    assert "will run again" in restored.stdout and "valid again" in restored.stdout, restored.stderr
+    assert "come back held" in restored.stdout, restored.stderr
     manager.start()
     assert user.finished(running)["NumJobStarts"] == 1
     assert (user.read("out"), user.events()) == ("adopted\n", [0, 1, 5])
@@ -60,9 +60,7 @@ def test_a_lost_manager_comes_back_with_its_workers_jobs_and_history(site):
     assert worker.master.poll() is None
 
 
-def test_a_job_that_has_finished_since_runs_again_and_its_files_outlast_the_backup(
-    new_node, user_of, tmp_path
-):
+def test_a_jobs_files_outlast_the_backup_and_come_back_in_another_spool(new_node, user_of, tmp_path):
     node = new_node().start()
     user = user_of(node)
     job, removed = user.submit("pause gate", **SANDBOXED), spooled(user, "true", hold="true")
@@ -80,9 +78,9 @@ def test_a_job_that_has_finished_since_runs_again_and_its_files_outlast_the_back
     again = new_node("elsewhere", SPOOL=tmp_path / "other" / "spool")
     assert "Kept" in asyncio.run(AsyncPool(again.home).restore(tmp_path / "backup")).notes[0]
     user.pool = again.start().pool
-    assert user.finished(job)["NumJobStarts"] == 2
+    assert user.held(job)["HoldReasonCode"] == 900
     assert list(tmp_path.glob("other/spool/jobs/*/*/inputs/*"))
-    assert user.run("true")["ClusterId"] == 2000
+    assert user.run("true")["ClusterId"] > 100_000
 
 
 def test_checkpoints_outlast_the_loss_of_the_queue_and_of_the_node(new_node, user_of, tmp_path):
@@ -117,6 +115,8 @@ def test_checkpoints_outlast_the_loss_of_the_queue_and_of_the_node(new_node, use
     node.pool.restore(tmp_path / "backup")
     user.resume("second")
     node.start()
+    user.held(job)
+    node.pool.release(job)
     user.finished(job)
     assert user.read("out") == "".join(f"from {step}\n" for step in range(5))
     assert len(lines(user.signs / "first.reached")) == 2
