@@ -198,3 +198,4 @@ class PendingEvents:
     path: str
     texts: list[bytes] = field(default_factory=list)
     size_bytes: int = 0
+    umask: int | None = None  # For a log that has to be created.

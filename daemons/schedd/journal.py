@@ -20,6 +20,7 @@ from ...protocol.frames import pack, unpack
 from ...protocol.queue_file import is_damage, unsealed
 from ...protocol.records import decode, encode
 from ..core.context import Backoff, monotonic
+from ..core.job_files import umask_to_set
 from ..core.world import World
 from .garbage import Sparing
 from .jobs import Attempt, Claim, Cluster, Job, ParallelAttempt, PendingEvents
@@ -68,7 +69,7 @@ class Draft:
         if path := job.event_log:
             row = self._filling.get(key := (job.cluster.owner, path))
             if not row or row.size_bytes >= _ROW_BYTES:
-                self.events.append(row := PendingEvents(0, *key))
+                self.events.append(row := PendingEvents(0, *key, umask=umask_to_set(job.ad)))
                 self._filling[key] = row
             row.texts.append(text := public_text(str(make())).encode(errors="replace"))
             row.size_bytes += len(text)

@@ -209,8 +209,9 @@ class Orders:
         chosen = named_jobs(self._queue, selection, with_unborn=True)
         if (constraint := selection.constraint) is not None and str(constraint) != "true":
             # The time is read for each job, as the clock may be set between turns.
-            shown, now = self._reports.shown, self._context.world.now
-            chosen = [job async for job in in_turns(chosen) if satisfies(shown(job), constraint, now())]
+            now = self._context.world.now
+            seen = partial(self._reports.seen, view=self._owners.view_for(call.peer))
+            chosen = [job async for job in in_turns(chosen) if satisfies(seen(job), constraint, now())]
         self._refuse_in_trouble()
         return chosen
 

@@ -13,9 +13,10 @@ from datetime import datetime
 from ...protocol.commands.attempts import AppendEvents, LogFailure
 from ...protocol.complaints import Complaints
 from ...protocol.errors import PeerError
-from ...protocol.events import parse_events
+from ...protocol.events import JobEvent, parse_events
 from ..core.context import Backoff, Context, monotonic, wait_for
 from ..core.helpers import Helpers
+from ..core.job_files import umask_to_set
 from .jobs import PendingEvents
 from .journal import Journal
 from .log_holds import LogHolds
@@ -32,6 +33,7 @@ _PATIENCE_S = 20.0
 _PROMPT_RETRY_S, _LONGEST_RETRY_S = 1.0, 30.0
 _RETRIES_PER_S = 100
 _MOST_TROUBLES = 3
+_PRIVATE_UMASK = 0o077
 
 
 @dataclass
@@ -58,13 +60,15 @@ class Outbox:
     def __init__(self, context: Context, journal: Journal, queue: JobQueue, shadows: Helpers) -> None:
         self._context, self._journal, self._shadows = context, journal, shadows
         self._logs: dict[tuple[str, str], _Log] = {}
-        self._holds = LogHolds(context, queue)
+        self._queue, self._holds = queue, LogHolds(context, queue)
         self._complaints = Complaints(context.log)
         self._stepped_s = 0
         context.world.clock.follow(self._count_step)
 
     def post(self, events: list[PendingEvents], *, recovered: bool = False) -> None:
         for event in events:
+            if recovered:
+                event.umask = self._recall_umask(event)
             key = (event.owner, event.path)
             if key not in self._logs:
                 self._logs[key] = _Log()
@@ -118,13 +122,20 @@ class Outbox:
             if log.events
         ][:_MOST_TROUBLES]
 
+    def _recall_umask(self, row: PendingEvents) -> int | None:
+        """It is not stored with the events. If their job has left the queue, a new log is private."""
+        event = _last_event(row)
+        job = event and self._queue.find(event.job)
+        return umask_to_set(job.ad) if job else _PRIVATE_UMASK
+
     async def _deliver(self, owner: str, path: str) -> None:
         log, backoff = self._logs[owner, path], Backoff(0.1, _LONGEST_RETRY_S)
         while log.events:
             batch = _first_batch(log)
             try:
                 texts = [text for row in batch for text in row.texts]
-                request = AppendEvents(path, texts, sum(len(row.texts) for row in batch[: log.doubtful]))
+                doubtful = sum(len(row.texts) for row in batch[: log.doubtful])
+                request = AppendEvents(path, texts, doubtful, batch[0].umask)
                 log.doubtful = max(log.doubtful, len(batch))
                 failure = (await (await self._shadows.get(owner)).link.call(request, timeout_s=None)).failure
             except PeerError:
@@ -199,11 +210,19 @@ class Outbox:
 
 def _time_of(row: PendingEvents) -> float:
     """When the row's last event happened; 0 if it does not say."""
+    event = _last_event(row)
+    try:
+        return datetime.fromisoformat(event.time).timestamp() if event else 0
+    except ValueError:
+        return 0
+
+
+def _last_event(row: PendingEvents) -> JobEvent | None:
     try:
         (event,), _ = parse_events(row.texts[-1])
-        return datetime.fromisoformat(event.time).timestamp()
     except (ValueError, IndexError):
-        return 0
+        return None
+    return event
 
 
 def _first_batch(log: _Log) -> list[PendingEvents]:

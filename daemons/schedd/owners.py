@@ -1,13 +1,19 @@
 """Whose jobs a caller's are, and whether the caller may also change other people's."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
+from ...classad import ClassAd
+from ...classad.privacy import public_view
 from ...protocol.dispatch import Dispatcher
-from ...protocol.identity import Access, Peer
+from ...protocol.identity import Access, Peer, Role
 from ...protocol.tokens import Claims
 from ..core.accounts import Accounts, is_stranger, person_of, stranger
 from ..core.context import Context
 from .jobs import Cluster
+
+View = Callable[[str, ClassAd], ClassAd]  # From a job's owner and its ad to what one caller may see of it.
 
 
 class Caller(NamedTuple):
@@ -68,5 +74,18 @@ class Owners:
         return account is not None and not account.needs_password
 
     def is_admin(self, peer: Peer) -> bool:
+        return self._has_level(peer, Access.ADMINISTRATOR)
+
+    def view_for(self, peer: Peer) -> View:
+        """Every ad that is sent to a caller, or that their constraint is tried on, must go through this."""
+        if self.is_admin(peer):
+            return lambda owner, ad: ad
+        # An execute node may take any name, and so give its guests the names of this node's users.
+        if Role.USER not in peer.roles and not self._has_level(peer, Access.WRITE):
+            return lambda owner, ad: public_view(ad)
+        owns = cache(self.caller(peer).owns)
+        return lambda owner, ad: ad if owns(owner) else public_view(ad)
+
+    def _has_level(self, peer: Peer, level: Access) -> bool:
         policy = self._dispatcher.policy
-        return policy is not None and policy.allows(peer, Access.ADMINISTRATOR)
+        return policy is not None and policy.allows(peer, level)

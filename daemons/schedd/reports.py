@@ -28,6 +28,7 @@ from ..core.queries import AdSender, in_turns, satisfies
 from .claims import Claims
 from .jobs import Count, Extra, Job
 from .outbox import Outbox
+from .owners import View
 from .policy import will_be_released
 from .run_history import RunHistory
 from .runner import Surroundings
@@ -82,16 +83,17 @@ class Reports:
         sender = AdSender(call, request.projection, request.limit, now := self._world.now())
         jobs = named_jobs(self._queue, self.known(request.selection, call))
         constraint, projection = request.selection.constraint, request.projection
+        view = self._owners.view_for(call.peer)
         if len(jobs) <= _FEW_JOBS:
             await self._await_reasons(jobs)
         if request.is_summary and projection and constraint is None and request.limit is None:
             async for first, last, size in in_turns(summarise(jobs, projection, self._claims.reasons.of)):
-                await sender.add(self.shown(first), **{ALIKE: size, LAST_PROC: last.id.proc})
+                await sender.add(self.seen(first, view), **{ALIKE: size, LAST_PROC: last.id.proc})
         else:
             async for job in in_turns(jobs):
                 if sender.is_full:
                     break
-                if job.id.proc in job.cluster.jobs and satisfies(ad := self.shown(job), constraint, now):
+                if job.id.proc in job.cluster.jobs and satisfies(ad := self.seen(job, view), constraint, now):
                     await sender.add(ad)
         await sender.flush()
         # A job that the user no longer sees here must be in the history.
@@ -102,11 +104,12 @@ class Reports:
         await self._run_history.take_in()
         await self._journal.unless_stalled(self._journal.committed())
         sender = AdSender(call, request.projection, request.limit, now := self._world.now())
+        selection, view = self.known(request.selection, call), self._owners.view_for(call.peer)
         try:
-            async for ad in named_history(self._journal, self._store, self.known(request.selection, call)):
+            async for owner, whole in named_history(self._journal, self._store, selection):
                 if sender.is_full:
                     break
-                if satisfies(ad, request.selection.constraint, now):
+                if satisfies(ad := view(owner, whole), selection.constraint, now):
                     await sender.add(ad)
         except (sqlite3.Error, CannotRun) as error:
             raise self._unreadable(error) from None
@@ -142,7 +145,7 @@ class Reports:
         }
         while True:
             changed, began = self._changed, monotonic()
-            tally = await self._tally(selection)
+            tally = await self._tally(selection, self._owners.view_for(call.peer))
             cost_s = monotonic() - began
             is_still = not (tally.idle or tally.running or tally.leaving)
             if is_still:
@@ -158,7 +161,11 @@ class Reports:
     def known(self, selection: Selection, call: Incoming) -> Selection:
         return with_known_owners(selection, self._owners.caller(call.peer), self._domain)
 
+    def seen(self, job: Job, view: View) -> ClassAd:
+        return view(job.cluster.owner, self.shown(job))
+
     def shown(self, job: Job) -> ClassAd:
+        """The job's ad, secrets and all, with the reason why it waits."""
         if job.status is JobStatus.HELD:
             return ClassAd({WAIT_REASON: job.ad.get("HoldReason")}, parent=job.ad)
         if job.attempt and (reason := self._queue.file_wait(job)):
@@ -182,7 +189,7 @@ class Reports:
         while any(job.shape and is_unjudged(job.shape) for job in unjudged) and monotonic() < deadline:
             await wait_for(self._changed, deadline - monotonic())
 
-    async def _tally(self, selection: Selection) -> Tally:
+    async def _tally(self, selection: Selection, view: View) -> Tally:
         queue, waiting, reasons = self._queue, self._queue.waiting, self._claims.reasons
         if selection.clusters and not (selection.jobs or selection.owners or selection.constraint):
             # The usual case, in which the clusters' own counts save a look at every job.
@@ -193,9 +200,14 @@ class Reports:
             jobs = named_jobs(queue, selection) if needs_reason or queue.has_file_waits() else []
         else:
             now, named = self._world.now(), in_turns(named_jobs(queue, selection, with_unborn=True))
-            jobs = [job async for job in named if satisfies(job.ad, selection.constraint, now)]
+            constraint = selection.constraint
+            jobs = [
+                job
+                async for job in named
+                if constraint is None or satisfies(view(job.cluster.owner, job.ad), constraint, now)
+            ]
             tally = tally_of(Counter(count for job in jobs if queue.find(job.id) for count in job.counted_as))
-        held = (text(job.ad, "HoldReason") for job in jobs if job.status is JobStatus.HELD)
+        held = (text(self.seen(job, view), "HoldReason") for job in jobs if job.status is JobStatus.HELD)
         tally.held_reason = next(held, None)
         if queue.has_file_waits():
             waits = (queue.file_wait(job) for job in jobs if job.attempt)

@@ -72,8 +72,10 @@ def named_jobs(queue: JobQueue, selection: Selection, *, with_unborn: bool = Fal
     )
 
 
-async def named_history(journal: Journal, store: Store, selection: Selection) -> AsyncIterator[ClassAd]:
-    """The latest first, before the constraint."""
+async def named_history(
+    journal: Journal, store: Store, selection: Selection
+) -> AsyncIterator[tuple[str, ClassAd]]:
+    """Each job's owner and ad, the latest first, before the constraint."""
     jobs, clusters, owners = set(selection.jobs), set(selection.clusters), set(selection.owners)
     involved = sorted(clusters | {job.cluster for job in jobs})
     narrowed = involved if not owners and 0 < len(involved) <= _MOST_CLUSTERS_BY_INDEX else None
@@ -96,7 +98,7 @@ async def named_history(journal: Journal, store: Store, selection: Selection) ->
             ):
                 if cluster not in parents:
                     parents[cluster] = from_wire(unpack(shared))
-                yield from_wire(unpack(ad), parents[cluster])
+                yield owner, from_wire(unpack(ad), parents[cluster])
 
 
 def _history_page(store: Store, before: int, clusters: list[int] | None) -> tuple[list[Row], dict[int, Row]]:

@@ -14,7 +14,7 @@ from ...classad.sharing import factored, inherit_all, without
 from ...classad.vocabulary import STATED_REQUESTS, WAIT_REASON, HoldCode, JobId, JobStatus, Universe
 from ...classad.wire import from_wire, to_wire
 from ...config.paths import rules_of
-from ...protocol.commands.queue import MAX_JOB_AD_BYTES
+from ...protocol.commands.queue import MAX_JOB_AD_BYTES, UMASK
 from ...protocol.commands.spool import SPOOL_NAME
 from ...protocol.errors import Cause, ProtocolError, Refused
 from ...protocol.frames import pack
@@ -51,7 +51,7 @@ _OURS = frozenset(
     map(str.lower, (*RECORDED, *_IDENTITY, *_HOLD, CHECKPOINT_MARK, WAIT_REASON, "LastRejMatchReason"))
 )
 # A job that changes none of these, nor what they refer to, is as sound as its cluster.
-_CHECKED = ("JobUniverse", *PATH_ATTRIBUTES)
+_CHECKED = ("JobUniverse", UMASK, *PATH_ATTRIBUTES)
 _FIXED = {
     **dict.fromkeys(
         map(str.lower, (*_IDENTITY, "GlobalJobId", "JobUniverse", "MyType")), "it is set at submit"

@@ -275,7 +275,7 @@ class Shadow:
         world = self._context.world
         try:
             if path := self._spool.log_path(request.path):
-                append = partial(append_events, world, path, request.events, request.doubtful)
+                append = partial(append_events, world, path, request.umask, request.events, request.doubtful)
                 disk = self._logs_servers.disk_for(path).at(path)
                 # The schedd must learn that the log is stuck. It then offers the events again, and that call
                 # waits behind the first, and leaves out what the first has written.

@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import stat
+from functools import partial
 
 from ...protocol.host import open_promptly
 from ..core.world import World
@@ -13,9 +14,9 @@ _JOB = re.compile(rb"\d{3} (\(\d+\.\d+\.\d+\))")
 _END = b"\n...\n"
 
 
-def append_events(world: World, path: str, events: list[bytes], doubtful: int) -> None:
+def append_events(world: World, path: str, umask: int | None, events: list[bytes], doubtful: int) -> None:
     """Blocks. The first `doubtful` events were offered before, and any leading part of them may be there."""
-    with open(path, "ab", buffering=0, opener=open_promptly) as log:
+    with open(path, "ab", buffering=0, opener=partial(open_promptly, umask=umask)) as log:
         status = os.fstat(log.fileno())
         is_file = stat.S_ISREG(status.st_mode)
         data = b"".join(events)
