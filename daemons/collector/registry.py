@@ -356,8 +356,11 @@ class Registry:
 
     def _check_domains(self, token: TokenEntry) -> None:
         """A node speaks for the domain of its name. Only a submit node's users are named on purpose."""
+        account, _, domain = token.user.rpartition("@")
         for node in self.entries.values():
-            is_named = token.user.rpartition("@")[2].lower() == node.name and Role.SUBMIT not in node.roles
+            if node.pool_domain and node.revoked is None and domain and domain.lower() == node.name:
+                raise _invalid(f"on {node.name}, {account} is {account}@{node.pool_domain}. Name that user")
+            is_named = domain.lower() == node.name and Role.SUBMIT not in node.roles
             if node.parent and node.revoked is None and (is_named or token.uid_domain == node.name):
                 raise _invalid(
                     f"a node has called itself {node.name}, and could pose as the users of that domain. "

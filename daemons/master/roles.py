@@ -67,17 +67,29 @@ def found_pool(context: Context) -> None:
     if membership and membership.managers:
         return
     try:
-        if not membership and not (home / keys.POOL_KEY_FILE).exists():
+        is_new = not membership and not (home / keys.POOL_KEY_FILE).exists()
+        if is_new:
             keys.write_pool_keys(world, home, keys.new_pool_key(world))
         key_id, key = list(keys.read_pool_keys(home).items())[-1]
         token_id = membership.claims.token_id if membership else world.random.randbytes(8).hex()
         claims = Claims(key_id, token_id, host_name(config), node_roles(home), config[knobs.UID_DOMAIN])
+        if is_new or (membership and membership.claims.pool_domain):
+            claims = _with_pool_domain(context, claims, membership.claims if membership else None)
         if public := condor_host(config, default_port=1):
             claims = dataclasses.replace(claims, alias=public.host)
         if not membership or membership.token != sign(Kind.TOKEN, key, claims):
             keys.write_membership(world, home, keys.Membership(sign(Kind.TOKEN, key, claims)))
     except OSError as error:
         raise CannotRun(f"Cannot write the pool's keys in {home}: {error.strerror}.") from None
+
+
+def _with_pool_domain(context: Context, claims: Claims, earlier: Claims | None) -> Claims:
+    """It is the manager's first name, so that renaming the machine renames no user."""
+    if context.launch.is_personal:  # Nobody else depends on it yet.
+        return dataclasses.replace(claims, pool_domain=claims.host.lower())
+    domain = earlier.pool_domain if earlier else claims.host.lower()
+    chosen = claims.uid_domain.lower() if context.config.is_set(knobs.UID_DOMAIN.name) else domain
+    return dataclasses.replace(claims, pool_domain=domain, uid_domain=chosen)
 
 
 def host_name(config: Config) -> str:

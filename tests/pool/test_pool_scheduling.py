@@ -77,13 +77,13 @@ def test_a_story_and_priorities_reach_a_submit_node_from_the_other_nodes(site):
     assert sorted(map(text.index, steps)) == list(map(text.index, steps))
 
     assert "may not send SetPriority" in desk.command("pycondor", "userprio", "-resetall").stderr
-    assert "bio.one@desk is now 20" in said(manager, "userprio", "-setfactor", "bio.one", 20)
+    assert "bio.one@cm is now 20" in said(manager, "userprio", "-setfactor", "bio.one", 20)
     assert "not 'x'" in manager.command("pycondor", "userprio", "-setprio", "bio.one", "x").stderr
     manager.daemons()["negotiator"].kill()
     until(
         lambda: (
             desk.command("pycondor", "userprio").stdout.split()[7:11]
-            == ["bio.one@desk", "10.00", "0.50", "20.00"]
+            == ["bio.one@cm", "10.00", "0.50", "20.00"]
         )
     )
 

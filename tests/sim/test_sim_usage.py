@@ -46,7 +46,7 @@ def test_usage_outlasts_the_history_and_no_edit_reaches_it():
         sim.run_until(lambda: job.has_left and last.has_left and not user.queue())
         assert len(user.history()) < 2
         plain, grouped = rows_of(user)
-        assert (grouped.month, grouped.user, grouped.group) == ("2027-01", "user1@submit1", "bio")
+        assert (grouped.month, grouped.user, grouped.group) == ("2027-01", "user1@manager", "bio")
         assert seconds(grouped) == about(core=200, cpu=100, gpu=100)
         assert (plain.group, plain.runs, seconds(plain)) == ("", 5, about(core=50, cpu=50))
 

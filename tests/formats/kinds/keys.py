@@ -49,7 +49,8 @@ def check(folder):
     assert sign(Kind.TOKEN, pool_keys[member.claims.key_id], member.claims) == member.token
     assert (member.claims.host, str(member.managers[0])) == ("machine1", "<manager:9718>")
     assert Accounts(shared_node(folder), half=0)._lent == {"user1:submit1": 70_000}
-    assert asyncio.run(usage())["user1@submit1"].core_s > 30
+    (used,) = (account for name, account in asyncio.run(usage()).items() if name.startswith("user1@"))
+    assert used.core_s > 30
 
 
 def make_too_new(folder):

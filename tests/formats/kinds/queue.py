@@ -49,7 +49,7 @@ def check(folder):
     assert all(each.key for each in attempts)
     assert [events.owner for events in found.events] == ["user1"]
     assert (letter.recipient, letter.count, digest.cluster) == ("user1@example.org", 2, 2)
-    assert (user, runs, core_ms >= 5000) == ("user1@submit1", 4, True)
+    assert (user.partition("@")[0], runs, core_ms >= 5000) == ("user1", 4, True)
 
 
 def make_too_new(folder):

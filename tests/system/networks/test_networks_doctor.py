@@ -100,7 +100,7 @@ def as_nobody(node, code):
 def test_a_user_who_cannot_read_the_keys_gets_every_check_from_the_master(pool):
     found = json.loads(as_nobody(pool.submitter, "main(['doctor', '-json', 'open'])"))
     (amiss,) = (each for each in found if each["status"] != "ok")
-    assert "denies WRITE to nobody@submitter" in amiss["detail"]
+    assert "denies WRITE to nobody@" in amiss["detail"]
     assert b"Only the master's account can read it" in as_nobody(
         pool.submitter, "asyncio.run(alone._main('without'))"
     )

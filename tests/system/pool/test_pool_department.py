@@ -32,7 +32,9 @@ def pool(plain_environment):
             SMTP_PASSWORD_FILE=site.root / "password",
             EMAIL_DOMAIN="example.org",
         )
-        site.desk = site.join("desk", "submit")
+        site.desk = site.join(
+            "desk", token=site.token("submit", uid_domain="annex")
+        )  # Not the administrator.
         yield site
 
 

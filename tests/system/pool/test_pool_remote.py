@@ -18,7 +18,9 @@ from tests.pool.site import Site
 def two_queues(plain_environment):
     """A held job of the local user's in each of two queues, and an execute node."""
     with Site() as site:
-        nodes = site.found(), site.join("desk", "submit"), site.join("worker")
+        manager = site.found()
+        desk = site.join("desk", token=site.token("submit", uid_domain="annex"))
+        nodes = manager, desk, site.join("worker")
         for node, name in zip(nodes, ("first", "second"), strict=False):
             site.user(node).submit("true", hold="true", batch_name=name)
         yield site, *nodes
@@ -69,7 +71,7 @@ def test_a_namesake_from_another_domain_neither_sees_nor_changes_the_job_as_its_
     assert "may not read" in said(desk, "tail", "-name", "cm", "1.0", status=1)
     remote = Pool(desk.home, schedd="cm")
     assert len(remote.jobs(job["Owner"])) == len(remote.jobs(job["User"])) == 1
-    assert remote.jobs(f"{job['Owner']}@desk") == []
+    assert remote.jobs(f"{job['Owner']}@annex") == []
 
 
 def test_the_administrator_changes_jobs_in_any_queue(two_queues):

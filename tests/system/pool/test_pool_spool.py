@@ -339,7 +339,7 @@ def test_the_binding_spools_and_retrieves_on_the_submit_node_itself(pool, user, 
 
 def test_an_account_of_the_schedds_own_domain_needs_no_spool(pool, user):
     account = pool.desk.command("python", "-c", "from pycondor.protocol.host import *; print(own_account())")
-    token = pool.token("user", user=f"{account.stdout.strip()}@desk")
+    token = pool.token("user", user=account.stdout.strip())
     remote = Pool(pool.join("laptop3", token=token).home, schedd="desk")
     job = remote.submit({"shell": "echo hello", "output": "out", "initialdir": user.folder}, spool=False)
     remote.wait(job, timeout_s=PATIENCE_S)

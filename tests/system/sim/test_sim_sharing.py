@@ -49,7 +49,7 @@ def test_busy_users_settle_at_their_entitlement_with_the_pool_full(knobs, factor
     with Simulation(PRIORITY_HALFLIFE=100, POLLING_INTERVAL=60, **knobs) as sim:
         sim.add_machine(cores=4), sim.add_machine(cores=4)
         user, groups = sim.add_user(), ("bio.a", "bio.b", "chem.c")
-        sim.manager.ask(Service.NEGOTIATOR, SetPriority("chem.c@submit1", factor))
+        sim.manager.ask(Service.NEGOTIATOR, SetPriority("chem.c@manager", factor))
         jobs = [
             user.submit_many(250, runs_for_s=runs_for_s, **{"+AccountingGroup": f'"{group}"'})
             for group, runs_for_s in zip(groups, (23, 37, 61), strict=True)
@@ -66,8 +66,8 @@ def test_usage_and_factors_outlast_a_crash_and_decide_who_goes_first(sim, outage
     sim.manager.reconfigure(PRIORITY_HALFLIFE=1000, POLLING_INTERVAL=60)
     heavy.submit(request_cpus=4, runs_for_s=1000)
     sim.finish()
-    sim.manager.ask(Service.NEGOTIATOR, SetPriority("user2@submit2", 500))
-    before = priorities(sim)["user1@submit1"]
+    sim.manager.ask(Service.NEGOTIATOR, SetPriority("user2@manager", 500))
+    before = priorities(sim)["user1@manager"]
     assert (before["RealPriority"], before["WeightedAccumulatedUsage"]) == pytest.approx(
         (2.25, 4000), rel=0.01
     )
@@ -76,7 +76,7 @@ def test_usage_and_factors_outlast_a_crash_and_decide_who_goes_first(sim, outage
     sim.run_for(outage_s)
     sim.manager.start()
     sim.run_for(5)
-    assert priorities(sim)["user1@submit1"]["Priority"] == pytest.approx(2250, rel=0.01)
+    assert priorities(sim)["user1@manager"]["Priority"] == pytest.approx(2250, rel=0.01)
     assert list(map(running, jobs)) == [0, 4]
 
 
