@@ -22,6 +22,7 @@ def test_an_image_file_is_an_input(folder):
         "container_image = /cvmfs/lab/tool",
         "container_image = /images/a.sif\ntransfer_container = false",
         "docker_image = debian",
+        "docker_image = debian:13@sha256:0a1b",
     ],
 )
 def test_other_images_are_for_the_machine_to_find(folder, text):
@@ -33,6 +34,8 @@ def test_other_images_are_for_the_machine_to_find(folder, text):
     [
         ("container_image = absent.sif", "does not exist"),
         ("container_image = docker://", "cannot be an image's name"),
+        ("container_image = docker://ann:word@lab/tool", "cannot hold a registry's password"),
+        ("docker_image = ann:word@lab/tool", "cannot hold a registry's password"),
         ("container_image = .", "is a folder"),
         ("container_image = ftp://lab/a.sif", "cannot come from ftp://"),
         ("container_image = a.sh\nuniverse = local", "the local universe cannot run in an image"),

@@ -32,6 +32,11 @@ def test_a_job_runs_in_a_transferred_image_with_its_arguments_variables_and_file
     assert sorted(path.name for path in user.folder.iterdir()) == ["data", "err", "out", "result", "typed"]
 
 
+def test_a_job_has_its_umask_in_the_image(user, tree):
+    user.run("umask", **as_folder(tree), **{"+JobUmask": 0o027})
+    assert user.read("out") == "0027\n"
+
+
 def test_a_jobs_own_signal_and_exit_code_255_are_its_own(user, tree):
     killed = user.submit("kill -USR1 $$", **as_folder(tree), output="", error="")
     failed = [user.submit("exit 255", **as_folder(tree), error=error) for error in ("", "err")]

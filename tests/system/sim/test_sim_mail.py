@@ -73,6 +73,16 @@ def test_each_kind_of_notification_mails_what_it_names(sim, server, user):
     }
 
 
+def test_mail_repeats_no_password_from_a_url(sim, server, user):
+    server.open()
+    url = "https://ann:hush@host/data?sig=hush"
+    holding = {"on_exit_hold": True, "on_exit_hold_reason": f'"{url} is down"'}
+    user.submit(runs_for_s=1, notification="Error", description=url, batch_name=url, **holding)
+    sim.run_for(60)
+    (mail,) = server.mails
+    assert "https://***@host/data?*** is down" in mail.text and "hush" not in mail.subject + mail.text
+
+
 def test_a_large_cluster_is_one_message_even_if_its_schedd_is_killed(sim, server, user):
     server.open()
     jobs = user.submit_many(

@@ -139,7 +139,7 @@ sys.exit(143)
 def test_a_job_carries_on_where_it_was_on_a_worker_with_another_account_and_sandbox(site, user):
     for name, text in {"data": "original", "doomed": "", "in": "typed"}.items():
         user.write(name, text)
-    files = {"transfer_input_files": "data, doomed", "input": "in"}
+    files = {"transfer_input_files": "data, doomed", "input": "in", "+JobUmask": 0o027}
     job = Counter(site, user, environment="\"ODD='a $(DOLLAR){HOME} b'\"", **files)
     job.do(BUILD_STATE)
     first, reached = job.process(), job.count()
@@ -157,6 +157,7 @@ def test_a_job_carries_on_where_it_was_on_a_worker_with_another_account_and_sand
     counted = list(map(int, lines(user.folder / "out")))
     assert counted == list(range(len(counted))) and len(counted) > reached
     assert (user.read("result"), user.read("data")) == ("original", "changed at home")
+    assert {(user.folder / name).stat().st_mode & 0o777 for name in ("out", "result")} == {0o640}
     assert ".condor_standard" not in names(user.folder) and "counter.py" not in names(user.folder)
     assert user.read("log").count("(1) Job was checkpointed.") == 2
 
