@@ -38,9 +38,9 @@ DOCTOR = Command(
     "doctor",
     _doctor,
     arguments="[MACHINE]...",
-    about="The steps are configuration, name look-up, port, token, authorisation, daemons, route, folders "
-    "and clock. It changes nothing, needs no running master, and exits 0 only if nothing failed. "
-    "With MACHINE, it tries the route to that peer only.",
+    about="The steps are configuration, name look-up, port, token, authorisation, daemons, route, jobs, "
+    "folders and clock. It changes nothing, needs no running master, and exits 0 only if nothing failed. "
+    "With MACHINE, it tries that peer only.",
     flags=[Flag("json", "Print the findings as a JSON array.")],
     examples=["", "worker7"],
 )

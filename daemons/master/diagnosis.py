@@ -43,6 +43,7 @@ from .diagnosis_peers import (
     shown_skew,
 )
 from .diagnosis_ports import look_up, try_port
+from .diagnosis_slots import examine_machine, examine_others, read_slots
 from .interface import chosen_interface
 from .roles import HOW_TO_JOIN, chosen_services, node_roles
 
@@ -228,9 +229,25 @@ class _Examination:
             self._examine_broker(claims, collector), self._count_daemons(claims, collector)
         )
         user = Locate(Service.SCHEDD, account=patient.account, is_admin=patient.is_admin)
-        await Visits(self._context, claims, self._roles, collector, broker).make(
-            found, patient.machines, user
+        has_startd = (
+            self._is_live and Service.STARTD in self._services and not found.has_failed(Check.DAEMONS)
         )
+        visits = Visits(self._context, claims, self._roles, collector, broker)
+        tried = await visits.make(found, patient.machines, user, has_startd=has_startd)
+        await self._examine_slots(claims.token_id, tried, collector)
+
+    async def _examine_slots(self, own_node: str, tried: list[str], collector: Connection) -> None:
+        found, now = self._found, self._context.world.now()
+        machines = await read_slots(collector, [own_node, *tried], 2 * ANSWER_S)
+        if own := machines.pop(own_node, None):
+            config = (self._patient.config or self._config).seen_by(Service.STARTD)
+            found.observations.append(examine_machine(own, now, config[knobs.IS_OWNER]))
+        if self._patient.machines:
+            found.observations += [examine_machine(slots, now) for slots in machines.values()]
+        elif machines:
+            examine_others(found, list(machines.values()), now)
+        if not machines and Service.STARTD not in self._services:
+            found.ok(Check.JOBS, "This node is not meant to run jobs.")
 
     def _judge_clock(self, ahead_s: float) -> None:
         detail = f"This machine's clock is {shown_skew(ahead_s)} the manager's."

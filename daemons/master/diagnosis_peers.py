@@ -13,9 +13,17 @@ from ...classad.wire import from_wire
 from ...protocol.addresses import Address
 from ...protocol.commands.broker import Introduce, Introduced
 from ...protocol.commands.collector import Locate, Located, QueryAds
-from ...protocol.commands.diagnosis import AccessTold, AskAccess, Check, Diagnosis, Observation, Status
+from ...protocol.commands.diagnosis import (
+    AccessTold,
+    AskAccess,
+    AskAccessBack,
+    Check,
+    Diagnosis,
+    Observation,
+    Status,
+)
 from ...protocol.connection import Connection
-from ...protocol.errors import Dismissed, PeerError, Unreachable
+from ...protocol.errors import Cause, Dismissed, PeerError, Refused, Unreachable
 from ...protocol.identity import Access, Role, Service
 from ...protocol.racing import AllFailed, race
 from ...protocol.routing import Callee, Router, Way
@@ -32,6 +40,7 @@ NOTABLE_SKEW_S = 10.0
 SET_THE_CLOCK = f"Turn on time synchronisation on whichever is wrong: {advice.TO_SET_CLOCK}."
 _NEXT_WAY_DELAY_S = 1.0  # Longer than a daemon's, so that a slow way is not taken for a closed one.
 _MOST_SHOWN = 5
+_CALL_BACK_S = 30.0  # For a schedd to try each way to this node.
 _WAYS = {
     Way.DIRECT: "Direct",
     Way.REVERSED: "Reversed (they dial this node)",
@@ -50,6 +59,7 @@ class _Visit:
     way: Way | None = None
     fault: Observation | None = None
     skew_s: float = 0.0
+    cannot_claim: Observation | None = None  # Why this schedd cannot use this node's slots.
 
 
 def callee_of(
@@ -80,10 +90,19 @@ class Visits:
         self._context, self._claims, self._roles, self._collector = context, claims, roles, collector
         self._router = Router(context.endpoint, broker, context.log)
 
-    async def make(self, found: Diagnosis, machines: list[str], user: Locate) -> None:
-        """`user` asks for a ticket in the name of whoever is running the doctor."""
+    async def make(
+        self, found: Diagnosis, machines: list[str], user: Locate, *, has_startd: bool
+    ) -> list[str]:
+        """Gives the execute nodes that were tried.
+
+        `user` asks for a ticket in the name of whoever is running the doctor.
+        """
         visits = await self._choose(found, machines)
         await asyncio.gather(*(self._visit(each, user) for each in visits))
+        if has_startd:
+            await self._have_schedds_call_back(
+                found, [each for each in visits if each.service is Service.SCHEDD]
+            )
         for service in _KINDS:
             for way, words in _WAYS.items():
                 if names := [each.machine for each in visits if each.way is way and each.service is service]:
@@ -97,7 +116,9 @@ class Visits:
             if rest := faults[_MOST_SHOWN:]:
                 more = f"Likewise {_listed([machine for _, machine in rest])}."
                 found.observations.append(Observation(check, rest[0][0].status, more, "As above."))
-        if admitting := sorted({each.machine for each in visits if each.way and not each.fault}):
+        if admitting := sorted(
+            {each.machine for each in visits if each.way and not each.fault and not each.cannot_claim}
+        ):
             found.ok(Check.AUTHORISATION, f"The daemons on {_listed(admitting)} allow what is needed.")
         skewed = {each.machine: each.skew_s for each in visits if abs(each.skew_s) >= NOTABLE_SKEW_S}
         if skewed:
@@ -105,10 +126,35 @@ class Visits:
                 [f"{machine} ({shown_skew(ahead_s)} this node)" for machine, ahead_s in skewed.items()]
             )
             found.warn(Check.CLOCK, f"The clock differs on {told}.", SET_THE_CLOCK)
+        return [each.node for each in visits if each.service is Service.STARTD]
+
+    async def _have_schedds_call_back(self, found: Diagnosis, schedds: list[_Visit]) -> None:
+        """A rule that shuts out some submit nodes may be meant, so it fails only if none is left."""
+        own = self._claims.token_id
+        await asyncio.gather(*(self._call_back(each) for each in schedds if each.way or each.node == own))
+        faults = [each.cannot_claim for each in schedds if each.cannot_claim]
+        status = Status.FAILED if len(faults) == len(schedds) else Status.WARNING
+        for fault in faults[:_MOST_SHOWN]:
+            found.observations.append(Observation(fault.check, status, fault.detail, fault.fix))
+
+    async def _call_back(self, schedd: _Visit) -> None:
+        try:
+            with contextlib.closing(
+                await self._connect(schedd, Locate(Service.SCHEDD, schedd.node))
+            ) as connection:
+                told = await connection.call(AskAccessBack(), _CALL_BACK_S)
+        except PeerError as error:
+            if isinstance(error, Refused) and error.cause is Cause.UNKNOWN:
+                return  # The submit node has yet to be upgraded.
+            detail = f"The schedd on {schedd.machine} cannot reach this node's startd: {error}."
+            fix = f"Run `pycondor doctor {self._claims.host}` on {schedd.machine}."
+            schedd.cannot_claim = Observation(Check.ROUTE, Status.FAILED, detail, fix)
+        else:
+            schedd.cannot_claim = told.judge([Access.DAEMON], Service.STARTD, self._claims.host)
 
     async def _choose(self, found: Diagnosis, machines: list[str]) -> list[_Visit]:
         services = [Service.STARTD] if Role.SUBMIT in self._roles else []
-        if not services or Role.MANAGER in self._roles:
+        if not services or Role.MANAGER in self._roles or Role.EXECUTE in self._roles:
             services.append(Service.SCHEDD)
         visits, asleep = [], await report_sleepers(found, self._collector, machines, 2 * ANSWER_S)
         for service in services:
@@ -141,13 +187,13 @@ class Visits:
         service, roles = visit.service, self._roles
         try:
             if service is Service.STARTD or Role.MANAGER in roles:
-                told = await self._ask(visit, Locate(service, visit.node), list(Way))
+                told = await self._ask(visit, Locate(service, visit.node))
                 needed = Access.DAEMON if service is Service.STARTD else Access.NEGOTIATOR
                 visit.fault = told.judge([needed], service, visit.machine)
             # The command asks this node's own schedd itself, as a local user.
             if service is Service.SCHEDD and not visit.fault and visit.node != self._claims.token_id:
                 request = dataclasses.replace(user, node=visit.node)
-                told = await self._ask(visit, request, [visit.way] if visit.way else list(Way))
+                told = await self._ask(visit, request)
                 may_submit = Role.USER in roles or Role.MANAGER in roles
                 visit.fault = told.judge([Access.READ, *[Access.WRITE] * may_submit], service, visit.machine)
                 if visit.fault and Role.USER not in roles:  # This node does its work without that.
@@ -160,20 +206,24 @@ class Visits:
             detail = f"No way to the {service} on {visit.machine}: {error}."
             visit.way, visit.fault = None, Observation(Check.ROUTE, Status.FAILED, detail, fix)
 
-    async def _ask(self, visit: _Visit, locate: Locate, ways: list[Way]) -> AccessTold:
+    async def _ask(self, visit: _Visit, locate: Locate) -> AccessTold:
+        with contextlib.closing(await self._connect(visit, locate)) as connection:
+            told, visit.skew_s = await ask_access(self._context, connection)
+        return told
+
+    async def _connect(self, visit: _Visit, locate: Locate) -> Connection:
+        """By the way that has worked before, or else by the first that does, which it notes."""
         located = await self._collector.call(locate, ANSWER_S)
         callee = callee_of(self._context, self._claims, self._collector, visit.service, located)
-        ways = [Way.DIRECT] if callee.is_here else ways
+        ways = [Way.DIRECT] if callee.is_here else [visit.way] if visit.way else list(Way)
         attempts = [partial(self._router.connect_by, way, callee) for way in ways]
         try:
             index, connection = await race(attempts, _NEXT_WAY_DELAY_S, PeerError, decisive=Dismissed)
         except AllFailed as lost:
             causes = (f"{way}: {error}" for way, error in zip(ways, lost.errors, strict=True))
             raise Unreachable("; ".join(causes)) from None
-        with contextlib.closing(connection):
-            visit.way = ways[index]
-            told, visit.skew_s = await ask_access(self._context, connection)
-        return told
+        visit.way = ways[index]
+        return connection
 
 
 def _names(visit: _Visit) -> set[str]:

@@ -15,6 +15,7 @@ from ...protocol.command import Command
 from ...protocol.commands.attempts import DropNodes, RegisterHelper
 from ...protocol.commands.broker import IntroduceShadow
 from ...protocol.commands.dags import FollowDag
+from ...protocol.commands.diagnosis import AskAccessBack
 from ...protocol.commands.file_waits import ReportFileWait
 from ...protocol.commands.interactive import AwaitSlot
 from ...protocol.commands.matching import ExplainWaits, ListDemand, OfferSlot, OfferSlots, YieldClaims
@@ -70,6 +71,7 @@ from .run_history import RunHistory, hand_over
 from .runner import Surroundings
 from .spool import Spool, set_files_aside
 from .stake import assess
+from .startd_calls import ask_access_back
 from .steering import steer
 from .visiting import Visiting
 
@@ -215,6 +217,7 @@ class Schedd:
         add(FollowDag, self._dags.follow)
         add(IntroduceShadow, self._claims.introduce_shadow)
         add(ReportFileWait, self._file_waits.hear)
+        add(AskAccessBack, partial(ask_access_back, self._link))
         add(ListDemand, self._claims.list_demand)
         add(OfferSlot, self._claims.take_offer)
         add(OfferSlots, self._claims.take_offers)

@@ -5,7 +5,9 @@ import contextlib
 
 from ...protocol.command import Command, Reply
 from ...protocol.commands.claims import RenewClaims
-from ...protocol.errors import Refused, Unreachable
+from ...protocol.commands.diagnosis import AccessTold, AskAccess, AskAccessBack
+from ...protocol.connection import Incoming
+from ...protocol.errors import Cause, PeerError, Refused, Unreachable
 from ...protocol.identity import Service
 from ..core.context import monotonic
 from ..core.pool_link import PoolLink
@@ -33,3 +35,11 @@ async def call_startd(link: PoolLink, node: str, request: Command[Reply], patien
                     link.peers.hang_up(Service.STARTD, node, f"{startd.label} has stopped answering")
                 return await call.reply()
     raise Unreachable(f"{startd.label} did not answer {type(request).__name__} within {patience_s:g} s")
+
+
+async def ask_access_back(link: PoolLink, request: AskAccessBack, call: Incoming) -> AccessTold:
+    """Asks the caller's startd what it allows this schedd, for `pycondor doctor` there."""
+    try:
+        return await call_startd(link, call.peer.node, AskAccess(), _PROBE_S)
+    except PeerError as error:
+        raise Refused(Cause.UNAVAILABLE, str(error)) from None

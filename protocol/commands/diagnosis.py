@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 
 from ..command import Command, command
-from ..identity import Access
+from ..identity import Access, Role
 from ..light import dataclass, field
 
 
@@ -18,6 +18,7 @@ class Check(StrEnum):
     AUTHORISATION = "authorisation"
     DAEMONS = "daemons"
     ROUTE = "route"
+    JOBS = "jobs"
     FOLDERS = "folders"
     CLOCK = "clock"
 
@@ -92,3 +93,8 @@ class AccessTold:
 @command(Access.SECRET)
 class AskAccess(Command[AccessTold]):
     """Served by every daemon that has a policy, to any member. It tells no more than refusals would."""
+
+
+@command(Access.SECRET, Role.EXECUTE)
+class AskAccessBack(Command[AccessTold]):
+    """Has a schedd send AskAccess to the caller's own startd, by the way that a claim would take."""

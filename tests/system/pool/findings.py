@@ -10,6 +10,7 @@ STEPS = [
     "authorisation",
     "daemons",
     "route",
+    "jobs",
     "folders",
     "clock",
 ]

@@ -28,7 +28,7 @@ def pool():
         workers = site.join("worker"), site.join("strict", DENY_DAEMON="cm")
         idle = site.join("idle")
         idle.stop()
-        yield SimpleNamespace(site=site, manager=manager, worker=workers[0], idle=idle)
+        yield SimpleNamespace(site=site, manager=manager, worker=workers[0], strict=workers[1], idle=idle)
 
 
 @pytest.fixture
@@ -79,9 +79,9 @@ def test_a_personal_pool_before_while_and_after_it_runs(new_node):
     assert failed == {"daemons"} and "No master is running" in said["daemons"]
 
 
-def test_without_a_master_every_other_step_is_still_taken(stopped):
+def test_without_a_master_every_step_that_needs_no_slot_is_still_taken(stopped):
     said, failed = findings(stopped)
-    assert failed == {"daemons"} and not any("skipped" in words for words in said.values())
+    assert failed == {"daemons"} and [step for step in said if "skipped" in said[step]] == ["jobs"]
 
 
 def test_a_port_that_is_closed_and_one_with_the_wrong_service_have_different_fixes(pool, stopped):
@@ -129,6 +129,34 @@ def test_a_peer_that_denies_this_node_is_named_with_its_rule(pool):
     assert "DENY_DAEMON lists cm" in said["authorisation"]
     assert findings(pool.manager, "slot1@WORKER")[1] == set()
     assert findings(pool.manager, "nowhere")[1] == {"route"}
+
+
+def test_a_worker_that_shuts_out_the_only_submit_node_is_told_so(pool):
+    said, failed = findings(pool.strict)
+    assert failed == {"authorisation"}
+    assert "The startd on strict denies DAEMON to condor@cm" in said["authorisation"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        ("START = KeybordIdle > 900", "Write KeyboardIdle"),
+        ("use POLICY : Desktop\nCONSOLE_DEVICES = no-such-keyboard", "--policy dedicated"),
+    ],
+)
+def test_a_worker_whose_policy_can_never_start_a_job_fails(pool, setting, words):
+    config = (pool.worker.home / "condor_config").read_text()
+    try:
+        add_setting(pool.worker, setting)
+        pool.worker.pool.control("reconfig")
+        until(lambda: any(each.status == "failed" for each in pool.worker.pool.doctor()))
+        said, failed = findings(pool.worker)
+        assert failed == {"jobs"} and words in said["jobs"]
+        assert "warning: worker can take no job" in findings(pool.manager)[0]["jobs"]
+    finally:
+        pool.worker.configure(config)
+        pool.worker.pool.control("reconfig")
+        until(lambda: all(each.status == "ok" for each in pool.worker.pool.doctor()))
 
 
 def test_a_running_master_that_the_manager_denies_and_then_revokes(pool):
