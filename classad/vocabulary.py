@@ -96,3 +96,4 @@ class AdType(StrEnum):
     NEGOTIATOR = "Negotiator"
     COLLECTOR = "Collector"
     MASTER = "DaemonMaster"
+    OUTAGE = "Outage"  # Why a node is out of service. These are given only to those who ask for the type.

@@ -304,10 +304,11 @@ class AsyncPool:
         *,
         constraint: Constraint | None = None,
         daemons: Iterable[str] = (),
-        manner: str = "graceful",
+        manner: str | None = None,
+        reason: str = "",
     ) -> list[NodeResult]:
         """Does "on", "off", "restart" or "reconfig" to nodes. See `Pool.control`."""
-        return await _control.control(self._node, action, nodes, constraint, daemons, manner)
+        return await _control.control(self._node, action, nodes, constraint, daemons, manner, reason)
 
     def logs(
         self,
@@ -346,14 +347,16 @@ class AsyncPool:
         manner: str = "graceful",
         reason: str = "",
         resume: bool = False,
+        wait: bool = False,
     ) -> list[NodeResult]:
         """Like `vacate`, but no job starts until `cancel_drain` or, with `resume`, until the last has left.
 
-        Jobs get their retirement time, unless `manner` is "quick"; if it is "fast", not even time to save.
+        Jobs finish, or leave at a checkpoint. If `manner` is "quick" they are evicted, and if it is "fast"
+        they get no time to save. With `wait` it returns when the machines are empty.
         """
         from ._machines import drain
 
-        return await drain(self._node, machines, constraint, manner, reason, resume)
+        return await drain(self._node, machines, constraint, manner, reason, resume, wait)
 
     async def cancel_drain(
         self, machines: Iterable[str] | None = None, *, constraint: Constraint | None = None

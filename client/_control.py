@@ -17,11 +17,13 @@ from ..protocol.commands.master import (
     TurnOff,
     TurnOn,
 )
+from ..protocol.commands.outages import Change, ChangeOutage
 from ..protocol.errors import Cause, PeerError, Refused, Unreachable
 from ..protocol.identity import Service
 from ._errors import NoPoolError, PoolError, RefusedError
 from ._node import Node, as_pool_errors
 from ._operations import list_ads
+from ._outages import is_manager, leave_with_manager, outages
 from ._results import NodeResult
 from ._selection import Constraint
 from ._together import together
@@ -43,9 +45,15 @@ async def control(
     nodes: Iterable[str] | None,
     constraint: Constraint | None,
     daemons: Iterable[str],
-    manner: str,
+    manner: str | None,
+    reason: str = "",
 ) -> list[NodeResult]:
-    order, names = _order(action, daemons, manner), None if nodes is None else _names(nodes)
+    order, names = _order(action, daemons, manner, reason), None if nodes is None else _names(nodes)
+    # A personal pool's `off -master` takes no machine out. It is how that pool is stopped.
+    if isinstance(order, TurnOff) and Service.MASTER in order.daemons and not node.has_role:
+        if reason:
+            raise ValueError("this only stops a personal pool, so no reason is kept. Leave it out")
+        order.manner = Manner(manner or Manner.GRACEFUL)
     own = await _own_name(node)
 
     async def carry_out(name: str) -> NodeResult | None:
@@ -61,7 +69,11 @@ async def control(
     for ad in collectors:
         if ad["Name"] == own and 0 <= (age_s := time.time() - ad["DaemonStartTime"]) < _REJOIN_S:
             await node.transport.sleep(_REJOIN_S - age_s)
-    targets = [name for name in await _targets(node, names, constraint) if not (results and name == own)]
+    targets = await _targets(node, names, constraint)
+    is_for_all = names is None and str(constraint).lower() == "true"
+    if is_for_all and isinstance(order, TurnOn | TurnOff) and is_manager(node):
+        targets = sorted({*targets, *(ad["Name"] for ad in await outages(node))})
+    targets = [name for name in targets if not (results and name == own)]
     # The way to the others leads through this node and the manager, so those two go last.
     last = [name for name in dict.fromkeys([*(ad["Name"] for ad in collectors), own]) if name in targets]
     results += await together(node.transport, carry_out, [name for name in targets if name not in last])
@@ -81,7 +93,9 @@ async def _own_name(node: Node) -> str:
         return (await channel.call(DescribeNode())).name
 
 
-def _order(action: str, daemons: Iterable[str], manner: str) -> Order:
+def _order(action: str, daemons: Iterable[str], manner: str | None, reason: str) -> Order:
+    if manner is None:
+        manner = Manner.PEACEFUL if action == "off" else Manner.GRACEFUL
     named = [name.lower() for name in ([daemons] if isinstance(daemons, str) else daemons)]
     for kind, given, known in (
         ("action", [action], ACTIONS),
@@ -91,8 +105,12 @@ def _order(action: str, daemons: Iterable[str], manner: str) -> Order:
         if unknown := [word for word in given if word not in known]:
             raise ValueError(f"there is no {kind} {unknown[0]!r:.40}. Choose from {', '.join(known)}")
     services = [Service(name) for name in named]
-    if action in ("off", "restart"):
-        return (TurnOff if action == "off" else Restart)(services, Manner(manner))
+    if action == "off":
+        return TurnOff(services, Manner(manner), reason)
+    if reason:
+        raise ValueError(f"{action} takes nothing out of service, so it keeps no reason")
+    if action == "restart":
+        return Restart(services, Manner(manner))
     if manner != Manner.GRACEFUL:
         raise ValueError(f"{action} stops nothing, so it cannot be {manner}")
     if action == "reconfig" and services:
@@ -156,11 +174,18 @@ class _Errand:
     async def run(self, order: Order, *, is_named: bool) -> NodeResult | None:
         """None if the node has none of the order's daemons, and was only one of many."""
         try:
+            try:
+                with as_pool_errors(Service.MASTER):
+                    channel = await self._connect()
+            except PoolError as failure:
+                if self._is_local or not isinstance(order, TurnOn | TurnOff):
+                    raise
+                return await self._leave_with_manager(order, failure, is_named=is_named)
             with (
                 as_pool_errors(
                     Service.MASTER, "The order may have been carried out: see the node's MasterLog."
                 ),
-                closing(await self._connect()) as channel,
+                closing(channel),
             ):
                 if not isinstance(order, Reconfigure):
                     if order.daemons and not is_named:
@@ -178,6 +203,25 @@ class _Errand:
             applied=tuple(reply.applied),
             needs_restart={each.setting: each.daemon.value for each in reply.pending},
             warnings=tuple(reply.warnings),
+        )
+
+    async def _leave_with_manager(
+        self, order: TurnOn | TurnOff, failure: PoolError, *, is_named: bool
+    ) -> NodeResult | None:
+        request = ChangeOutage(self._name, Change.ON, daemons=order.daemons)
+        if isinstance(order, TurnOff):
+            request.change, request.reason = Change.OFF, order.reason
+        changed = await leave_with_manager(self._node, request, failure)
+        if not changed.daemons:
+            if is_named:
+                raise failure
+            return None
+        return NodeResult(
+            node=changed.name,
+            state=request.change.value,
+            daemons=tuple(service.value for service in changed.daemons),
+            is_away=True,
+            warnings=tuple(changed.warnings),
         )
 
     async def _connect(self) -> Channel:

@@ -15,11 +15,13 @@ from ..protocol.records import decode
 from ._errors import PoolError, RefusedError
 from ._node import Node, as_pool_errors
 from ._operations import find_job, list_ads
+from ._outages import outages
 from ._results import Explanation
 from ._selection import parse_selector
 from ._transport import Silence
 
 _VERDICT_PATIENCE_S = 1.0
+_MOST_OUTAGES_SHOWN = 5
 
 
 async def why(node: Node, subject: JobId | str) -> Explanation:
@@ -47,6 +49,8 @@ async def explain_job(node: Node, ad: ClassAd) -> Explanation:
             details, changes = details + analysis.lines, analysis.changes
         except PoolError as error:
             details.append(f"The negotiator could say no more: {error}")
+        with suppress(PoolError):
+            details += _outage_lines(await outages(node, 'IsExecuteNode || State == "Off"'))
     return Explanation(
         subject=str(job),
         state=status.name.lower(),
@@ -54,6 +58,24 @@ async def explain_job(node: Node, ad: ClassAd) -> Explanation:
         details=tuple(details),
         changes=dict(changes),
     )
+
+
+def _outage_lines(ads: list[ClassAd]) -> list[str]:
+    """Those that someone or something has taken out come before those that are only away."""
+    if not ads:
+        return []
+    shown = sorted(ads, key=lambda ad: (not ad["User"], -ad["Since"]))[:_MOST_OUTAGES_SHOWN]
+    count = len({ad["Machine"] for ad in ads})
+    return [
+        f"{count} machine(s) are out of service, as `pycondor status -out` shows:",
+        *(f"{'':9}{ad['Machine']}: {_outage(ad)}" for ad in shown),
+    ]
+
+
+def _outage(ad: ClassAd) -> str:
+    since = time.strftime("%Y-%m-%d %H:%M", time.localtime(ad["Since"]))
+    by, reason = ad["User"] and f", by {ad['User']}", ad["Reason"] and f" ({ad['Reason']})"
+    return f"{ad['State'].lower()} since {since}{by}{reason}"
 
 
 def _state(ad: ClassAd, status: JobStatus) -> str:
@@ -78,6 +100,11 @@ async def _machine(node: Node, name: str) -> Explanation:
         )
     except RefusedError:
         wanted = name.rpartition("@")[2].lower()
+        if own := [ad for ad in await outages(node) if f"{ad['Machine']}.".lower().startswith(f"{wanted}.")]:
+            causes = "; ".join(_outage(ad) for ad in own if ad["Machine"] == own[0]["Machine"])
+            return Explanation(
+                subject=own[0]["Machine"], state="machine", reason=f"it is out of service: {causes}"
+            )
         for kind, is_absent in ((AdType.MACHINE, True), (AdType.MASTER, False)):
             for ad in await list_ads(node, kind, None, ["Machine", "LastHeardFrom"], None, is_absent):
                 if f"{ad['Machine']}.".lower().startswith(f"{wanted}."):

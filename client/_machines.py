@@ -3,15 +3,19 @@
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 from ..classad.vocabulary import AdType
-from ..protocol.commands.machine import CancelDrain, Drain, Pace, Vacate
-from ..protocol.commands.master import DescribeNode
+from ..protocol.commands.machine import AskDrain, CancelDrain, Drain, Vacate
+from ..protocol.commands.master import DescribeNode, NodeDescribed
+from ..protocol.commands.outages import Change, ChangeOutage, Pace
 from ..protocol.commands.power import asleep_advice
+from ..protocol.errors import Cause, Refused
 from ..protocol.identity import Service
 from ._errors import PoolError, RefusedError
 from ._node import Node, as_pool_errors
 from ._operations import list_ads
+from ._outages import is_manager, leave_with_manager, outages
 from ._results import NodeResult
 from ._selection import Constraint
 from ._together import together
@@ -21,33 +25,114 @@ from ._waking import sleeping
 Names = Iterable[str] | None
 # Given a channel to the startd, and the slot that was named, if any.
 _Deed = Callable[[Channel, str], Awaitable[NodeResult]]
+# Given the machine's name, and why its startd was not reached. Raises PoolError.
+_IfAway = Callable[[str, PoolError], Awaitable[NodeResult]]
+_EMPTY_CHECK_S = 0.5
+_OLD_DRAIN = (
+    "it runs pycondor 0.1.0, where a drain evicts the jobs at once and cannot be waited for. "
+    "Use `pycondor off -peaceful -startd`, or `drain -quick` to evict them."
+)
 
 
 async def vacate(node: Node, names: Names, constraint: Constraint | None, fast: bool) -> list[NodeResult]:
     async def deed(startd: Channel, slot: str) -> NodeResult:
         return NodeResult(node="", state="vacated", jobs=(await startd.call(Vacate(slot, fast))).jobs)
 
-    return await _on_each(node, names, constraint, deed, by_slot=True, is_for_sleepers=False)
+    return await _on_each(node, names, constraint, deed, by_slot=True)
 
 
 async def drain(
-    node: Node, names: Names, constraint: Constraint | None, manner: str, reason: str, resume: bool
+    node: Node,
+    names: Names,
+    constraint: Constraint | None,
+    manner: str,
+    reason: str,
+    resume: bool,
+    wait: bool,
 ) -> list[NodeResult]:
     async def deed(startd: Channel, slot: str) -> NodeResult:
-        return NodeResult(node="", state="draining", jobs=(await startd.call(request)).jobs)
+        if manner == Pace.GRACEFUL or wait:
+            await _refuse_if_old(startd)
+        affected = await startd.call(request)
+        return NodeResult(node="", state="draining", jobs=affected.jobs, warnings=tuple(affected.warnings))
+
+    async def if_away(machine: str, failure: PoolError) -> NodeResult:
+        changed = await leave_with_manager(
+            node, ChangeOutage(machine, Change.DRAIN, reason, request.pace), failure
+        )
+        if not changed.daemons:
+            raise failure
+        if wait and changed.may_run_jobs:
+            raise PoolError(
+                "it is not responding, so jobs may still be running there. The manager keeps the drain."
+            )
+        return NodeResult(node="", state="drained" if wait else "draining", is_away=True)
 
     if manner not in [*Pace]:
         raise ValueError(f"there is no manner {manner!r:.40}. Choose from {', '.join(Pace)}")
     request = Drain(Pace(manner), reason, resume)
-    return await _on_each(node, names, constraint, deed, by_slot=False, is_for_sleepers=not resume)
+    # A machine that is away is empty, or cannot say when it is, so there is no drain to end by itself.
+    results = await _on_each(node, names, constraint, deed, None if resume else if_away)
+    if not wait:
+        return results
+    # Only now, so that no machine goes on taking jobs while others are waited for.
+    return await together(node.transport, partial(_await_empty, node, resumes=resume), results)
+
+
+async def _refuse_if_old(startd: Channel) -> None:
+    try:
+        await startd.call(AskDrain())
+    except Refused as refusal:
+        if refusal.cause is Cause.UNKNOWN:
+            raise RefusedError(_OLD_DRAIN) from None
+        raise
+
+
+async def _await_empty(node: Node, result: NodeResult, *, resumes: bool) -> NodeResult:
+    if result.state != "draining":
+        return result
+    try:
+        with (
+            as_pool_errors(Service.STARTD, "The drain stands. Run the command again to go on waiting."),
+            closing(await _connect(node, await _describe(node), result.node)) as startd,
+        ):
+            while (state := await startd.call(AskDrain())).is_drained and not state.is_empty:
+                await node.transport.sleep(_EMPTY_CHECK_S)
+    except PoolError as error:
+        return replace(result, state="failed", error=str(error))
+    if not state.is_drained and not resumes:
+        return replace(result, state="failed", error="its drain has been cancelled.")
+    return replace(result, state="drained")
 
 
 async def cancel_drain(node: Node, names: Names, constraint: Constraint | None) -> list[NodeResult]:
     async def deed(startd: Channel, slot: str) -> NodeResult:
-        why = (await startd.call(CancelDrain())).still_closed
-        return NodeResult(node="", state="on", warnings=(f"It still takes no jobs: {why}.",) if why else ())
+        cancelled = await startd.call(CancelDrain())
+        closed = [f"It still takes no jobs: {cancelled.still_closed}."] if cancelled.still_closed else []
+        return NodeResult(node="", state="on", warnings=(*closed, *cancelled.warnings))
 
-    return await _on_each(node, names, constraint, deed, by_slot=False, is_for_sleepers=False)
+    async def if_away(machine: str, failure: PoolError) -> NodeResult:
+        changed = await leave_with_manager(node, ChangeOutage(machine, Change.CANCEL_DRAIN), failure)
+        if not changed.daemons:
+            raise failure
+        return NodeResult(node="", state="on", is_away=True, warnings=tuple(changed.warnings))
+
+    return await _on_each(node, names, constraint, deed, if_away)
+
+
+async def _describe(node: Node) -> NodeDescribed:
+    with as_pool_errors(Service.MASTER), closing(await node.connect(Service.MASTER)) as master:
+        return await master.call(DescribeNode())
+
+
+async def _connect(node: Node, own: NodeDescribed, machine: str) -> Channel:
+    """To the machine's startd. Raises PoolError."""
+    with as_pool_errors(Service.STARTD):
+        if machine != own.name.lower():
+            return await node.reach(Service.STARTD, machine)
+        if Service.STARTD not in own.daemons:
+            raise RefusedError("this node runs no jobs. Name a machine that `pycondor status` lists.")
+        return await node.connect(Service.STARTD)  # It needs no collector.
 
 
 async def _on_each(
@@ -55,28 +140,29 @@ async def _on_each(
     names: Names,
     constraint: Constraint | None,
     deed: _Deed,
+    if_away: _IfAway | None = None,
     *,
-    by_slot: bool,
-    is_for_sleepers: bool,
+    by_slot: bool = False,
 ) -> list[NodeResult]:
-    """A sleeper has no job and no drain. But a job would wake it, so a drain that misses it has failed."""
-    with as_pool_errors(Service.MASTER), closing(await node.connect(Service.MASTER)) as master:
-        own = await master.call(DescribeNode())
+    """With `if_away`, every machine means those that sleep or are down too."""
+    own = await _describe(node)
 
-    async def connect(machine: str) -> Channel:
-        if machine == own.name.lower():  # It needs no collector.
-            if Service.STARTD not in own.daemons:
-                raise RefusedError("this node runs no jobs. Name a machine that `pycondor status` lists.")
-            return await node.connect(Service.STARTD)
-        return await node.reach(Service.STARTD, machine)
+    async def reach(slot: str, machine: str) -> NodeResult:
+        try:
+            if machine in asleep:
+                raise PoolError(asleep_advice(machine))
+            startd = await _connect(node, own, machine)
+        except PoolError as failure:
+            if not if_away:
+                raise
+            return await if_away(machine, failure)
+        with as_pool_errors(Service.STARTD), closing(startd):
+            return await deed(startd, slot)
 
     async def carry_out(name: str) -> NodeResult:
         slot, _, machine = name.rpartition("@")
-        if machine in asleep:
-            return NodeResult(node=name, state="failed", error=asleep_advice(machine))
         try:
-            with as_pool_errors(Service.STARTD), closing(await connect(machine)) as startd:
-                return replace(await deed(startd, slot), node=name)
+            return replace(await reach(slot, machine), node=name)
         except PoolError as error:
             return NodeResult(node=name, state="failed", error=str(error))
 
@@ -84,8 +170,10 @@ async def _on_each(
     if names is None and constraint is None:
         return [await carry_out(own.name.lower())]
     targets, asleep = await _targets(node, names, constraint), await sleeping(node)
-    if names is None and not is_for_sleepers:
+    if names is None and not if_away:
         targets = [name for name in targets if name.rpartition("@")[2] not in asleep]
+    elif names is None and str(constraint).lower() == "true" and is_manager(node):
+        targets = sorted({*targets, *(ad["Name"].lower() for ad in await outages(node, "IsExecuteNode"))})
     targets = targets if by_slot else [name.rpartition("@")[2] for name in targets]
     return await together(node.transport, carry_out, list(dict.fromkeys(targets)))
 

@@ -144,7 +144,8 @@ class Pool:
     ) -> list[ClassAd]:
         """The collector's ads: by default the slots, and with None every type.
 
-        With `absent`, the slots of machines that have fallen silent.
+        With `absent`, the slots of machines that have fallen silent. `AdType.OUTAGE` gives the nodes that are
+        out of service, and why.
         """
         return finish(_operations.list_ads(self._node, type, constraint, attributes, limit, absent))
 
@@ -343,16 +344,18 @@ class Pool:
         *,
         constraint: Constraint | None = None,
         daemons: Iterable[str] = (),
-        manner: str = "graceful",
+        manner: str | None = None,
+        reason: str = "",
     ) -> list[NodeResult]:
         """Does "on", "off", "restart" or "reconfig", by default to this node, and waits for the outcome.
 
-        `constraint` selects by the masters' ads, so "true" is every node. `manner` may be "fast", or
-        "peaceful", which does not wait for jobs. A node that fails raises nothing: see its result's `error`.
+        `constraint` selects by the masters' ads, so "true" is every node. `manner` is "graceful", "fast" or,
+        as by default for "off", "peaceful", which lets jobs finish and does not wait for them. "off" lasts
+        until "on", and keeps a `reason`. A node that fails raises nothing: see its result's `error`.
         """
         from ._control import control
 
-        return finish(control(self._node, action, nodes, constraint, daemons, manner))
+        return finish(control(self._node, action, nodes, constraint, daemons, manner, reason))
 
     def logs(
         self,
@@ -395,14 +398,16 @@ class Pool:
         manner: str = "graceful",
         reason: str = "",
         resume: bool = False,
+        wait: bool = False,
     ) -> list[NodeResult]:
         """Like `vacate`, but no job starts until `cancel_drain` or, with `resume`, until the last has left.
 
-        Jobs get their retirement time, unless `manner` is "quick"; if it is "fast", not even time to save.
+        Jobs finish, or leave at a checkpoint. If `manner` is "quick" they are evicted, and if it is "fast"
+        they get no time to save. With `wait` it returns when the machines are empty.
         """
         from ._machines import drain
 
-        return finish(drain(self._node, machines, constraint, manner, reason, resume))
+        return finish(drain(self._node, machines, constraint, manner, reason, resume, wait))
 
     def cancel_drain(
         self, machines: Iterable[str] | None = None, *, constraint: Constraint | None = None

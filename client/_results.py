@@ -201,11 +201,13 @@ class NodeResult:
     """What came of `control`, `vacate`, `drain`, `cancel_drain` or `wake` on one node."""
 
     node: str
-    # "on", "off", "restarted", "reconfigured", "vacated", "waking", "failed", or "draining" while jobs end.
+    # "on", "off", "restarted", "reconfigured", "vacated", "waking" or "failed"; "draining" while jobs may be
+    # ending, and "drained" after a drain that waited for them.
     state: str
     error: str = ""  # Why it failed.
     daemons: tuple[str, ...] = ()  # Those concerned; "master" stands for the whole node.
     jobs: int = 0  # How many a vacate or a drain found there.
+    is_away: bool = False  # It was not reached, and the manager keeps the order until it is back.
     applied: tuple[str, ...] = ()  # The changed settings that are now in force.
     needs_restart: dict[str, str] = field(default_factory=dict)  # The others, and the daemon to restart.
     warnings: tuple[str, ...] = ()

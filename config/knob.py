@@ -150,6 +150,9 @@ def optional(read: Callable[[str], T]) -> Callable[[str], T | None]:
     return lambda value: read(value) if value else None
 
 
+optional_path = optional(path)
+
+
 def size(minimum: int) -> Callable[[str], int]:
     def read(value: str) -> int:
         if written := re.fullmatch(r"([0-9]{1,9}) *([KMG])i?B?", value, re.IGNORECASE):

@@ -15,6 +15,7 @@ from .knob import (
     names,
     number_range,
     optional,
+    optional_path,
     path,
     real,
     record,
@@ -62,7 +63,7 @@ JOB_DEFAULT_REQUESTDISK = declare(
 )
 INTERACTIVE_SUBMIT_FILE = declare(
     "INTERACTIVE_SUBMIT_FILE",
-    optional(path),
+    optional_path,
     "",
     "The submit file of a `submit -interactive` that names none.",
 )
@@ -251,7 +252,7 @@ ABSENT_EXPIRE_ADS_AFTER = declare(
     "ABSENT_EXPIRE_ADS_AFTER",
     integer(0),
     "2592000",
-    "How long a silent machine is listed as absent.",
+    "How long a machine is listed as absent or stopped.",
     "seconds",
 )
 JOB_DEFAULT_MAX_VACATE_TIME = declare(
@@ -470,7 +471,7 @@ MAX_JOB_RETIREMENT_TIME = declare(
     "MaxJobRetirementTime",
     expression,
     "0",
-    "The run time before which PREEMPT and `drain` kill no job.",
+    "The run time before which no job is preempted.",
     "seconds",
 )
 WANT_VACATE = declare(
@@ -526,6 +527,15 @@ STARTD_CRON_JOBLIST = declare(
     names,
     "",
     "Scripts that add attributes, each set as `STARTD_CRON_NAME_EXECUTABLE`.",
+)
+JOB_PROLOG = declare(
+    "JOB_PROLOG", optional_path, "", "A program to run before each job. If it fails, the machine is drained."
+)
+JOB_EPILOG = declare(
+    "JOB_EPILOG", optional_path, "", "A program to run after each job. If it fails, the machine is drained."
+)
+JOB_SCRIPT_TIMEOUT = declare(
+    "JOB_SCRIPT_TIMEOUT", integer(1), "300", "How long a prolog or an epilog may take.", "seconds"
 )
 STARTD_ATTRS = declare("STARTD_ATTRS", names, "", "Settings to publish as attributes of the slots.")
 MPI_INSTALL_PATHS = {

@@ -46,7 +46,7 @@ COMMANDS = {
     "central": ("central", "Configure a group of machines from the manager, and see which has what."),
     "glidein": ("glidein", "Borrow workers from a Slurm or HTCondor cluster while jobs wait."),
     "on": ("control", "Start a node's daemons again."),
-    "off": ("control", "Stop a node's daemons, at once or when their jobs have finished."),
+    "off": ("control", "Stop a node's daemons when their jobs have finished, and keep them off."),
     "restart": ("control", "Restart a node with the code and configuration that are on disk."),
     "reconfig": ("control", "Apply a changed configuration, without disturbing jobs."),
     "vacate": ("machines", "Evict a machine's jobs."),

@@ -6,6 +6,7 @@ from .._control import DAEMONS
 from .._pool import Pool
 from .._results import NodeResult
 from .flags import Command, Flag, Options, UsageError
+from .machines import AWAY
 from .terminal import complain, say
 
 _TARGETS = [
@@ -15,7 +16,7 @@ _TARGETS = [
         also=["n"],
         repeats=True,
     ),
-    Flag("all", "Every node that is in touch with the collector."),
+    Flag("all", "Every node. Only `on` and `off`, on the manager, reach those that are down."),
     Flag("constraint EXPR", "The nodes whose master's ad satisfies it."),
 ]
 _DAEMONS = [
@@ -23,12 +24,16 @@ _DAEMONS = [
     Flag("master", "The whole node."),
     *(Flag(name, f"Only the {name}.") for name in DAEMONS[1:]),
 ]
-_MANNERS = [
-    Flag("graceful", "Jobs get time to save and exit, and run again later. The default."),
-    Flag("fast", "Jobs are killed at once, and run again later."),
-    Flag("peaceful", "No job starts, and those that run may finish. The command does not wait for them."),
-]
+_MANNERS = {
+    "peaceful": "No job starts, and those that run may finish. The command does not wait for them.",
+    "graceful": "Jobs get time to save and exit, and run again later.",
+    "fast": "Jobs are killed at once, and run again later.",
+}
 _WHO = "It is for the node's owner, or the manager's. The exit status is 1 if any node failed."
+
+
+def _manners(usual: str) -> list[Flag]:
+    return [Flag(name, words + " The default." * (name == usual)) for name, words in _MANNERS.items()]
 
 
 def _run(action: str, options: Options) -> int:
@@ -42,7 +47,8 @@ def _run(action: str, options: Options) -> int:
             names or None,
             constraint="true" if "all" in options else options.value("constraint"),
             daemons=daemons,
-            manner=options.one_of("graceful", "fast", "peaceful") or "graceful",
+            manner=options.one_of(*_MANNERS),
+            reason=options.value("reason") or "",
         )
     except ValueError as error:
         raise UsageError(f"{str(error).rstrip('.')}.") from None
@@ -58,6 +64,8 @@ def _report(action: str, result: NodeResult) -> None:
         complain(f"WARNING: {result.node}: {warning}")
     if result.error:
         complain(f"ERROR: {result.node}: {result.error}")
+    elif result.is_away:
+        say(f"{result.node}: {AWAY}")
     elif action == "reconfig":
         _report_changes(result)
     else:
@@ -69,7 +77,7 @@ def _report(action: str, result: NodeResult) -> None:
                 "off": f"stopped {what}.",
                 "restarted": f"restarted {what}.",
                 "draining": f"starts no more jobs, and will {'stop' if action == 'off' else action} {what} "
-                "when the last has finished.",
+                f"when the last has finished. `pycondor {action} -graceful` would evict them.",
             }[result.state]
         )
 
@@ -105,16 +113,16 @@ ON = _command(
 )
 OFF = _command(
     "off",
-    "The master stays, and on a manager the collector and the broker, so that `pycondor on` works from afar. "
-    "After -master the node has to be started by hand.",
-    [*_DAEMONS, *_MANNERS],
-    ["-peaceful -startd pc-17", "-all -fast", "-master"],
+    "The daemons stay off until `pycondor on`, even after a reboot. The master stays, and on a manager the "
+    "collector and the broker, so that `on` works from afar. After -master, start the master first.",
+    [*_DAEMONS, *_manners("peaceful"), Flag("reason TEXT", "Why, for `pycondor status -out`.")],
+    ["pc-17 -reason 'new disk'", "-all -fast", "-master"],
 )
 RESTART = _command(
     "restart",
     "The master checks the configuration, stops its daemons, and starts again with the version that is "
     "installed and the configuration on disk. A single daemon restarts with the version that the node runs.",
-    [*_DAEMONS, *_MANNERS],
+    [*_DAEMONS, *_manners("graceful")],
     ["-all -peaceful", "-schedd"],
 )
 RECONFIG = _command(

@@ -10,10 +10,11 @@ from .terminal import complain, say
 
 _TARGETS = [
     Flag("name MACHINE", "As `pycondor status` names it. By default, this one.", also=["n"], repeats=True),
-    Flag("all", "Every machine that is in touch with the collector."),
+    Flag("all", "Every machine."),
     Flag("constraint EXPR", "Those with a slot whose ad satisfies it."),
 ]
-_WHO = "It is for the machine's owner, or the manager's, and does not wait for the jobs to leave."
+_WHO = "It is for the machine's owner, or the manager's."
+AWAY = "not in touch; the manager keeps the order, and the node obeys it when it is back."
 
 
 def _run(options: Options, method: Callable[..., list[NodeResult]], words: Callable[[str], str]) -> int:
@@ -35,6 +36,8 @@ def _report(results: list[NodeResult], words: Callable[[str], str]) -> int:
     for result in results:
         if result.error:
             complain(f"ERROR: {result.node}: {result.error}")
+        elif result.is_away:
+            say(f"{result.node}: {AWAY}")
         else:
             say(f"{result.node}: {words(f'{result.jobs} job' + 's' * (result.jobs != 1))}")
         for warning in result.warnings:
@@ -50,14 +53,19 @@ def _vacate(options: Options) -> int:
 def _drain(options: Options) -> int:
     manner, resumes = options.one_of("graceful", "quick", "fast", "cancel"), "resume-on-completion" in options
     if manner == "cancel":
-        if resumes or "reason" in options:
-            raise UsageError("-cancel takes neither -reason nor -resume-on-completion. Leave them out.")
+        if resumes or "reason" in options or "wait" in options:
+            raise UsageError("-cancel takes no -reason, -wait or -resume-on-completion. Leave them out.")
         return _run(options, Pool().cancel_drain, lambda jobs: "no longer being drained.")
-    drain = partial(
-        Pool().drain, manner=manner or "graceful", reason=options.value("reason") or "", resume=resumes
-    )
+    reason, waits = options.value("reason") or "", "wait" in options
+    drain = partial(Pool().drain, manner=manner or "graceful", reason=reason, resume=resumes, wait=waits)
     until = "it is empty" if resumes else "`pycondor drain -cancel`"
-    return _run(options, drain, lambda jobs: f"draining {jobs}; it takes no more until {until}.")
+    if waits:
+        after = "it takes jobs again" if resumes else f"it takes no jobs until {until}"
+        return _run(options, drain, lambda jobs: f"drained; {after}.")
+    fate = {"quick": "being evicted", "fast": "being killed"}.get(
+        manner or "", "left to finish or checkpoint"
+    )
+    return _run(options, drain, lambda jobs: f"{jobs} {fate}; it takes no more until {until}.")
 
 
 def _wake(options: Options) -> int:
@@ -93,15 +101,17 @@ DRAIN = Command(
     "drain",
     _drain,
     arguments="[MACHINE...]",
-    about=f"No job starts, and those that run are evicted once they have had MaxJobRetirementTime. {_WHO}",
+    about="No job starts until -cancel, even after a reboot. `pycondor status -out` lists the machine. "
+    f"A second drain can hurry the first. {_WHO}",
     flags=[
         *_TARGETS,
-        Flag("graceful", "Jobs get their retirement time, and time to save and exit. The default."),
-        Flag("quick", "Jobs get only the time to save and exit."),
+        Flag("graceful", "Jobs finish, or leave at a checkpoint. No work is lost. The default."),
+        Flag("quick", "Jobs are evicted, with time to save and exit."),
         Flag("fast", "Jobs are killed at once."),
-        Flag("reason TEXT", "Why, for the slots' DrainReason and the jobs' logs."),
+        Flag("reason TEXT", "Why, for `pycondor status -out` and `pycondor why`."),
+        Flag("wait", "Return only when the last job has left."),
         Flag("resume-on-completion", "Take jobs again once the last has left."),
-        Flag("cancel", "Take jobs again now."),
+        Flag("cancel", "Take jobs again now, also after a prolog or an epilog has failed."),
     ],
-    examples=["pc-17 -reason 'new disk'", "-cancel pc-17"],
+    examples=["pc-17 -reason 'new disk' -wait", "-cancel pc-17"],
 )

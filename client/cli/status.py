@@ -8,6 +8,7 @@ from ...classad.vocabulary import AdType
 from ...protocol.commands.collector import AD_COUNT, QueryAds
 from ...protocol.identity import Service
 from .._operations import query
+from .._outages import outages
 from .._pool import Pool
 from .._selection import Constraint, as_expr
 from .._transport import finish
@@ -25,6 +26,7 @@ _VIEWS = {
     "claimed": (AdType.MACHINE, 'State == "Claimed"', tables.CLAIMED_SLOTS),
     "offline": (AdType.MACHINE, 'State == "Offline"', tables.SLOTS),
     "absent": (AdType.MACHINE, None, tables.ABSENT_SLOTS),
+    "out": (AdType.OUTAGE, None, tables.OUTAGES),
     "schedd": (AdType.SCHEDULER, None, tables.SCHEDDS),
     "master": (AdType.MASTER, None, tables.MASTERS),
     "negotiator": (AdType.NEGOTIATOR, None, tables.DAEMONS),
@@ -65,7 +67,9 @@ def _status(options: Options) -> int:
     if form:
         write(form.add(ads) + form.end())
     elif not ads:
-        if on_terminal():
+        if on_terminal() and kind is AdType.OUTAGE and not chosen:
+            say("No machine is out of service.")
+        elif on_terminal():
             say("Nothing matches." if options.words or options.uses else "No machine is in the pool.")
     elif "total" in options:
         write_styled(as_text(["", *layout.totals(ads)]))
@@ -80,9 +84,9 @@ def _status(options: Options) -> int:
             ad["Machine"]: ad["QuarantineReason"] for ad in ads if "QuarantineReason" in ad
         }.items():
             say(f"{machine} is in quarantine: {reason}. `pycondor reconfig {machine}` ends that.")
-    if not options.uses and on_terminal() and (silent := Pool().ads(attributes=["Machine"], absent=True)):
-        count = len({ad["Machine"] for ad in silent})
-        say(f"{count} machine(s) have fallen silent; see `pycondor status -absent`.")
+    if not options.uses and on_terminal() and (out := finish(outages(Pool()._node))):
+        count = len({ad["Machine"] for ad in out})
+        say(f"{count} machine(s) are out of service; see `pycondor status -out`.")
     if not options.uses and on_terminal():
         _mention_upgrades()
     return 0
@@ -108,6 +112,7 @@ STATUS = Command(
         Flag("claimed", "Only claimed slots, with their users and jobs.", also=["run"]),
         Flag("offline", "Only machines that sleep."),
         Flag("absent", "Machines that have fallen silent, and when each was last heard."),
+        Flag("out", "Machines that are out of service: drained, off, failed or absent, and why."),
         Flag("schedd", "The submit nodes, with their counts of jobs."),
         Flag("master", "The masters: one for each node, with its version and any upgrade."),
         Flag("negotiator", "The negotiator."),

@@ -100,6 +100,17 @@ def _activity(slot: ClassAd) -> str:
     return "Quarantined" if activity == "Idle" and "QuarantineReason" in slot else activity
 
 
+def _outage_state(outage: ClassAd) -> str:
+    state, notes = text(outage, "State"), []
+    if text(outage, "Daemons") not in ("", "startd"):
+        notes.append(text(outage, "Daemons"))
+    if jobs := whole(outage, "RunningJobs"):
+        notes.append(f"{jobs} job" + "s" * (jobs != 1))
+    if text(outage, "User") and outage.get("Responding") is False:
+        notes.append("not responding")
+    return f"{state} ({', '.join(notes)})" if notes else state
+
+
 def _activity_time(slot: ClassAd) -> str:
     entered = real(slot, "EnteredCurrentActivity")
     since_heard_s = (real(slot, "ServerTime") or time.time()) - real(slot, "LastHeardFrom")
@@ -154,6 +165,17 @@ ABSENT_SLOTS = Layout(
         Column(
             "SilentFor", lambda ad: duration(real(ad, "ServerTime") - real(ad, "LastHeardFrom")), right=True
         ),
+    ],
+    _count,
+)
+OUTAGES = Layout(
+    ["State", "Responding", "RunningJobs", "Daemons", "Since", "User", "Reason"],
+    [
+        _MACHINE,
+        Column("State", _outage_state),
+        Column("Since", lambda ad: date(whole(ad, "Since")), right=True),
+        Column("User", lambda ad: text(ad, "User") or "-"),
+        Column("Reason", lambda ad: text(ad, "Reason") or "-"),
     ],
     _count,
 )

@@ -70,7 +70,7 @@ def install(wishes: Wishes) -> Iterator[str]:
         yield "Stopping the service that is installed; its jobs get time to save."
         _stop()
     if _master_answers(home):
-        raise PoolError(f"a master is already running on {home}. Stop it with `pycondor off -master`.")
+        raise PoolError(f"a master is already running on {home}. Stop it with Ctrl-C in its window.")
     log = home / service.LOG_FILE
     earlier_bytes = log.stat().st_size if log.exists() else 0
     try:

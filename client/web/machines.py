@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 from ...classad import ClassAd
 from ...classad.vocabulary import AdType
+from .._outages import outages
 from .._pool import Pool
+from .._transport import finish
 from ..cli.table import text, whole
 
 _RESOURCES = {"cores": "Cpus", "memory": "Memory", "gpus": "GPUs"}
@@ -14,6 +16,7 @@ _SLOT_ATTRIBUTES = [
     *("Activity", "WakeError"),
     *(prefix + name for name in _RESOURCES.values() for prefix in ("", "Total")),
 ]
+_OUTAGE_ATTRIBUTES = ("Machine", "State", "Since", "User", "Reason")
 _NODE_ATTRIBUTES = ["Name", "IsSubmitNode", "TotalIdleJobs", "TotalRunningJobs", "TotalHeldJobs"]
 
 
@@ -36,6 +39,7 @@ class Census:
     nodes: list[str]
     submit_nodes: list[str]
     jobs: Counter[str]
+    outages: list[dict[str, object]] = field(default_factory=list)  # As in `pycondor status -out`.
 
     @property
     def present(self) -> list[Machine]:
@@ -70,6 +74,10 @@ def take_census(pool: Pool) -> Census:
                 for state in ("running", "idle", "held")
             }
         ),
+        [
+            {name.lower(): ad[name] for name in _OUTAGE_ATTRIBUTES}
+            for ad in sorted(finish(outages(pool._node)), key=lambda ad: (not ad["User"], ad["Machine"]))
+        ],
     )
 
 

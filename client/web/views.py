@@ -25,6 +25,7 @@ T = TypeVar("T")
 Query = Mapping[str, str]
 
 _PATIENCE_S = 20.0
+_MOST_OUTAGES = 100
 _WHY_FRESH_S, _STORY_FRESH_S = 10.0, 15.0
 _MOST_REASONS, _LONGEST_REASON = 3, 300
 
@@ -77,6 +78,7 @@ class Views:
             "problems": problems,
             "submit_nodes": census.submit_nodes,
             "machines": Counter(machine.state for machine in census.machines),
+            "out": len({outage["machine"] for outage in census.outages}),
             "total": sum((Counter(machine.total) for machine in census.present), Counter[str]()),
             "used": sum((Counter(machine.used) for machine in census.present), Counter[str]()),
             "jobs": sum((batch.jobs for batch in batches), Counter[str]()),
@@ -98,7 +100,9 @@ class Views:
             name = shown[0].name
             asked = self._questions.put(name, partial(jobs.explanation, self._pool(), name), _WHY_FRESH_S)
             why = vars(asked.get())
-        return paging | {"machines": rows, "why": why}
+        outages = [each for each in census.outages if wanted in str(each["machine"]).lower()]
+        out = {"outages": outages[:_MOST_OUTAGES], "more_outages": len(outages[_MOST_OUTAGES:])}
+        return paging | out | {"machines": rows, "why": why}
 
     def _jobs(self, census: Census, query: Query) -> Json:
         schedd = _schedd(census, query)

@@ -26,10 +26,11 @@ from ...protocol.identity import Peer, Service
 from ...protocol.records import encode
 from ...protocol.tokens import Kind, sign
 from ..core import keys, run_as_owner
-from ..core.context import CannotRun, Context, wait_for
+from ..core.context import CannotRun, Context, monotonic, wait_for
 from ..core.files import write_whole
 from ..core.losses import announce, losses_in
 from ..core.manager_address import condor_host
+from ..core.outages import why_out
 from ..core.pool_link import daemon_ad
 from ..core.queries import AdSender, satisfies
 from ..core.serving import public_dispatcher, serve_locally, serve_network
@@ -37,6 +38,8 @@ from .absence import Absence
 from .admissions import Admissions, token_of
 from .directory import Advertiser, Directory, Key
 from .groups import Groups
+from .outage_ads import OutageAds
+from .outages import OutageRecords
 from .sleepers import Sleepers
 from .tallies import tally
 from .tickets import find_callee, ticket_claims
@@ -62,6 +65,12 @@ class Collector:
         self._watchers: dict[_Watcher, None] = {}
         self._absence = Absence(context, self._admissions.spread_s)
         self._sleepers = Sleepers(context, self._admissions.dismissed, self._tell_watchers)
+        self._outages = OutageRecords(context, self._admissions, self._claims, self._outage_changed)
+        self._outage_ads = OutageAds(
+            context, self._outages, self._directory, self._sleepers, self._admissions.spread_s
+        )
+        self._admissions.roll.outages_of = self._outages.outages_of
+        self._sleepers.why_out = lambda node: why_out(self._outages.outages_of(node))
         self._turns = Turns()
         self._has_broker = asyncio.Event()
         self._dispatcher = public_dispatcher(context)
@@ -77,6 +86,7 @@ class Collector:
         context.world.clock.follow(self._directory.move_dates)
         self._admissions.serve(dispatcher)
         self._sleepers.serve(dispatcher)
+        self._outages.serve(dispatcher)
         Groups(context, self._admissions, self._claims, self._sleepers.is_asleep).serve(dispatcher)
         for loss in losses_in(context.home / keys.KEYS_FOLDER):
             announce(context, loss)
@@ -117,6 +127,8 @@ class Collector:
             connection.on_close(lambda: self._left(connection))
             if request.service is Service.STARTD:
                 self._absence.arrived(peer.node, peer.host, connection)
+            if request.service is Service.MASTER:
+                self._outages.arrived(peer.node)
             if request.service is Service.CCB:
                 self._has_broker.set()
         advertiser = self._advertisers[connection]
@@ -138,7 +150,13 @@ class Collector:
         if advertiser.service is Service.STARTD and self._directory.is_current(advertiser):
             slots = [self._directory.ads[key] for key in advertiser.keys]
             self._absence.left(advertiser.peer.node, advertiser.peer.host, connection, slots)
+        if self._directory.is_current(advertiser):
+            self._outage_ads.left(advertiser, self._context.world.now() - (monotonic() - connection.heard_at))
         self._directory.withdraw(advertiser)
+
+    def _outage_changed(self, node: str) -> None:
+        self._admissions.roll.tell(node)
+        self._sleepers.show_again(node)
 
     async def _tell_silence(self, request: AskSilence, call: Incoming) -> Silences:
         return Silences([self._absence.silence_s(node) for node in request.nodes])
@@ -159,6 +177,8 @@ class Collector:
         self._refuse_disabled_token(call.peer)
         now = self._context.world.now()
         ads = list(filter(None, map(self._ad, self._keys_of(request.type))))
+        if request.type is AdType.OUTAGE:
+            ads = self._outage_ads.ads()
         if request.absent:
             is_wanted = request.type in (None, AdType.MACHINE)
             ads = self._absence.slots(self._admissions.dismissed()) if is_wanted else []

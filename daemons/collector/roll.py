@@ -1,10 +1,12 @@
 """Who is checked in. It tells them the pool's news, and notices a node's copy."""
 
 import asyncio
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from ...protocol.command import Done
 from ...protocol.commands.membership import CheckIn, PoolNews
+from ...protocol.commands.outages import Outages
 from ...protocol.connection import Connection, Incoming
 from ...protocol.errors import Cause, Refused
 from ...protocol.records import encode
@@ -29,18 +31,19 @@ def spread_for(nodes: int) -> int:
 class _Presence:
     instance: str
     ip: str
+    has_news: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Roll:
     def __init__(self, context: Context) -> None:
         self.spread_s = 0  # For the most nodes that have been present at once.
+        self.outages_of: Callable[[str], Outages | None] = lambda node: None
         self._context = context
         self._present: dict[str, dict[Connection, _Presence]] = {}
         self._born = monotonic()
         self._expected_until: dict[str, float] = {}
         self._key_ids: list[str] = []
         self._dismissed: set[str] = set()
-        self._changed = asyncio.Event()
         context.world.clock.follow(self._clock_was_set)
 
     def is_present(self, node: str) -> bool:
@@ -76,9 +79,14 @@ class Roll:
         if step_s < 0:
             self._tell_all()
 
+    def tell(self, node: str) -> None:
+        """Sends its daemons the news again."""
+        for presence in self._present.get(node, {}).values():
+            presence.has_news.set()
+
     def _tell_all(self) -> None:
-        self._changed.set()
-        self._changed = asyncio.Event()
+        for node in self._present:
+            self.tell(node)
 
     async def check_in(self, request: CheckIn, call: Incoming) -> Done:
         node, connection = call.peer.node, call.connection
@@ -86,19 +94,21 @@ class Roll:
             await self._refuse_if_alive(*rival, call)
         if connection in self._present.get(node, ()):
             raise Refused(Cause.INVALID, "this connection has checked in already")
-        self._present.setdefault(node, {})[connection] = _Presence(request.instance, call.peer.ip)
+        presence = self._present.setdefault(node, {})[connection] = _Presence(request.instance, call.peer.ip)
         if (spread_s := spread_for(len(self._present))) > self.spread_s:
             self.spread_s = spread_s
             self._tell_all()
         try:
             told: set[str] = set()
             while True:
-                changed, fresh = self._changed, sorted(self._dismissed - told)[:_IDS_PER_ITEM]
+                presence.has_news.clear()
+                fresh = sorted(self._dismissed - told)[:_IDS_PER_ITEM]
                 told.update(fresh)
                 news = PoolNews(self._context.world.now(), self._key_ids, fresh, call.peer.ip, self.spread_s)
+                news.outages = self.outages_of(node)
                 await call.send(encode(news))
                 if len(fresh) < _IDS_PER_ITEM:
-                    await changed.wait()
+                    await presence.has_news.wait()
         finally:
             del self._present[node][connection]
             if not self._present[node]:

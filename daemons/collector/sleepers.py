@@ -92,6 +92,7 @@ class Sleepers:
         self, context: Context, dismissed: Callable[[], set[str]], on_change: Callable[[Key], None]
     ) -> None:
         self.ads: dict[Key, ClassAd] = {}
+        self.why_out: Callable[[str], str] = lambda node: ""  # A node that is out is not woken for jobs.
         self._context, self._dismissed, self._on_change = context, dismissed, on_change
         self._sleepers: dict[str, _Sleeper] = {}
         self._nodes: dict[str, str] = {}  # By host name, which a new node can take over.
@@ -111,6 +112,15 @@ class Sleepers:
 
     def is_asleep(self, node: str) -> bool:
         return node in self._sleepers
+
+    def slot_of(self, node: str) -> ClassAd | None:
+        """One of the slots of a machine that sleeps."""
+        sleeper = self._sleepers.get(node)
+        return self.ads.get((AdType.MACHINE, sleeper.slots[0]["Name"])) if sleeper else None
+
+    def show_again(self, node: str) -> None:
+        if sleeper := self._sleepers.get(node):
+            self._show(sleeper)
 
     def woke(self, node: str, host: str) -> None:
         for each in {node, self._nodes.get(host, node)} & self._sleepers.keys():
@@ -247,12 +257,15 @@ class Sleepers:
     def _show(self, sleeper: _Sleeper) -> None:
         slept_s, obstacle = max(0, self._context.world.now() - sleeper.record.since), self._obstacle(sleeper)
         activity = "Waking" if sleeper.waking else "Unwakeable" if obstacle else "Asleep"
-        if sleeper.shown != (shown := (activity, obstacle, slept_s // _AGEING_S)):
+        why_out = self.why_out(sleeper.node)
+        if sleeper.shown != (shown := (activity, obstacle, why_out, slept_s // _AGEING_S)):
             sleeper.shown = shown
             for slot in sleeper.slots:
                 ad = self.ads[key := (AdType.MACHINE, slot["Name"])] = aged(slot, slept_s)
                 ad.update(Activity=activity, WakeFailures=sleeper.failures)
                 ad.update({"WakeError": obstacle} if obstacle else {})
+                if why_out:
+                    ad.update(Draining=True, DrainReason=why_out, Requirements=False)
                 self._on_change(key)
 
     async def _wake_for_jobs(self, request: WakeForJobs, call: Incoming) -> Done:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from ...config import Config, knobs
 from ...config.central import carry_out
 from ...config.errors import SourceError
-from ...config.knob import Knob, path
+from ...config.knob import Knob, optional_path, path
 from ...config.macros import Definition, Record
 from ...config.scope import ConfigMacros, knob_named
 from ...protocol.policy import Rule
@@ -36,7 +36,8 @@ _FOR_THE_MANAGER = re.compile(
 class _OnAnySystem(Config):
     def __getitem__(self, knob: Knob[T]) -> T:
         text = self.text(knob.name) or ""
-        if knob.read is path and any(kind(text).is_absolute() for kind in (PurePosixPath, PureWindowsPath)):
+        is_path = knob.read in (path, optional_path)
+        if is_path and any(kind(text).is_absolute() for kind in (PurePosixPath, PureWindowsPath)):
             return knob.read(str(self.home))
         return super().__getitem__(knob)
 

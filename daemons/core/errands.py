@@ -5,9 +5,20 @@ import os
 import tempfile
 from collections.abc import Callable
 
+from ...protocol.commands.attempts import Exit
 from .world import JobProcess, Program
 
 Start = Callable[[Program], JobProcess]
+
+
+async def run_to_end(start: Start, program: Program, patience_s: float | None) -> Exit:
+    """Whatever it has started ends with it. Raises TimeoutError, or OSError if it cannot be started."""
+    process = start(program)
+    try:
+        async with asyncio.timeout(patience_s):
+            return await process.wait()
+    finally:
+        process.kill()
 
 
 async def output_of(
@@ -16,14 +27,11 @@ async def output_of(
     """The end of what it printed, on one line. Raises OSError unless it succeeds."""
     with tempfile.TemporaryFile() as output:
         files = None, output.fileno(), output.fileno()
-        process = start(Program(words[0], words[1:], environment, "/", *files, os.urandom(8).hex(), False))
+        program = Program(words[0], words[1:], environment, "/", *files, os.urandom(8).hex(), False)
         try:
-            async with asyncio.timeout(patience_s):
-                ending = await process.wait()
+            ending = await run_to_end(start, program, patience_s)
         except TimeoutError:
             raise OSError(f"it took over {patience_s} s") from None
-        finally:
-            process.kill()
         output.seek(0)
         said = " ".join(output.read(65536).decode("utf-8", "replace").split())[-300:]
     if ending.code != 0:

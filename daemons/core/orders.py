@@ -26,6 +26,5 @@ class Answer:
     changed: list[str] = field(default_factory=list)  # Settings, since the last reading.
     waiting: list[str] = field(default_factory=list)  # Settings that differ from those still in force.
     is_busy: bool = False
-    jobs_at_stake: int = 0  # A restart would cost them work,
-    is_drained: bool = False  # or undo a `pycondor drain`.
+    jobs_at_stake: int = 0  # A restart would cost them work.
     figures: list[DaemonFigures] = field(default_factory=list)

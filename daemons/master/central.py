@@ -269,7 +269,7 @@ class Central:
         needed = {each.daemon for each in self._pending}
         services = crew.services if Service.MASTER in needed else list(needed)
 
-        def is_left_alone() -> bool:  # A restart would undo an administrator's `off`.
+        def is_left_alone() -> bool:
             return not (control.ending or crew.leaving) and crew.wanted & crew.running.keys() >= set(services)
 
         if not needed or monotonic() < self._restart_at or not is_left_alone():
@@ -278,8 +278,6 @@ class Central:
         answers = await asyncio.gather(*(each.ask(Order.PING) for each in free_to_work))
         if any(answer and answer.is_busy for answer in answers):
             return
-        if not self._held and any(slot.get("Draining") for slot in await self._slots_in_pool() or ()):
-            return  # Or a `drain`.
         if is_left_alone():
             settings = ", ".join(each.setting for each in self._pending)
             whom = Service.MASTER if Service.MASTER in needed else " and ".join(sorted(needed))

@@ -19,6 +19,7 @@ from ...protocol.commands.master import (
     TurnOff,
     TurnOn,
 )
+from ...protocol.commands.outages import Outage
 from ...protocol.connection import Incoming
 from ...protocol.dispatch import Dispatcher
 from ...protocol.errors import Cause, Refused
@@ -26,6 +27,8 @@ from ...protocol.identity import Service
 from ..core.context import Context
 from ..core.obeying import obey
 from ..core.orders import Order
+from ..core.outages import OFF_FILE, KeptOutage, still_drained, turned_off, turned_on
+from ..core.pool_link import PoolLink
 from .checking import check_node
 from .crew import Crew
 from .supervisor import Supervisor
@@ -49,6 +52,7 @@ class Control:
     def __init__(
         self,
         context: Context,
+        link: PoolLink,
         crew: Crew,
         systemd: Systemd,
         versions: Versions,
@@ -60,10 +64,43 @@ class Control:
         self._turn = asyncio.Lock()  # Orders take effect as they came, though some are slow to check.
         self._versions = versions
         self._prepare: Prepare = versions.prepare_to_stay
-        self._kept_off: list[Service] = []  # Through the restart that is under way.
+        self._off = KeptOutage(context, link, OFF_FILE, self._follow_manager)
         self._abandoned = ""  # Why the last restart came to nothing.
         if rejected := versions.given.rejected:
             self._abandoned = f"The node has gone back from pycondor {rejected.version}. {rejected.error}"
+        # A master of 0.1.0 stores nothing, and tells only its successor.
+        if not self.off.serial and (handed := [each for each in crew.services if each in versions.given.off]):
+            by, reason = (
+                f"{context.world.account}@{link.standing.claims.host}",
+                "it was off before an upgrade",
+            )
+            self._off.replace(turned_off(self.off, self._off.now(), by, reason, handed))
+        self._kept_off = self._stored_off()
+        crew.wanted.difference_update(self._kept_off)
+
+    @property
+    def off(self) -> Outage:
+        return self._off.current
+
+    def _stored_off(self) -> list[Service]:
+        return [each for each in self._crew.services if each in self.off.daemons]
+
+    def _store(self, off: Outage) -> None:
+        self._off.replace(off)
+        self._kept_off = self._stored_off()
+
+    def _follow_manager(self) -> None:
+        """Carries out an `on` or `off` from while the node was away, or from before its disk was reset."""
+        earlier, self._kept_off = self._kept_off, self._stored_off()
+        if stopping := [each for each in self._kept_off if each not in earlier]:
+            self._context.log.info(
+                "Turning off, as the manager has it (%s): %s", self.off.why, ", ".join(stopping)
+            )
+            self._crew.turn_off(stopping, Manner.PEACEFUL)
+        starting = [each for each in earlier if each not in self._kept_off]
+        if starting and not self.ending and not self._context.stopping.is_set():
+            self._context.log.info("Turning on, as the manager has it: %s", ", ".join(starting))
+            self._crew.turn_on(starting)
 
     def serve(self, dispatcher: Dispatcher) -> None:
         dispatcher.add(TurnOn, self._turn_on)
@@ -94,7 +131,6 @@ class Control:
                 or (crew.is_closed and not prepare)
             ):
                 return
-            self._kept_off = [each for each in crew.services if each not in crew.wanted]
             self._begin_restart(manner, prepare or self._versions.prepare_to_stay)
         await crew.until(lambda: self.ending is not Ending.RESTART)
         if self._abandoned:
@@ -107,13 +143,20 @@ class Control:
     async def _turn_on(self, request: TurnOn, call: Incoming) -> Switching:
         async with self._turn:
             crew, services = self._crew, self._chosen(request.daemons, self._crew.services)
-            services = crew.services if Service.MASTER in services or self.ending else services
+            if Service.MASTER in services or self.ending is Ending.EXIT:
+                services = crew.services
+            elif self.ending:
+                services = [each for each in crew.services if each in services or each not in self._kept_off]
             warnings = await self._check(call.peer, "on") if set(services) - crew.running.keys() else []
             self._begin(call.peer, "turns on", services)
             if self.ending:
                 self._context.log.info("The master will not %s after all", self.ending.value)
                 self.ending = None
+            self._store(turned_on(self.off, self._off.now(), services if request.daemons else list(Service)))
             crew.turn_on(services)
+            warnings += await self._off.confirm()
+            if self._off.at_manager and Service.STARTD in services:
+                warnings += still_drained(self._off.at_manager.drain)
         return Switching(services, warnings=warnings)
 
     async def _turn_off(self, request: TurnOff, call: Incoming) -> Switching:
@@ -123,10 +166,17 @@ class Control:
             hurries = request.manner is Manner.FAST
             self._begin(call.peer, f"turns off ({request.manner})", services, even_if_stopping=hurries)
             crew, warnings = self._crew, []
+            lasting = usual if Service.MASTER in services else services
+            # `off -master` is how a personal pool is stopped, and `off -fast` is how a Ctrl-C is hurried.
+            is_a_stop = Service.MASTER in services and self._context.launch.is_personal
+            if lasting and not is_a_stop and not self._context.stopping.is_set():
+                self._store(turned_off(self.off, self._off.now(), call.peer.user, request.reason, lasting))
+                warnings += await self._off.confirm()
             if Service.MASTER in services:
                 self.ending = Ending.EXIT
-            elif self.ending is Ending.RESTART:  # The new master would turn them on again.
-                self.ending, warnings = None, ["The restart that was under way is called off."]
+            elif self.ending is Ending.RESTART:
+                self.ending = None
+                warnings.append("The restart that was under way is called off.")
                 crew.turn_on(set(crew.services).difference(services, self._kept_off))
             elif self.ending and not request.daemons:
                 services = [Service.MASTER]
@@ -143,8 +193,10 @@ class Control:
                     f"the master is about to {self.ending.value}. `pycondor on` calls that off.",
                 )
             self._begin(call.peer, f"restarts ({request.manner})", services)
+            if off := [each for each in self._kept_off if each in services or Service.MASTER in services]:
+                warnings.append(f"These stay off until `pycondor on`: {', '.join(off)} ({self.off.why}).")
+                services = [each for each in services if each not in off]
             if Service.MASTER in services:
-                self._kept_off = []
                 self._begin_restart(request.manner, self._versions.prepare_restart)
             else:
                 self._crew.restart(services, request.manner)

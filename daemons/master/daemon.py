@@ -54,6 +54,7 @@ from .waking import wake_neighbours
 UNIT_PATIENCE_S = 3.0
 _STATUS_GAP_S = 1.0
 _SLOW_STOP_S = 3.0
+_READY_CHECK_S = 10.0
 
 
 def master_launch(config: Config, network: Network) -> Launch:
@@ -88,11 +89,12 @@ class Master:
         self._dispatcher = public_dispatcher(context, owner)
         self._crew = Crew(context, self._services, self._keeps_trying)
         versions = versions or Versions()
-        self._control = Control(context, self._crew, self._systemd, versions, self._await_own_ads)
+        self._control = Control(context, self._link, self._crew, self._systemd, versions, self._await_own_ads)
         self._upgrader = Upgrader(context, self._crew, self._control, versions, self._link.changed)
         self._ready = asyncio.Event()
         self._slots: list[ClassAd] = []
         self._failure: str | None = None
+        self._has_left = False
         # Whoever started it is there to read why it stops. After a restart, it has to stay reachable.
         self._is_attended = not is_restarted
 
@@ -163,7 +165,9 @@ class Master:
         if not context.launch.is_personal:
             context.spawn(wake_neighbours(context, link), "waking")
         ad["IsSubmitNode"] = Service.SCHEDD in self._services
-        link.advertise(lambda: {(AdType.MASTER, ad["Name"]): self._upgrader.described(ad)}, address.port)
+        ad["IsExecuteNode"] = Service.STARTD in self._services
+        key = AdType.MASTER, claims.host
+        link.advertise(lambda: {} if self._has_left else {key: self._upgrader.described(ad)}, address.port)
 
     def _refused(self, refusal: Refused) -> None:
         fault = f"The manager refuses this node: {refusal}."
@@ -189,6 +193,9 @@ class Master:
             self._say("Stopping. Unfinished jobs stay in the queue." if self._services else "Stopping.")
         crew.turn_off(self._services, Manner.GRACEFUL)
         await crew.until(lambda: not crew.running)
+        if self._link.is_connected and self._link.standing.membership.managers and not self._failure:
+            self._has_left = True  # With its ad withdrawn, the node is listed as stopped, and not as absent.
+            await self._link.flush()
 
     async def _offer_to_hurry(self) -> None:
         await self._context.stopping.wait()
@@ -211,9 +218,12 @@ class Master:
             await asyncio.sleep(_STATUS_GAP_S)
 
     async def _announce_when_ready(self) -> None:
-        while True:
-            with contextlib.suppress(PeerError):
-                self._slots = await self._own_slots(self._crew.wanted)
+        while not (Service.COLLECTOR in self._services and Service.COLLECTOR in self._control.off.daemons):
+            # With a time limit, as a daemon that is awaited may be turned off meanwhile.
+            with contextlib.suppress(PeerError, TimeoutError):
+                async with asyncio.timeout(_READY_CHECK_S):
+                    await self._link.collector()  # Which may say that some are to be off.
+                    self._slots = await self._own_slots(self._crew.wanted)
                 break
             await asyncio.sleep(0.05)
         self._announce()
@@ -259,6 +269,11 @@ class Master:
         for line in policy_notices(context.config.seen_by(Service.STARTD), self._slots[0]) if slots else ():
             context.log.info("%s", line)
             lines.append(line)
+        if (off := self._control.off).is_out:
+            lines.append(f"These are off until `pycondor on`: {', '.join(off.daemons)} ({off.why}).")
+            context.log.info("%s", lines[-1])
+        if slots and (reason := self._slots[0].get("DrainReason")):
+            lines.append(f"It takes no jobs, as {reason}.")
         self._say("\n".join(lines))
 
     async def _await_ready(self, request: AwaitReady, call: Incoming) -> NodeReady:

@@ -40,7 +40,6 @@ class Upgrader:
         self._wanted: Code | None = None  # It is installed, and has passed its audition.
         self._stamp = versions.running.stamp if versions.running else ""  # Of what was last judged.
         self._retry_at = math.inf
-        crew.wanted -= {service for service in crew.services if service in versions.given.off}
         context.on_reconfig.append(self._retry_soon)
 
     def described(self, ad: ClassAd) -> ClassAd:
@@ -56,8 +55,6 @@ class Upgrader:
                     "UpgradeReason": self._versions.why_in_place,
                 }
             return
-        if given.off:
-            context.log.info("These stay off, as they were: %s", ", ".join(given.off))
         if given.rejected and given.rejected.code:
             self._stamp = given.rejected.code.stamp
             self._fail(given.rejected)
@@ -139,10 +136,7 @@ class Upgrader:
             return "MASTER_NEW_BINARY_RESTART is NEVER. `pycondor restart -peaceful` moves it."
         if self._control.ending or crew.leaving:
             return "An order to stop or restart comes first."
-        schedd, startd = await self._ask(Service.SCHEDD), await self._ask(Service.STARTD)
-        if startd.is_drained:
-            crew.keep_jobs_off(False)
-            return f"The machine has been drained, which a restart would undo. {by_hand}"
+        schedd = await self._ask(Service.SCHEDD)
         if way != "peaceful":
             return ""
         if schedd.jobs_at_stake:

@@ -50,6 +50,7 @@ from .renewals import Renewals
 from .runner import ClaimRunner, Surroundings
 from .setbacks import Setbacks
 from .shapes import Shape
+from .stake import claims_of_dags
 from .startd_calls import call_startd
 
 _CLAIM_TIMEOUT_S = 10.0
@@ -91,7 +92,10 @@ class Claims:
         Renewals(self._context, around.link, self._by_node)
 
     def has_any(self) -> bool:
-        return bool(self.runners or self._being_claimed or self.gangs)
+        """Besides those on which DAGs' managers run."""
+        if self._being_claimed or self.gangs:
+            return True
+        return bool(self.runners and self.runners.keys() - claims_of_dags(self._around.queue))
 
     async def adopt(self, claims: list[Claim]) -> None:
         jobs = (job for cluster in self._around.queue.clusters.values() for job in cluster.jobs.values())

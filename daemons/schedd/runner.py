@@ -397,13 +397,17 @@ class ClaimRunner:
         link, node, self._step = self._around.link, self.claim.node, Step.CONNECT
         await link.connect(Service.STARTD, node)
         self._step, self.renewal_sent = Step.ACTIVATE, monotonic()
-        request = ActivateClaim(self.claim.key, attempt.serial, assignment)
+        request = ActivateClaim(self.claim.key, attempt.serial, assignment, can_ask_again=True)
         try:
             if self.claim.run_as_owner and not attempt.started and (job := self._job):
                 is_wanted = partial(self._overseer.is_wanted, job, attempt)
                 await self._around.keeper.log_on(self.claim, job, is_wanted)
                 self.renewal_sent = monotonic()
             activated = await call_startd(link, node, request, _ACTIVATION_PATIENCE_S)
+            while not activated.starter_port:  # The machine is running a prolog or an epilog.
+                self._trouble = None
+                self.contact.heard_at = self.renewal_sent = monotonic()
+                activated = await call_startd(link, node, request, _ACTIVATION_PATIENCE_S)
         except Refused as refusal:
             raise (_Declined if refusal.cause is Cause.DECLINED else Lost)(str(refusal)) from None
         self.contact.heard_at = monotonic()

@@ -10,5 +10,10 @@ from .runner import ClaimRunner
 def assess(runners: Iterable[ClaimRunner], queue: JobQueue) -> Answer:
     """Jobs on machines go on without it, and a DAG's manager takes up where it was."""
     local = {runner.claim.key.id for runner in runners if runner.claim.is_local}
+    return Answer(jobs_at_stake=len(local - claims_of_dags(queue)))
+
+
+def claims_of_dags(queue: JobQueue) -> set[str]:
+    """A peaceful stop does not wait for these: a DAG cannot finish while no job starts."""
     dags = (job for cluster in queue.clusters.values() if cluster.is_dag for job in cluster.jobs.values())
-    return Answer(jobs_at_stake=len(local - {job.attempt.claim for job in dags if job.attempt}))
+    return {job.attempt.claim for job in dags if job.attempt}

@@ -1,7 +1,10 @@
 """A claim whose shadow never comes, or leaves before the job starts, must not keep a slot for its lease."""
 
+import math
+
 from ...protocol.commands.attempts import AskAttendance
 from ...protocol.errors import PeerError
+from ..core.context import monotonic
 from ..core.helpers import Helper
 
 _SHADOW_PATIENCE_S = 12.0
@@ -12,6 +15,7 @@ class Abandonment:
     """Of one claim."""
 
     def __init__(self) -> None:
+        self.prolog_ended_at = -math.inf  # No shadow can come before then.
         self._started: str | None = None
 
     def is_possible(self, attempt: str | None) -> bool:
@@ -24,4 +28,4 @@ class Abandonment:
             return False
         if attendance.has_started:
             self._started = attempt
-        return attendance.alone_s >= _SHADOW_PATIENCE_S
+        return min(attendance.alone_s, monotonic() - self.prolog_ended_at) >= _SHADOW_PATIENCE_S

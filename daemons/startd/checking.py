@@ -8,6 +8,7 @@ from .closing import check_closing
 from .cron import scripts
 from .hibernation import check_hibernation, warn_of_missing_plugin
 from .inventory import take_inventory
+from .job_scripts import warn_of_missing_scripts
 from .layout import machine_size, slot_layout
 from .machine_ad import machine_ad
 
@@ -26,4 +27,5 @@ def check_machine(context: Context) -> None:
     check_closing(context.config, context.world.now())
     check_hibernation(context.config)
     warn_of_missing_plugin(context)
+    warn_of_missing_scripts(context)
     machine_ad(context, "", Address(LOOPBACK, 1), total, inventory)

@@ -14,6 +14,7 @@ from ...config.job_text import parse_arguments
 from ...config.knob import Knob, choice, path
 from ...config.reading import decode_lines
 from ..core.context import Context, monotonic
+from ..core.errands import run_to_end
 from ..core.world import Program
 
 _MOST_OUTPUT_BYTES = 64 * 1024
@@ -123,12 +124,7 @@ class Cron:
             with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
                 words, files = list(script.arguments), (None, stdout.fileno(), stderr.fileno())
                 program = Program(script.executable, words, dict(os.environ), "/", *files, script.name, False)
-                process = self._context.world.start_job(program)
-                try:
-                    async with asyncio.timeout(patience_s):
-                        ending = await process.wait()
-                finally:
-                    process.kill()
+                ending = await run_to_end(self._context.world.start_job, program, patience_s)
                 stdout.seek(0)
                 stderr.seek(0)
                 output, complaint = (each.read(_MOST_OUTPUT_BYTES + 1) for each in (stdout, stderr))

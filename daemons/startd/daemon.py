@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ...classad import ClassAd
@@ -11,7 +12,9 @@ from ...protocol.command import Done
 from ...protocol.commands.attempts import (
     AddAttempt,
     Assignment,
+    AttemptRemoved,
     Hold,
+    LeaveWhenSaved,
     MeasureAttempt,
     NoteSuspension,
     RemoveAttempt,
@@ -48,6 +51,7 @@ from .closing import check_closing
 from .enforcer import Enforcer
 from .full_disk import FullDiskWatch
 from .inventory import take_inventory
+from .job_scripts import JobScripts, end_variables, job_variables
 from .layout import machine_size, slot_layout
 from .machine_ad import machine_ad
 from .owners import job_owner
@@ -66,6 +70,7 @@ _LAST_WORDS_S = 1.0  # For a starter to say how a job ended, once the time to st
 _LEAST_HURRY_S = 1.0
 _INSISTENCE_S = 2.0
 _MEASURING_S = 3.0
+_SCRIPT_WAIT_S = 5.0  # A schedd is then told to ask again.
 _STARTER_SILENCE_S = 60.0  # Its user's other jobs die with it.
 
 
@@ -84,6 +89,8 @@ class _Work:
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # The starter hears of things in order.
     freed: asyncio.Event = field(default_factory=asyncio.Event)
     usage: Usage | None = None
+    runs_script: bool = False  # The next job waits for an epilog or its prolog.
+    leaves_for: tuple[str | None, str] = (None, "")  # The attempt and reason of the last LeaveWhenSaved.
     abandonment: Abandonment = field(default_factory=Abandonment)
 
 
@@ -93,6 +100,7 @@ class Startd:
     _vigil: Vigil
     _suspension: Suspension
     _steward: Steward
+    _scripts: JobScripts
 
     def __init__(self, context: Context) -> None:
         self._context, self._link = context, PoolLink(context)
@@ -136,12 +144,20 @@ class Startd:
         self._slots = Slots(describe(), layout, context.world.now(), inventory)
         self._suspension.on_change.append(self._show_suspension)
         self._steward = Steward(
-            context, self._link, self._slots, self._suspension, describe, self._vacate, self._usage_of
+            context,
+            self._link,
+            self._slots,
+            self._suspension,
+            describe,
+            self._vacate,
+            self._usage_of,
+            self._leave_when_saved,
         )
+        self._scripts = JobScripts(context, self._steward.drain_for_fault)
         await self._steward.start(self._dispatcher)
         context.has_jobs = lambda: bool(self._work)
         stakes = Stakes(context, lambda: {claim: work.starter for claim, work in self._work.items()})
-        context.assess = lambda: stakes.assess(is_drained=self._steward.is_drained)
+        context.assess = stakes.assess
         self._dispatcher.add(RequestClaim, self._request_claim)
         self._dispatcher.add(ChangeClaim, self._change_claim)
         self._dispatcher.add(LogOn, self._log_on)
@@ -153,9 +169,16 @@ class Startd:
             context.log.info("%s is %s, with %s", slot.name, slot.ad["SlotType"].lower(), slot.free)
         context.spawn(self._measure(), "measure")
         context.spawn(self._enforce_deadlines(), "deadlines")
+        if self._scripts.has_overdue_epilogs():
+            self._steward.keep_jobs_off("the epilogs of its last jobs are running")
+            context.spawn(self._run_overdue_epilogs(), "overdue epilogs")
         self._link.advertise(self._ads, address.port)
         await context.stopping.wait()
         await self._wind_up()
+
+    async def _run_overdue_epilogs(self) -> None:
+        await self._scripts.run_overdue_epilogs()
+        self._steward.keep_jobs_off("")
 
     def _ads(self) -> Ads:
         slots = {} if self._slots.closed else self._slots.slots
@@ -183,6 +206,8 @@ class Startd:
     async def _request_claim(self, request: RequestClaim, call: Incoming) -> ClaimGranted:
         now = self._context.world.now()
         ahead_s = now - (request.now or now)
+        if not self._standing.news:  # The offer was for an earlier life's slot.
+            raise Refused(Cause.DECLINED, "the machine has yet to learn from the manager if it may take jobs")
         claim = self._slots.claim(
             request.claim, request.slot, request.job, request.lease_s, now, monotonic(), ahead_s
         )
@@ -228,7 +253,13 @@ class Startd:
                 self._vigil.begin(claim, in_place=assignment.in_place)
             self._link.changed()
         # In a task of its own: if the schedd goes away, the starter must still get the whole order.
-        await asyncio.wait([self._context.spawn(self._hand_to_starter(claim, work, assignment), "hand over")])
+        handing = self._context.spawn(self._hand_to_starter(claim, work, assignment), "hand over")
+        may_be_slow = request.can_ask_again and (self._scripts.are_set or work.runs_script)
+        while not (await asyncio.wait([handing], timeout=_SCRIPT_WAIT_S if may_be_slow else None))[0]:
+            if claim.ending:
+                break
+            if work.runs_script:
+                return Activated(0)
         if claim.ending or not work.starter:
             raise Refused(claim.refusal, claim.ending or "the attempt was replaced")
         return Activated(work.starter.port)
@@ -236,6 +267,8 @@ class Startd:
     async def _hand_to_starter(self, claim: Claim, work: _Work, assignment: Assignment) -> None:
         async with work.turn:
             if claim.ending or assignment.attempt != claim.attempt or assignment.attempt == work.attempt:
+                return
+            if self._scripts.owes_epilog(work.attempt) and not await self._finish_last_job(claim, work):
                 return
             try:
                 if not work.starter:
@@ -253,6 +286,56 @@ class Startd:
                     self._tell_of_suspension(claim, work)
             except PeerError as error:
                 self._vacate(claim, f"the starter did not take the job: {error}")
+            if self._scripts.are_set and work.starter and not claim.ending:
+                await self._run_prolog(claim, work, work.starter, assignment.attempt)
+
+    async def _run_prolog(self, claim: Claim, work: _Work, starter: Helper, attempt: str) -> None:
+        """The sandbox is there, and has none of the user's files: no shadow knows of the attempt yet."""
+        variables = job_variables(claim, starter.launch.run_as, self._context.world.account, work.sandbox)
+        work.runs_script, work.abandonment.prolog_ended_at = True, math.inf
+        has_passed = await self._scripts.run_prolog(attempt, variables)
+        work.runs_script, work.abandonment.prolog_ended_at = False, monotonic()
+        if not has_passed:
+            self._steward.turn_away(claim)
+
+    async def _finish_last_job(self, claim: Claim, work: _Work) -> bool:
+        """Runs its epilog, before the claim's next job. Gives whether that may start."""
+        assert work.attempt
+        work.runs_script = True
+        request = RemoveAttempt(work.attempt, "its claim went on to another job", 0)
+        has_passed = await self._stop_and_run_epilog(claim, work, request)
+        work.runs_script = False
+        if not has_passed:
+            self._steward.turn_away(claim)
+        return not claim.ending
+
+    async def _stop_and_run_epilog(self, claim: Claim, work: _Work, request: RemoveAttempt) -> bool:
+        """The job's processes are gone by then, and its sandbox is not. Gives whether the epilog passed."""
+        assert work.starter
+        removed = await self._remove_attempt(work.starter, replace(request, keeps_sandbox=True))
+        await self._enforcer.finish(claim)
+        return await self._scripts.run_epilog(request.attempt, end_variables(claim, removed))
+
+    async def _remove_attempt(self, starter: Helper, request: RemoveAttempt) -> AttemptRemoved | None:
+        """None if the starter has died, or has had to be killed."""
+        try:
+            return await starter.link.call(request, request.grace_s + _CLEANUP_MARGIN_S)
+        except PeerError:
+            if not self._context.no_grace.is_set():  # Or it has just been told to stop.
+                starter.process.kill()  # The startd has the last word.
+            await starter.gone.wait()
+            return None
+
+    def _leave_when_saved(self, claim: Claim, reason: str) -> None:
+        """Has a job that takes checkpoints leave at its next one or, with no reason, stay after all."""
+        work = self._work.get(claim)
+        if not work or not work.starter or not work.attempt or work.attempt != claim.attempt:
+            return
+        told_attempt, told_reason = work.leaves_for
+        if reason != (told_reason if told_attempt == work.attempt else ""):
+            work.leaves_for = work.attempt, reason
+            with contextlib.suppress(PeerError):
+                work.starter.link.open(LeaveWhenSaved(work.attempt, reason)).let_finish()
 
     async def _release_claim(self, request: ReleaseClaim, call: Incoming) -> ClaimReleased:
         usage = None
@@ -295,13 +378,12 @@ class Startd:
         async with work.turn:
             if work.starter and work.attempt:
                 await self._full_disk.look()
-                try:
-                    request = RemoveAttempt(work.attempt, reason, grace_s, hold, claim.vacate_code)
-                    work.usage = (await work.starter.link.call(request, grace_s + _CLEANUP_MARGIN_S)).usage
-                except PeerError:
-                    if not self._context.no_grace.is_set():  # Or it has just been told to stop.
-                        work.starter.process.kill()  # The startd has the last word.
-                    await work.starter.gone.wait()
+                request = RemoveAttempt(work.attempt, reason, grace_s, hold, claim.vacate_code)
+                if self._scripts.owes_epilog(work.attempt):
+                    await self._stop_and_run_epilog(claim, work, request)
+                if removed := await self._remove_attempt(work.starter, request):
+                    work.usage = removed.usage
+                else:
                     await self._sandboxes.remove(work.sandbox)
             await self._enforcer.finish(claim)
         insisting.cancel()
@@ -328,10 +410,10 @@ class Startd:
             work.hurried.clear()
             left_s = max(0, claim.kill_at - monotonic())
             if work.starter and work.attempt and (left_s or work.has_no_grace):
+                request = RemoveAttempt(work.attempt, claim.ending or "", left_s)
+                request.keeps_sandbox = self._scripts.owes_epilog(work.attempt)
                 with contextlib.suppress(PeerError):
-                    work.starter.link.open(
-                        RemoveAttempt(work.attempt, claim.ending or "", left_s)
-                    ).let_finish()
+                    work.starter.link.open(request).let_finish()
 
     async def _insist(self, claim: Claim, work: _Work) -> None:
         """A starter is its user's, who must not be able to keep a slot or a job going by stopping it."""
@@ -450,6 +532,7 @@ class Startd:
             self._steward.evict(claim, VacateCode.STARTD_SHUTDOWN, self._slots.closed, allowed_s)
             stopping.append(self._see_off(claim, work, allowed_s))
         await asyncio.gather(*stopping)
+        await self._scripts.wait_for_epilogs()
         await self._starters.stop()
         await self._enforcer.stop()
         await self._link.flush()  # With its slots withdrawn, the machine is not taken to be absent.

@@ -58,7 +58,7 @@ class Standing(NamedTuple):
     ran_s: float = 0.0  # Without the time for which it was suspended.
     is_suspended: bool = False  # By SUSPEND.
     is_preempted: bool = False
-    is_drained: bool = False  # It retires as if it were preempted, but that can be called off.
+    is_displaced: bool = False  # It retires as if it were preempted, but that can be called off.
     is_vacating: bool = False
 
 
@@ -74,7 +74,7 @@ class Policy:
         may_preempt = not standing.is_preempted and (standing.is_suspended or not may_suspend)
         if may_preempt and self._holds(knobs.PREEMPT, scene):
             return Step.RETIRE
-        is_retiring = standing.is_preempted or standing.is_drained
+        is_retiring = standing.is_preempted or standing.is_displaced
         # The signal comes early enough for the job to be gone when its retirement ends.
         if is_retiring and standing.ran_s >= self._retirement_s(scene) - self.grace_s(scene):
             return Step.EVICT

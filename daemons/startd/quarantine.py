@@ -19,6 +19,7 @@ class _Sentence:
     ends: float  # On the clock that never jumps.
     date: int
     repeats: int
+    length_s: int
 
 
 class Quarantine:
@@ -34,7 +35,9 @@ class Quarantine:
         is_repeat = last and tick - last.ends < first_s * 2**_MOST_DOUBLINGS
         repeats = min(last.repeats + 1, _MOST_DOUBLINGS) if last and is_repeat else 0
         length_s = float(first_s * 2**repeats)
-        self._sentences[user] = _Sentence(reason, tick + length_s, int(now + length_s), repeats)
+        self._sentences[user] = _Sentence(
+            reason, tick + length_s, int(now + length_s), repeats, int(length_s)
+        )
         if len(self._sentences) > _MOST_USERS:
             del self._sentences[next(iter(self._sentences))]
         return length_s
@@ -55,6 +58,9 @@ class Quarantine:
         return {
             "QuarantinedUsers": users,
             "QuarantineReason": self._sentences[users[-1]].reason,
+            "QuarantineStart": min(
+                each.date - each.length_s for each in map(self._sentences.__getitem__, users)
+            ),
             "QuarantineEnd": max(self._sentences[user].date for user in users),
             "IsQuarantined": len(users) >= _FOR_EVERYONE_FROM or _IS_QUARANTINED,
             "Requirements": Expr.parse(f"!IsQuarantined && {requirements}"),

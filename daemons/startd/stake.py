@@ -21,7 +21,7 @@ class Stakes:
         self._context, self._starters = context, starters
         self._saved: dict[str, float] = {}  # By attempt: when its starter said so.
 
-    def assess(self, *, is_drained: bool) -> Answer:
+    def assess(self) -> Answer:
         """It cannot wait, so it goes by the starters' answers to the master's last question."""
         self._saved = {each: at for each, at in self._saved.items() if monotonic() - at < _ANSWER_LASTS_S}
         at_stake = 0
@@ -30,7 +30,7 @@ class Stakes:
                 at_stake += claim.attempt not in self._saved or claim.is_suspended
                 if starter and CheckpointPlan.of(claim.job):
                     self._context.spawn(self._ask(starter, claim.attempt), "stakes")
-        return Answer(jobs_at_stake=at_stake, is_drained=is_drained)
+        return Answer(jobs_at_stake=at_stake)
 
     async def _ask(self, starter: Helper, attempt: str) -> None:
         with contextlib.suppress(PeerError):

@@ -15,22 +15,26 @@ from ...protocol.commands.attempts import Hold, Usage
 from ...protocol.commands.machine import (
     BY_RANK,
     Affected,
+    AskDrain,
     AttemptSteered,
     CancelDrain,
     DisplaceClaims,
     Drain,
     DrainCancelled,
-    Pace,
+    DrainState,
     Quarantined,
     ReportFailures,
     SteerAttempt,
     Vacate,
 )
+from ...protocol.commands.outages import Outage, Outages, Pace
 from ...protocol.commands.queue import JobAction
 from ...protocol.connection import Incoming
 from ...protocol.dispatch import Dispatcher
 from ...protocol.errors import Cause, PeerError, Refused
+from ..core.attributes import number
 from ..core.context import Context, monotonic
+from ..core.outages import DRAIN_FILE, KeptOutage, drained, faulted, lifted, why_out
 from ..core.pool_link import PoolLink
 from .checkpointing import StandardUniverse
 from .closing import Closing, check_closing, closing_at
@@ -45,10 +49,14 @@ from .suspension import Suspension
 
 _OWNER, _USER = "the machine's owner", "the job's user"
 _LONGEST_REASON = 500
+_LEAST_DISK_KIB = 1024  # No slot is cut smaller.
 # Attributes of the startd's that a slot has only at times.
 _OCCASIONAL = re.compile(
     "|".join(
-        (*OF_THE_CLAIM, r"(dynamic|partitionable)slot|drain(ing|reason)|offline|wakeerror|(is)?quarantine\w*")
+        (
+            *OF_THE_CLAIM,
+            r"(dynamic|partitionable)slot|drain(ing|reason)|diskfullsince|offline|wakeerror|(is)?quarantine\w*",
+        )
     ),
     re.I,
 )
@@ -68,6 +76,7 @@ class Steward:
         describe: Callable[[], ClassAd],
         vacate: EndClaim,
         measure: Callable[[Claim], Awaitable[Usage]],
+        leave_when_saved: Callable[[Claim, str], None],
     ) -> None:
         self._context, self._link, self._slots, self._suspension = context, link, slots, suspension
         self._describe, self._vacate, self._measure = describe, vacate, measure
@@ -75,11 +84,14 @@ class Steward:
         self._machine, self._policy = describe(), Policy(context.config)
         self._containers = Containers(context, self._republish)
         self._standard = StandardUniverse(context, self._republish)
-        self._drain: Drain | None = None
+        self._leave_when_saved = leave_when_saved
+        self._kept_drain = KeptOutage(context, link, DRAIN_FILE, self._outages_changed)
+        self._disk_full_since = 0
+        self._why_not_ready = ""
         self._closing: Closing | None = None
         self._own_names: set[str] = set()
         self._quarantine = Quarantine()
-        self._described: tuple[str, Closing | None, list[str]] | None = None  # As the slots last were.
+        self._described: tuple[str, Closing | None, list[str], int] | None = None  # As the slots last were.
         self._needs_idle_time = False
         self._starts: Sequence[object] = []  # START's value on each slot, for no job in particular.
 
@@ -98,6 +110,7 @@ class Steward:
         dispatcher.add(Vacate, self._vacate_slots)
         dispatcher.add(Drain, self._begin_drain)
         dispatcher.add(CancelDrain, self._cancel_drain)
+        dispatcher.add(AskDrain, self._ask_drain)
         dispatcher.add(SteerAttempt, self._steer)
         dispatcher.add(DisplaceClaims, self._displace)
         dispatcher.add(ReportFailures, self._enter_quarantine)
@@ -122,9 +135,31 @@ class Steward:
         """For a job that is held or removed, whose user must not be able to outstay the owner's limit."""
         return self._policy.vacate_time_s(self._scene(claim))
 
+    def drain_for_fault(self, fault: str) -> None:
+        """The other jobs go on, as in any drain."""
+        kept, context = self._kept_drain, self._context
+        context.log.warning("Draining the machine until `pycondor drain -cancel`, as %s", fault)
+        kept.replace(
+            faulted(kept.current, kept.now(), f"{context.world.account}@{self._machine['Machine']}", fault)
+        )
+        self._outages_changed()
+
+    def keep_jobs_off(self, reason: str) -> None:
+        """Until it is called with no reason."""
+        self._why_not_ready = reason
+        self._publish()
+
+    def turn_away(self, claim: Claim) -> None:
+        """Ends a claim whose job has yet to start on a machine that has since been drained."""
+        self.evict(claim, VacateCode.STARTD_DRAINING, self._why_draining(), 0)
+
     @property
-    def is_drained(self) -> bool:
-        return self._drain is not None
+    def _drain(self) -> Outage | None:
+        return self._kept_drain.current if self._kept_drain.current.is_out else None
+
+    def _outages_changed(self) -> None:
+        self._publish()  # At once, as the slots may be about to be advertised.
+        self._context.spawn(self._review(), "drain")
 
     def claim_ended(self) -> None:
         if self._why_draining() or self._context.config.is_set(knobs.IS_OWNER.name):
@@ -154,11 +189,13 @@ class Steward:
         elif self._drain and (not attempt or self._drain.pace is not Pace.GRACEFUL):
             most_s = 0 if self._drain.pace is Pace.FAST else math.inf
             self.evict(claim, VacateCode.STARTD_DRAINING, self._why_draining(), most_s)
+        else:
+            self._leave_when_saved(claim, self._why_draining() if self._drain else "")
         if attempt and self._policy.needs_usage(self._scene(claim)):
             try:
                 usage = await self._measure(claim)
             except Refused:
-                if not self._drain and not claim.displaced:
+                if not claim.displaced:
                     return  # The job is not running, and its ad may have the figures of an earlier run.
             except PeerError:
                 pass  # A user who stops their starter does not escape the rest of the policy.
@@ -171,7 +208,7 @@ class Steward:
             claim.ran_s(monotonic()),
             is_suspended=_OWNER in self._suspension.causes(claim),
             is_preempted=claim.is_preempted,
-            is_drained=self._drain is not None or bool(claim.displaced),
+            is_displaced=bool(claim.displaced),
             is_vacating=bool(claim.ending),
         )
         match self._policy.step(standing, scene):
@@ -195,9 +232,7 @@ class Steward:
             return VacateCode.STARTD_PREEMPT_EXPRESSION, "the machine's PREEMPT is true"
         if claim.displaced == BY_RANK:
             return VacateCode.STARTD_PREEMPTING_CLAIM_RANK, claim.displaced
-        if claim.displaced:
-            return VacateCode.STARTD_PREEMPTING_CLAIM_USER_PRIO, claim.displaced
-        return VacateCode.STARTD_DRAINING, self._why_draining()
+        return VacateCode.STARTD_PREEMPTING_CLAIM_USER_PRIO, claim.displaced
 
     def _scene(self, claim: Claim) -> Scene:
         return Scene(claim.slot.ad, claim.job, self._context.world.now())
@@ -206,11 +241,13 @@ class Steward:
         return self._closing if self._closing and self._context.world.now() >= self._closing.drains else None
 
     def _why_draining(self) -> str:
-        if self._drain:
-            return f"the machine is being drained ({self._drain.reason})"
+        # The master may have yet to act on an `off` that only the manager knew of.
+        at_manager = self._kept_drain.at_manager or Outages()
+        if reason := why_out(Outages(self._kept_drain.current, at_manager.off)):
+            return reason
         if closing := self._due_closing():
             return closing.reason
-        return "the machine is stopping peacefully" if self._context.is_draining else ""
+        return "the machine is stopping peacefully" if self._context.is_draining else self._why_not_ready
 
     def _is_taken(self, name: str) -> bool:
         return name.lower() in self._own_names or bool(_OCCASIONAL.fullmatch(name.lower()))
@@ -231,6 +268,7 @@ class Steward:
         self._quarantine.move_dates(step_s)
         self._machine = self._machine.copy()
         self._machine["DaemonStartTime"] += step_s
+        self._disk_full_since = self._disk_full_since and self._disk_full_since + step_s
         self._republish()
 
     def _republish(self) -> None:
@@ -244,6 +282,8 @@ class Steward:
         machine.update(self._cron.attributes())
         machine.update(self._closing.attributes() if self._closing else {})
         machine.update(self._quarantine.attributes(machine["Requirements"], monotonic()))
+        if self._disk_full_since:
+            machine["DiskFullSince"] = self._disk_full_since
         if reason:
             machine.update(Draining=True, DrainReason=reason, Requirements=False)
         hibernate = self._context.config[knobs.HIBERNATE]
@@ -253,7 +293,7 @@ class Steward:
         self._needs_idle_time = not IDLE_NAMES.isdisjoint(looked_at)
         self._senses.warn_of_misspellings(name for name in looked_at if name not in machine)
         self._slots.describe_anew(machine)
-        self._described = reason, self._closing, self._quarantine.users(monotonic())
+        self._described = reason, self._closing, self._quarantine.users(monotonic()), self._disk_full_since
         self._link.changed(urgent=True)
 
     def _publish(self) -> None:
@@ -262,12 +302,15 @@ class Steward:
         slots, senses = self._slots, self._senses
         if self._drain and self._drain.resumes and not slots.claims:
             self._context.log.info("The drain is complete")
-            self._drain = None
+            self._kept_drain.replace(lifted(self._drain, self._kept_drain.now()))
+        is_disk_full = number(next(iter(slots.slots.values())).ad, "TotalDisk") < _LEAST_DISK_KIB
+        self._disk_full_since = (self._disk_full_since or int(now)) if is_disk_full else 0
         self._closing, is_owner = closing_at(config, now), config[knobs.IS_OWNER]
         if (
             reason := self._why_draining(),
             self._closing,
             self._quarantine.users(monotonic()),
+            self._disk_full_since,
         ) != self._described:
             self._describe_slots(reason)
         slots.share_load(
@@ -301,19 +344,27 @@ class Steward:
         return Affected(sum(bool(claim.attempt) for claim in claims))
 
     async def _begin_drain(self, request: Drain, call: Incoming) -> Affected:
-        reason = " ".join(request.reason[:_LONGEST_REASON].split()) or f"by {call.peer.account}"
-        self._drain = Drain(request.pace, reason, request.resumes)
-        self._context.log.info("%s drains the machine (%s): %r", call.peer, request.pace, reason)
+        kept, by = self._kept_drain, call.peer.user
+        drain = drained(kept.current, kept.now(), by, request.reason, request.pace, resumes=request.resumes)
+        self._context.log.info("%s drains the machine (%s): %r", call.peer, drain.pace, drain.reason)
+        kept.replace(drain)
+        warnings = []
+        if request.resumes and not drain.resumes:
+            warnings.append(f"It was drained already ({drain.why}), and stays so when it is empty.")
         jobs = sum(bool(claim.attempt) for claim in self._slots.claims.values())
         # In a task of its own: if the caller goes away, every job must still be seen to.
         await asyncio.wait([self._context.spawn(self._review(), "drain")])
-        return Affected(jobs)
+        return Affected(jobs, warnings + await kept.confirm())
 
     async def _cancel_drain(self, request: CancelDrain, call: Incoming) -> DrainCancelled:
         self._context.log.info("%s cancels any drain", call.peer)
-        self._drain = None
-        self._publish()
-        return DrainCancelled(self._why_draining())
+        kept = self._kept_drain
+        kept.replace(lifted(kept.current, kept.now()))
+        self._outages_changed()
+        return DrainCancelled(self._why_draining(), await kept.confirm())
+
+    async def _ask_drain(self, request: AskDrain, call: Incoming) -> DrainState:
+        return DrainState(self._drain is not None, not self._slots.claims)
 
     async def _displace(self, request: DisplaceClaims, call: Incoming) -> Done:
         reasons = {(each.slot, each.generation): each.reason[:_LONGEST_REASON] for each in request.claims}

@@ -16,6 +16,7 @@ from ...protocol.commands.attempts import (
     CacheTerms,
     ConfineAttempt,
     HoldAttempt,
+    LeaveWhenSaved,
     MeasureAttempt,
     NoteFullDisk,
     NoteSuspension,
@@ -74,6 +75,7 @@ class Starter:
         for_parent = Dispatcher(None, context.log)
         for_parent.add(AddAttempt, self._add)
         for_parent.add(RemoveAttempt, self._remove)
+        for_parent.add(LeaveWhenSaved, self._leave_when_saved)
         for_parent.add(MeasureAttempt, self._measure)
         for_parent.add(AskAttendance, self._attendance)
         for_parent.add(ConfineAttempt, self._confine)
@@ -123,9 +125,16 @@ class Starter:
             return AttemptRemoved()
         run.progress.vacate_code = run.progress.vacate_code or request.vacate_code
         await run.stop(request.reason, request.grace_s, request.hold)
-        await run.clean_up()
-        self._runs.pop(request.attempt, None)
-        return AttemptRemoved(run.progress.usage if run.progress.started else None)
+        if not request.keeps_sandbox:
+            await run.clean_up()
+            self._runs.pop(request.attempt, None)
+        progress = run.progress
+        usage = progress.usage if progress.started else None
+        return AttemptRemoved(usage, progress.exit, bool(progress.hold), progress.vacate_code)
+
+    async def _leave_when_saved(self, request: LeaveWhenSaved, call: Incoming) -> Done:
+        self._find(request.attempt).leave_when_saved(request.reason)
+        return Done()
 
     async def _measure(self, request: MeasureAttempt, call: Incoming) -> Usage:
         return await self._find(request.attempt).measure()

@@ -40,13 +40,15 @@ class Imager:
         self, context: Context, name: str, slot: ClassAd, sandbox: Sandbox, saver: Saver, news: Checkpointing
     ) -> None:
         self.has_finished = False  # Of its own accord, whatever has been asked since.
+        self.left_for = ""  # The reason given to `leave_when_saved`, once it has.
         self._context, self._name, self._sandbox = context, name, sandbox
         self._saver, self._news = saver, news
         self._machine, self._criu = text(slot, "Machine"), text(slot, "CriuPath")
         self._capsule: Capsule | None = None
         self._restores = self._was_ended = False
         self._fault = ""  # Why it never came to run.
-        self._leaving = asyncio.Event()
+        self._is_leaving, self._leaves_for = False, ""
+        self._due = asyncio.Event()  # The next image is not to wait for its interval.
 
     def check(self, assignment: Assignment) -> None:
         """Raises CannotStart. Only an ad that was edited, or not made by `submit`, gets this far."""
@@ -88,12 +90,19 @@ class Imager:
             raise CannotStart(HoldCode.TRANSFER_INPUT_ERROR, error.errno, reason) from None
 
     def evict(self) -> None:
-        self._leaving.set()
+        self._is_leaving = True
+        self._due.set()
+
+    def leave_when_saved(self, reason: str) -> None:
+        """Takes an image now, and ends the job after the first that is stored. No reason calls that off."""
+        self._leaves_for = reason
+        if reason:
+            self._due.set()
 
     async def see_out(self, process: JobProcess, interval_s: float, run: RunHooks) -> Exit:
         saving = self._context.spawn(self._keep_saving(process, interval_s, run), self._name)
         ending = await process.wait()
-        self._leaving.set()
+        self.evict()
         await asyncio.wait([saving])
         self.has_finished = not self._was_ended and not self._fault and ending.signal != SIGKILL
         if not self._news.is_current:
@@ -145,7 +154,9 @@ class Imager:
             self._context.log.info("%s: restored from its checkpoint", self._name)
         while True:
             await self._context.world.offload(capsule.discard_image)
-            is_last = await wait_for(self._leaving, pause_s)
+            await wait_for(self._due, pause_s)
+            self._due.clear()
+            is_last = self._is_leaving
             if not process.is_running:
                 return
             if is_last and self._saver.is_deserted:
@@ -154,7 +165,8 @@ class Imager:
                 news.why_not = news.undumpable = DISK_WAS_FULL
             else:
                 news.why_not = await self._save(capsule)
-            if not news.why_not and (self._leaving.is_set() or not process.is_running):
+            if not news.why_not and (self._is_leaving or self._leaves_for or not process.is_running):
+                self.left_for = self._leaves_for
                 self._context.log.info("%s: checkpointed for its eviction", self._name)
                 news.is_current = self._was_ended = True
                 process.kill()

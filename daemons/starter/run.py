@@ -6,6 +6,7 @@ import dataclasses
 import os
 from functools import partial
 
+from ...classad.vocabulary import VacateCode
 from ...config.signals import NO_SIGNAL
 from ...protocol.commands.attempts import (
     AddAttempt,
@@ -85,6 +86,7 @@ class Run:
         self._visitors_disk = servers.disk_for(f"visit {self.assignment.attempt}")
         self._process: JobProcess | None = None
         self._eviction: str | None = None
+        self._leaves_for = ""  # Why its next checkpoint is to be its last here.
         self._hold: Hold | None = None
         self._overrun: Overrun | None = None
         self._gates = Gates() if request.is_confined else None
@@ -213,6 +215,19 @@ class Run:
     async def note_full_disk(self, for_s: float) -> None:
         if self._process and not self._over.is_set():
             await self._full_disk.note(for_s)
+
+    def leave_when_saved(self, reason: str) -> None:
+        """Unlike an eviction this has no deadline: a job that cannot be saved runs on."""
+        self._leaves_for = reason
+        if self._imager:
+            self._imager.leave_when_saved(reason)
+        elif self._self_saver:
+            self._self_saver.want_checkpoint(is_wanted=bool(reason))
+
+    def _leave(self, reason: str) -> None:
+        if not self._eviction:
+            self._context.log.info("%s: leaving, as %s", self._name, reason)
+            self._eviction, self.progress.vacate_code = reason, VacateCode.STARTD_DRAINING.value
 
     def expect_kill(self, overrun: Overrun) -> None:
         self._overrun = overrun
@@ -417,6 +432,8 @@ class Run:
         ending = await self._see_out(process)
         if self._imager and self._imager.has_finished:
             self._eviction = None
+        elif self._imager and self._imager.left_for:
+            self._leave(self._imager.left_for)
         while self._self_saver and not self.progress.hold and await self._save(self._self_saver, ending):
             if not (again := await self._restart(self._self_saver)):
                 break
@@ -477,9 +494,13 @@ class Run:
         obstacle = (
             "it went over a limit" if self._overrun else DISK_WAS_FULL if self._full_disk.was_met() else ""
         )
+        if saver.was_asked_too_soon(ending):
+            self._leave(self._leaves_for or "the machine was being drained")
         if not await saver.save(ending, obstacle, self._cut_short):
             self.progress.hold = saver.hold
             return False
+        if self._leaves_for and saver.news.is_current:
+            self._leave(self._leaves_for)
         why_not = saver.news.why_not
         self._context.log.info(
             "%s: %s", self._name, f"no checkpoint, as {why_not}" if why_not else "checkpointed"

@@ -232,7 +232,10 @@ class HoldAttempt(Command[Done]):
 
 @dataclass
 class AttemptRemoved:
-    usage: Usage | None = None
+    usage: Usage | None = None  # None if the job never started.
+    exit: Exit | None = None  # If it ended by itself.
+    is_held: bool = False
+    vacate_code: int = 0
 
 
 @command(Access.LINK)
@@ -244,6 +247,15 @@ class RemoveAttempt(Command[AttemptRemoved]):
     grace_s: float
     hold: Hold | None = None  # What the shadow is to be told, if the job is still running.
     vacate_code: int = 0
+    keeps_sandbox: bool = False  # For the epilog. Another RemoveAttempt or an AddAttempt follows.
+
+
+@command(Access.LINK)
+class LeaveWhenSaved(Command[Done]):
+    """From the startd to a starter: the job is evicted once a checkpoint has all of its work."""
+
+    attempt: str
+    reason: str  # Empty to call that off.
 
 
 @command(Access.LINK)

@@ -62,7 +62,7 @@ class ChangeClaim(Command[ClaimChanged]):
 
 @dataclass
 class Activated:
-    starter_port: int
+    starter_port: int  # 0 while a prolog or an epilog is running: ask again.
 
 
 @command(Access.SECRET)
@@ -75,6 +75,7 @@ class ActivateClaim(Command[Activated]):
     claim: ClaimKey
     serial: int
     assignment: Assignment
+    can_ask_again: bool = False  # A schedd of 0.1.0 cannot, and is kept waiting instead.
 
 
 @dataclass

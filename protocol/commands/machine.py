@@ -1,17 +1,17 @@
 """Served by the startd: orders about the jobs on a machine. Each is safe to send twice."""
 
-from enum import StrEnum
-
 from ..command import Command, Done, command
 from ..identity import Access, Role
-from ..light import dataclass
+from ..light import dataclass, field
 from .claims import ClaimKey
+from .outages import Pace
 from .queue import JobAction
 
 
 @dataclass
 class Affected:
     jobs: int
+    warnings: list[str] = field(default_factory=list)
 
 
 @command(Access.ADMINISTRATOR)
@@ -20,12 +20,6 @@ class Vacate(Command[Affected]):
 
     slot: str = ""  # Without the machine's name.
     is_fast: bool = False
-
-
-class Pace(StrEnum):
-    GRACEFUL = "graceful"  # Jobs get their retirement time,
-    QUICK = "quick"  # or only their time to vacate,
-    FAST = "fast"  # or neither.
 
 
 @command(Access.ADMINISTRATOR)
@@ -40,11 +34,23 @@ class Drain(Command[Affected]):
 @dataclass
 class DrainCancelled:
     still_closed: str = ""  # Why the machine takes no jobs even so.
+    warnings: list[str] = field(default_factory=list)
 
 
 @command(Access.ADMINISTRATOR)
 class CancelDrain(Command[DrainCancelled]):
-    """Jobs that are retiring stay; those that have had their signal still leave."""
+    """Jobs that are retiring stay; those that have been evicted still leave."""
+
+
+@dataclass
+class DrainState:
+    is_drained: bool
+    is_empty: bool  # The last job has gone, and its epilog has ended.
+
+
+@command(Access.ADMINISTRATOR)
+class AskDrain(Command[DrainState]):
+    """A startd of 0.1.0 does not know this command, and its plain drain evicts every job."""
 
 
 @dataclass

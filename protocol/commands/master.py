@@ -73,10 +73,11 @@ class TurnOn(Command[Switching]):
 
 @command(Access.ADMINISTRATOR)
 class TurnOff(Command[Switching]):
-    """By default, every daemon but those through which a TurnOn would come."""
+    """By default, every daemon but those through which a TurnOn would come. It lasts until one does."""
 
     daemons: list[Service] = field(default_factory=list)
     manner: Manner = Manner.GRACEFUL
+    reason: str = ""
 
 
 @command(Access.ADMINISTRATOR)

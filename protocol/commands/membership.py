@@ -4,6 +4,7 @@ from ..command import Command, Done, command
 from ..identity import Access, Role
 from ..light import dataclass, field
 from ..tokens import Credential
+from .outages import Outages
 from .users import UserEntry
 
 JOINABLE_ROLES = (Role.EXECUTE, Role.SUBMIT, Role.USER)
@@ -175,6 +176,7 @@ class PoolNews:
     dismissed: list[str]  # More identities that were revoked or have expired.
     seen_from: str  # The caller's address, as the manager sees it.
     spread_s: float = 0.0  # Over how long a large pool's machines are to come back after an outage.
+    outages: Outages | None = None  # The manager's copy of the caller's node's.
     users: list[UserEntry] | None = None  # All of them. Only the manager and submit nodes are told.
 
 

@@ -118,8 +118,8 @@ def test_a_job_that_finishes_in_its_retirement_is_the_claims_last(sim):
     assert len(sim.story.about("claimed for")) == 2
 
 
-def test_a_drain_lets_a_job_retire_keeps_others_off_and_fails_no_claim(sim):
-    machine = sim.add_machine(MaxJobRetirementTime=1000)
+def test_a_drain_lets_a_job_finish_keeps_others_off_and_fails_no_claim(sim):
+    machine = sim.add_machine()
     first, second = sim.add_user().submit_many(2, runs_for_s=100)
     sim.run_until(lambda: first.is_running)
     assert order(machine, Drain(reason="new disk")).jobs == 1
@@ -133,12 +133,12 @@ def test_a_drain_lets_a_job_retire_keeps_others_off_and_fails_no_claim(sim):
 
 
 def test_a_drain_can_be_called_off_or_hurried_and_can_end_by_itself(sim):
-    machine = sim.add_machine(MaxJobRetirementTime=1000)
+    machine = sim.add_machine()
     job = running(sim, runs_for_s=500, ignores_signals=True)
     order(machine, Drain())
     order(machine, CancelDrain())
     assert states(sim) == ["Claimed/Busy", "Unclaimed/Idle"]
-    order(machine, Drain(Pace.QUICK))
+    order(machine, Drain(Pace.QUICK, resumes=True))
     assert states(sim) == ["Drained/Retiring", "Preempting/Vacating"] and job.runs[0].signals == ["SIGTERM"]
     order(machine, Drain(Pace.FAST, resumes=True))
     sim.run_until(lambda: len(job.runs) == 2, within_s=5)
@@ -211,7 +211,7 @@ def test_whatever_evicts_a_job_its_checkpoint_comes_home(sim, cause):
         "closing": lambda: None,
         "keyboard": lambda: type_for(sim, machine, 10),
         "vacate-job": lambda: job.user.act(JobAction.VACATE, job),
-        "drain": lambda: order(machine, Drain()),
+        "drain": lambda: order(machine, Drain(Pace.QUICK)),
         "shutdown": machine.stop,
     }[cause]()
     sim.run_until(lambda: job.is_completed, within_s=200)
@@ -241,6 +241,6 @@ def test_the_log_warns_of_a_misspelt_policy_and_says_when_an_eviction_begins(sim
     sim.fault("the policy is misspelt")
     machine = sim.add_machine(PREEMPT="KeybordIdle < 60 || TotalLoadAvg > 99 || CondorLoadAvg > LoadAvg5")
     running(sim, runs_for_s=1000, ignores_signals=True)
-    order(machine, Drain(reason="new disk"))
+    order(machine, Drain(Pace.QUICK, "new disk"))
     assert len(sim.story.warnings) == 1 and sim.story.about("Did you mean KeyboardIdle?")
     assert sim.story.about("evicting, with 600 s to exit: the machine is being drained")

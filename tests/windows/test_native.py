@@ -67,6 +67,16 @@ def test_a_job_that_dies_of_the_request_to_save_is_told_of_ctrl_c(pool, tmp_path
     assert "set checkpoint_sig = SIGINT" in pool.jobs(job)[0]["HoldReason"]
 
 
+def test_a_prolog_that_fails_drains_the_machine_and_the_epilog_runs(tmp_path):
+    (prolog := tmp_path / "prolog.cmd").write_text("@echo no room for %PYCONDOR_JOB_CPUS% core\n@exit /b 2\n")
+    (epilog := tmp_path / "epilog.cmd").write_text(f'@echo %PYCONDOR_JOB_END%> "{tmp_path}\\seen"\n')
+    with Pool.temporary(config={"JOB_PROLOG": prolog, "JOB_EPILOG": epilog}) as pool:
+        submit(pool, tmp_path, "job.cmd", "@exit /b 0\n")
+        (outage,) = until(lambda: pool.ads("Outage", constraint='State == "Failed" && RunningJobs == 0'))
+    assert outage["Reason"] == "the prolog exited with code 2: no room for 1 core"
+    assert (tmp_path / "seen").read_text().strip() == "unstarted"
+
+
 def test_the_command_line_of_a_powershell_script(tmp_path):
     from pycondor.daemons.host.windows.programs import command_for
 

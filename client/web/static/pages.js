@@ -37,6 +37,7 @@ function overview(pool, query) {
     pool.problems.map(banner),
     h("div", { class: "tiles" },
       tile("Machines", count(sum(machines)), states),
+      pool.out > 0 && tile("Out of service", count(pool.out), link("See why", "machines"), "held"),
       tile("Cores claimed", count(used.cores), `of ${count(total.cores)}`),
       tile("GiB claimed", gib(used.memory), `of ${gib(total.memory)}`),
       total.gpus > 0 && tile("GPUs claimed", count(used.gpus), `of ${count(total.gpus)}`),
@@ -76,6 +77,13 @@ function machines(pool, query) {
   const note = ({ silent_since, note, users }) => silent_since ? `silent since ${date(silent_since)}`
     : note || Object.entries(users).map(([user, cores]) => `${user} (${cores})`).join(", ");
   return [
+    pool.outages.length > 0 && card("Out of service", pool.more_outages > 0 && dim(`and ${count(pool.more_outages)} more`), table([
+      ["Node", (outage) => outage.machine],
+      ["Cause", (outage) => outage.state.toLowerCase()],
+      ["Since", (outage) => date(outage.since)],
+      ["By", (outage) => outage.user || dim("–")],
+      ["Reason", (outage) => outage.reason || dim("–"), "text"],
+    ], pool.outages)),
     card(query.find ? `Machines that match “${query.find}”` : "Machines", [query.find && link("Show all", "machines"), spans("machines", query)],
       table([
         ["Machine", ({ name, system }) => [link(name, "machines", { find: name }), " ", h("small", {}, system)]],

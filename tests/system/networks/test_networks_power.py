@@ -18,8 +18,7 @@ STAND_IN = Path(__file__).with_name("stand_in_for_sleep.py")
 def check_that_others_know_of_the_sleeper(manager, name):
     pool = manager.pool
     assert name not in [each.node for each in pool.vacate(constraint="true")]
-    failed = {each.node: each.error for each in pool.drain(constraint="true") if each.error}
-    assert list(failed) == [name] and f"pycondor wake {name}" in failed[name]
+    assert [each.node for each in pool.drain(constraint="true") if each.is_away or each.error] == [name]
     assert not any(each.error for each in pool.cancel_drain(constraint="true"))
     assert f"asleep, such as {name}" in output(manager, "doctor", name)
     census = take_census(pool)

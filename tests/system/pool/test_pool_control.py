@@ -40,7 +40,7 @@ def test_off_leaves_the_way_back_open_and_on_runs_the_job_again(new_node, user_o
     user = user_of(node)
     job = user.submit("trap 'echo term >> $SIGNS/signals; exit' TERM; pause gate")
     user.paused()
-    assert "stopped negotiator, startd, schedd." in told(node, "off")
+    assert "stopped negotiator, startd, schedd." in told(node, "off", "-graceful")
     assert (set(node.daemons()), lines(user.signs / "signals")) == ({"ccb", "collector"}, ["term"])
     told(node, "off", "-collector", "-daemon", "CCB")
     assert node.daemons() == {}
@@ -69,7 +69,7 @@ def test_a_peaceful_stop_starts_no_job_waits_for_the_running_one_and_can_be_call
     until(lambda: len(node.pool.ads(constraint="Draining")) == (2 if daemon == "startd" else 0))
     node.pool.control("on")
     assert user.finished(second)["ExitCode"] == 0
-    assert "will stop" in told(node, "off", f"-{daemon}", "-peaceful")
+    assert "will stop" in told(node, "off", f"-{daemon}")
     third = user.submit("touch $SIGNS/third")
     user.resume()
     until(lambda: daemon not in node.daemons())
@@ -94,7 +94,7 @@ def test_later_orders_hurry_a_stop_and_fast_gives_no_grace(new_node, user_of):
 
     async def graceful_then_fast():
         pool = AsyncPool(node.home)
-        graceful = asyncio.create_task(pool.control("off", daemons=["startd"]))
+        graceful = asyncio.create_task(pool.control("off", daemons=["startd"], manner="graceful"))
         await asyncio.to_thread(until, lambda: lines(user.signs / "signals"))
         assert is_alive(process) and not graceful.done()
         return await pool.control("off", daemons=["startd"], manner="fast") + await graceful

@@ -69,7 +69,7 @@ def test_the_manager_vacates_and_drains_another_machine(site):
     until(lambda: user.events().count(1) == 2)
     assert said(manager, "vacate", "pc-17", "-fast") == ("pc-17: evicting 1 job.", 0)
     user.paused(times=3)
-    assert said(manager, "drain", "pc-17", "-reason", "new disk")[1] == 0
+    assert said(manager, "drain", "pc-17", "-quick", "-reason", "new disk")[1] == 0
     until(lambda: [slot["State"] for slot in manager.pool.ads()] == ["Drained"])
     assert "new disk" in until(lambda: user.pool.jobs(job, constraint="JobStatus == 1"))[0]["VacateReason"]
     failed = [*manager.pool.drain("absent"), *manager.pool.vacate("slot9@pc-17"), *manager.pool.drain()]

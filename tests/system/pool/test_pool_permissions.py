@@ -44,6 +44,8 @@ ALLOWED = {
         **dict.fromkeys(("FollowSettings", "ReportSettings", "Started"), MEMBERS),  # Each only of itself.
         **dict.fromkeys(("Advertise", "AwaitWakeOrders"), NODES),
         **dict.fromkeys(("DisableUser", "EnableUser", "ListDisabledUsers"), ADMINS),
+        "ReportOutages": NODES,
+        "ChangeOutage": ADMINS,
         "GoOffline": {"execute"},
         "WakeForJobs": {"manager"},
         "AskSilence": {"submit"},
@@ -78,7 +80,7 @@ ALLOWED = {
         **dict.fromkeys(("RequestClaim", "ReportFailures"), frozenset({"submit"})),
         "DisplaceClaims": {"manager"},
         **dict.fromkeys(("SteerAttempt", "LogOn", "ChangeClaim"), WITH_A_SECRET),
-        **dict.fromkeys(("Vacate", "Drain", "CancelDrain"), ADMINS),
+        **dict.fromkeys(("Vacate", "Drain", "CancelDrain", "AskDrain"), ADMINS),
         **dict.fromkeys(("ActivateClaim", "ReleaseClaim", "RenewClaims", "RegisterHelper"), WITH_A_SECRET),
     },
 }

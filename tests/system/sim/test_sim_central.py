@@ -93,9 +93,11 @@ def test_a_setting_that_needs_a_restart_waits_for_the_job_and_blocks_no_other(si
 def test_a_restart_for_a_setting_undoes_no_order_of_the_administrators(sim, pc, order):
     pc.ask(Service.STARTD if isinstance(order, Drain) else Service.MASTER, order)
     sim.run_for(2)
-    before = pc.daemons(Service.STARTD)
-    assert settle(sim, "LOWPORT = 20000\nHIGHPORT = 20100")["pc"].state == "needs restart"
-    assert pc.daemons(Service.STARTD) == before
+    state = settle(sim, "LOWPORT = 20000\nHIGHPORT = 20100", seconds=60)["pc"].state
+    if isinstance(order, Drain):
+        assert state == "current" and [slot["State"] for slot in sim.slots()] == ["Drained"]
+    else:
+        assert state == "needs restart" and not pc.daemons(Service.STARTD)
 
 
 def test_a_restart_for_a_setting_does_not_inherit_from_one_that_came_to_nothing(sim, pc, monkeypatch):

@@ -9,7 +9,7 @@ from pycondor.daemons.master import code_copy, daemon, upgrades
 from pycondor.daemons.master.code_copy import Code
 from pycondor.daemons.master.versions import Handover, Verdict, Versions
 from pycondor.protocol.commands.collector import QueryAds
-from pycondor.protocol.commands.machine import CancelDrain, Drain
+from pycondor.protocol.commands.machine import Drain
 from pycondor.protocol.commands.master import Manner, TurnOff
 from pycondor.protocol.identity import Service
 
@@ -179,9 +179,19 @@ def test_a_drained_machine_stays_drained(sim, installed):
     machine = installed.add(sim.add_machine, MASTER_NEW_BINARY_RESTART="graceful")
     machine.ask(Service.STARTD, Drain())
     installed.install("2")
-    assert "has been drained" in installed.news()
-    machine.ask(Service.STARTD, CancelDrain())
     installed.restarts(within_s=10)
+    assert [slot["State"] for slot in sim.slots()] == ["Drained"]
+
+
+def test_what_a_master_of_version_0_1_had_turned_off_stays_off(sim, monkeypatch):
+    machine = sim.add_machine()
+    machine.stop()
+    with monkeypatch.context() as patch:
+        patch.setattr(daemon, "Versions", lambda: Versions(Handover(off=["startd"])))
+        machine.start()
+    machine.stop()
+    machine.start()
+    assert not machine.daemons(Service.STARTD)
 
 
 def test_a_peaceful_stop_is_not_hurried_and_the_daemon_stays_off(sim, user, installed):
