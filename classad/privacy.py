@@ -18,7 +18,7 @@ from .unparse import NEW
 from .values import FIXED_SIZE
 
 HIDDEN = "***"
-_PRIVATE_NAMES = frozenset({"environment", "env"})
+PRIVATE_NAMES = frozenset({"environment", "env"})
 # A URL runs from :// to a blank, or to the next URL unless that is in its query.
 _URL_IN_TEXT = r"://(?:(?!://)[^\s?])*(?:\?\S*)?"
 # In these attributes a URL may have blanks.
@@ -91,7 +91,7 @@ def _public_copy(ad: ClassAd) -> ClassAd:
 def _public_values(values: Mapping[Key, Any]) -> dict[Key, Any]:
     public = dict(values)
     for key, value in values.items():
-        if key in _PRIVATE_NAMES:
+        if key in PRIVATE_NAMES:
             del public[key]
         elif type(value) not in FIXED_SIZE and (type(value) is not str or "://" in value):
             public[key] = _public_value(value, _URL_IN.get(key, _URL_IN_TEXT))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ...classad import ClassAd, Expr
 from ...classad.matching import is_true
 from ...classad.parallel import MPI_NAMES, mpi_of
+from ...classad.privacy import PRIVATE_NAMES
 from ...protocol.commands.matching import Wait
 from ..core.attributes import number, text
 from ..core.resources import GPUS, NAMES, offered, requested, share_for, unit_of
@@ -167,6 +168,8 @@ def _unmet(clause: Expr, job: ClassAd, slots: list[ClassAd]) -> str:
     hint = ""
     if unknown and f"Request{unknown[0]}" in job:
         hint = f" (no machine declares MACHINE_RESOURCE_{unknown[0]})"
+    elif unknown and unknown[0].lower() in PRIVATE_NAMES:
+        hint = f" (a match cannot read {unknown[0]}, which is private; use a +Attribute)"
     elif unknown:
         meant = meant_by(unknown[0], job, slots[:_SAMPLED_KINDS])
         guess = f"; did you mean {meant}?" if meant else ""

@@ -142,6 +142,15 @@ def test_the_machine_has_htcondors_values(lab):
     assert ad["WindowsBuildNumber"] > 10000 and ad["KeyboardIdle"] >= 0 and "IdleTimeError" not in ad
 
 
+def test_a_download_arrives_whole_and_what_comes_home_has_the_submitters_umask(user):
+    url = "file:///Z:" + str(user.write("elsewhere/data", "a\n"))
+    text = "import os; os.mkdir('made'); print(open('data', 'rb').read(), file=open('made/result', 'w'))"
+    finished(user, submit(user, "make.py", text, transfer_input_files=url, **{"+JobUmask": 0o077}))
+    assert user.read("made/result") == "b'a\\n'\n"
+    modes = [(user.folder / name).stat().st_mode & 0o777 for name in ("out", "made", "made/result")]
+    assert modes == [0o600, 0o700, 0o600]
+
+
 def test_a_large_input_is_sent_once_and_each_job_has_its_own_copy(user):
     size, text = (
         20 * 2**20,
