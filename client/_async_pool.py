@@ -28,6 +28,7 @@ from ._results import (
     JobCounts,
     NewToken,
     NodeResult,
+    RestoredRecord,
     StoryEntry,
     Submitted,
     Token,
@@ -428,6 +429,10 @@ class AsyncPool:
     async def readmit(self, node: str) -> None:
         """Lets the machine of a revoked node join again with the token that it has."""
         await _tokens.readmit(self._node, node)
+
+    async def confirm_restore(self, *, dry_run: bool = False) -> RestoredRecord | None:
+        """Has a restored manager admit those that `tokens` lists. None if it was not waiting."""
+        return await _tokens.confirm_restore(self._node, dry_run)
 
     async def set_central(self, group: str, text: str, *, source: str = "settings") -> CentralRevision:
         """Checks and stores a group's settings, which its nodes then try. `source` names them in errors."""

@@ -24,6 +24,7 @@ from ._results import (
     JobCounts,
     NewToken,
     NodeResult,
+    RestoredRecord,
     StoryEntry,
     Submitted,
     Token,
@@ -494,6 +495,12 @@ class Pool:
         from ._tokens import readmit
 
         finish(readmit(self._node, node))
+
+    def confirm_restore(self, *, dry_run: bool = False) -> RestoredRecord | None:
+        """Has a restored manager admit those that `tokens` lists. None if it was not waiting."""
+        from ._tokens import confirm_restore
+
+        return finish(confirm_restore(self._node, dry_run))
 
     def set_central(self, group: str, text: str, *, source: str = "settings") -> CentralRevision:
         """Checks and stores a group's settings, which its nodes then try. `source` names them in errors."""

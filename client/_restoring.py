@@ -111,7 +111,7 @@ class _Restoration:
             if (queue := self._spool() / QUEUE).exists():
                 notes += self._prepare_queue(queue)
         if Role.MANAGER in self._manifest.roles:
-            notes.append("Tokens, nodes and keys that were revoked or retired since are valid again.")
+            notes += self._prepare_membership(home / KEYS)
         for folder in self._folders:
             sync(folder)
         for name, member in spooled if is_root() else ():

@@ -131,6 +131,17 @@ class Backup:
 
 
 @dataclass(frozen=True, kw_only=True)
+class RestoredRecord:
+    """How far a restored manager has been able to bring its record of tokens, nodes and users up to date."""
+
+    backup_date: float  # In seconds since 1970.
+    known_until: float | None  # The last change since that a node could show, if any.
+    witnesses: tuple[str, ...]  # The nodes that have returned their list of revocations.
+    with_other_key: tuple[str, ...]  # Those that claim a pool key from after the backup.
+    disabled_users: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Finding:
     """One line of `pycondor doctor`. A step may have several."""
 
@@ -160,6 +171,7 @@ class Token:
     node: str = ""
     joined_from: str = ""
     group: str = ""
+    revoked: float | None = None
     is_reset: bool = False  # The node's disk is put back to an image, and `key_id` is the image's.
 
 

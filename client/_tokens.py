@@ -17,11 +17,12 @@ from ..protocol.commands.membership import (
     TokenEntry,
     TokenListed,
 )
+from ..protocol.commands.revocations import ConfirmRestore
 from ..protocol.identity import Role, Service
 from ..protocol.records import decode
 from ._errors import PoolError
 from ._node import Node, as_pool_errors
-from ._results import NewToken, Token
+from ._results import NewToken, RestoredRecord, Token
 
 _DAY_S = 24 * 3600
 NODE_TOKEN_LIFE_S, USER_TOKEN_LIFE_S = 7 * _DAY_S, 365 * _DAY_S
@@ -77,6 +78,19 @@ async def renew(node: Node, which: str, lifetime_s: float | None) -> Token:
 
 async def readmit(node: Node, which: str) -> None:
     await ask(node, Readmit(which))
+
+
+async def confirm_restore(node: Node, is_dry_run: bool) -> RestoredRecord | None:
+    report = await ask(node, ConfirmRestore(is_dry_run))
+    if report.backup_date is None:
+        return None
+    return RestoredRecord(
+        backup_date=report.backup_date,
+        known_until=report.known_until,
+        witnesses=tuple(report.witnesses),
+        with_other_key=tuple(report.with_other_key),
+        disabled_users=tuple(report.disabled_users),
+    )
 
 
 async def rotate_key(node: Node) -> int:
@@ -135,5 +149,6 @@ def _token(entry: TokenEntry, state: str, is_reset: bool = False) -> Token:
         node=entry.name,
         joined_from=entry.joined_from,
         group=entry.group,
+        revoked=entry.revoked,
         is_reset=is_reset,
     )

@@ -5,12 +5,13 @@ import math
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from ...classad import ClassAd
 from ...config.errors import shown, suggestion
+from .._errors import PoolError
 from .._pool import Pool
-from .._results import Token
+from .._results import RestoredRecord, Token
 from .flags import Command, Flag, Options, UsageError
 from .table import Table, as_text, text_column
 from .terminal import complain, one_line, say, write, write_styled
@@ -80,6 +81,10 @@ def _list(options: Options, words: list[str]) -> None:
 
         write(json.dumps([dataclasses.asdict(token) for token in tokens], indent=2) + "\n")
         return
+    _print_table(tokens)
+
+
+def _print_table(tokens: list[Token]) -> None:
     order = {token.id: index for index, token in enumerate(tokens)}
     tokens.sort(key=lambda token: order.get(token.parent or token.id, 0))  # Nodes under their token.
     table = Table([text_column(heading, heading) for heading in _HEADINGS], gap="  ")
@@ -114,14 +119,18 @@ def _revoke(options: Options, words: list[str]) -> None:
     for word in words:
         which = _token_id(word)
         nodes = Pool().revoke_token(which, keep_nodes="keep-nodes" in options)
-        names = ", ".join(nodes[:_MOST_NAMES_SHOWN]) + ", ..." * (len(nodes) > _MOST_NAMES_SHOWN)
-        say(f"Revoked {which}." + (f" {len(nodes)} node(s) left the pool: {names}" if nodes else ""))
+        left = f" {len(nodes)} node(s) left the pool: {_some(nodes)}" if nodes else ""
+        say(f"Revoked {which}.{left}")
         tokens = Pool().tokens()
         if reset := _reset_nodes(each for each in tokens if each.parent.startswith(which.lower())):
             say(f"{reset} If those images hold only this token, they cannot come back.")
         users = {token.node: token.user for token in tokens if token.node in nodes}
         for user in sorted(filter(None, set(users.values()))):
             say(f"The queued jobs of {user} go on. To end them: pycondor rm {user}")
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_NAMES_SHOWN]) + ", ..." * (len(names) > _MOST_NAMES_SHOWN)
 
 
 def _reset_nodes(tokens: Iterable[Token]) -> str:
@@ -171,6 +180,51 @@ def _rotate(options: Options, words: list[str]) -> None:
         say(f"{reset} Renew those images before you retire the old key, or they cannot come back.")
 
 
+def _confirm(options: Options, words: list[str]) -> None:
+    if not (record := Pool().confirm_restore(dry_run=True)):
+        say("The manager is not waiting to be confirmed after a restore.")
+        return
+    _describe_record(record)
+    if "yes" not in options and not _agrees("Admit them? Type yes: "):
+        raise PoolError(
+            "nobody was admitted. Use `pycondor token revoke` and `pycondor user disable` for any that must "
+            "stay out, and then run `pycondor token confirm -yes`."
+        )
+    Pool().confirm_restore()
+    say("Confirmed. The nodes come back within seconds.")
+
+
+def _describe_record(record: RestoredRecord) -> None:
+    tokens = Pool().tokens()
+    say(f"The backup is of {moment(record.backup_date)}. These tokens and nodes would be admitted:")
+    _print_table([token for token in tokens if token.state in _LIVE])
+    since = [each.node or each.id for each in tokens if (each.revoked or 0) >= record.backup_date]
+    say(f"Revoked since, and staying out: {_some(since) or 'none that is known'}.")
+    say(f"Disabled users: {_some(record.disabled_users) or 'none that is known'}.")
+    if record.witnesses:
+        last = moment(record.known_until) if record.known_until else "before the backup"
+        say(
+            f"{len(record.witnesses)} node(s) returned their list of revocations: {_some(record.witnesses)}. "
+            f"The latest is from {last}. A node that was revoked itself would return an older one."
+        )
+    else:
+        say("No node has returned a list of revocations, so only you can tell what was revoked since.")
+    if record.with_other_key:
+        say(
+            f"The pool key seems to have been rotated since, so these must join again: "
+            f"{_some(record.with_other_key)}. If the old key had leaked, first run `pycondor token rotate`, "
+            "and then `pycondor token rotate -retire`."
+        )
+
+
+def _agrees(question: str) -> bool:
+    if sys.stdin is None or not sys.stdin.isatty():
+        return False
+    write(question)
+    sys.stdout.flush()
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
 _ACTIONS: dict[str, tuple[Callable[[Options, list[str]], None], list[Flag]]] = {
     "create": (
         _create,
@@ -197,6 +251,7 @@ _ACTIONS: dict[str, tuple[Callable[[Options, list[str]], None], list[Flag]]] = {
     "revoke": (_revoke, [Flag("keep-nodes", "Admit no more nodes, but keep those that have joined.")]),
     "renew": (_renew, [_EXPIRES]),
     "readmit": (_readmit, []),
+    "confirm": (_confirm, [Flag("yes", "Admit those in the restored record without asking.")]),
     "rotate": (
         _rotate,
         [Flag("retire", "Make no new key: drop the older ones, and whoever still needs them.")],
@@ -207,7 +262,9 @@ _ACTIONS: dict[str, tuple[Callable[[Options, list[str]], None], list[Flag]]] = {
 def _run(options: Options) -> int:
     action, *words = options.words or [""]
     if action not in _ACTIONS:
-        remedy = suggestion(action, _ACTIONS, "Choose create, list, renew, revoke, readmit or rotate.")
+        remedy = suggestion(
+            action, _ACTIONS, "Choose create, list, renew, revoke, readmit, rotate or confirm."
+        )
         raise UsageError(f"`pycondor token` has no action {shown(action)}. {remedy}" if action else remedy)
     act, flags = _ACTIONS[action]
     if stray := [name for name in options.uses if all(flag.name != name for flag in flags)]:
@@ -228,7 +285,7 @@ def _labelled(flag: Flag) -> Flag:
 TOKEN = Command(
     "token",
     _run,
-    arguments="create | list | renew ID... | revoke ID-OR-NODE... | readmit NODE... | rotate",
+    arguments="create | list | renew ID... | revoke ID-OR-NODE... | readmit NODE... | rotate | confirm",
     about="Run it on the manager, as the user that runs its master. Each machine trades a join token for an "
     "identity of its own. Revoking either cuts the nodes off at once, and workers' jobs run elsewhere.",
     flags=[*map(_labelled, dict.fromkeys(flag for _, flags in _ACTIONS.values() for flag in flags))],

@@ -5,6 +5,8 @@ import contextlib
 import dataclasses
 import hashlib
 import hmac
+import math
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 
 from ...config import knobs
@@ -60,7 +62,8 @@ class Admissions:
         self._keys = keys.read_pool_keys(context.home)
         self._manager_key_id = manager.key_id
         store = self._store = TokenStore(context.world, context.home / REGISTRY_FILE)
-        self._registry, self._roll = Registry(store.load(), store.save, manager), Roll(context)
+        self.on_change: list[Callable[[], None]] = []  # Of the registry, or of the keys.
+        self._registry, self._roll = Registry(store.load(), self._save, manager), Roll(context)
         self.users = Users(context, store, manager)
         self._changed = asyncio.Event()
         self.verify = Verifier(Kind.TOKEN, self._keys, context.world.now, self._judge)
@@ -91,6 +94,21 @@ class Admissions:
     def roll(self) -> Roll:
         return self._roll
 
+    @property
+    def pool_keys(self) -> Mapping[str, bytes]:
+        """By id, the newest last."""
+        return self._keys
+
+    def amend(self, entries: list[TokenEntry]) -> None:
+        """Takes in what happened after the backup that the record came from. Raises Refused."""
+        self._registry.amend(entries)
+        self._review()
+        self._changed.set()
+
+    def allow_for_outage(self, outage_s: float) -> None:
+        """The nodes were kept out for that long after the collector's start, and may be running."""
+        self._earlier_spread_s += math.ceil(outage_s)
+
     def dismissed(self) -> set[str]:
         return self._registry.dismissed(self._world.now())
 
@@ -108,6 +126,14 @@ class Admissions:
     @property
     def _key_id(self) -> str:
         return next(reversed(self._keys))
+
+    def _save(self, entries: list[TokenEntry]) -> None:
+        self._store.save(entries)
+        self._tell_change()
+
+    def _tell_change(self) -> None:
+        for callback in self.on_change:
+            callback()
 
     def _sign(self, claims: Claims) -> Credential:
         return sign(Kind.TOKEN, self._keys[claims.key_id], claims)
@@ -304,6 +330,7 @@ class Admissions:
             raise Refused(Cause.UNAVAILABLE, f"the manager cannot write its keys: {error.strerror}") from None
         self._keys.clear()  # In place, for the verifier.
         self._keys.update(pool_keys)
+        self._tell_change()
 
     def _review(self) -> None:
         """Acts on what has been revoked, has expired or has re-keyed."""

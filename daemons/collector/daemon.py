@@ -40,6 +40,7 @@ from .directory import Advertiser, Directory, Key
 from .groups import Groups
 from .outage_ads import OutageAds
 from .outages import OutageRecords
+from .revocations import Revocations
 from .sleepers import Sleepers
 from .tallies import tally
 from .tickets import find_callee, ticket_claims
@@ -60,6 +61,7 @@ class Collector:
     def __init__(self, context: Context) -> None:
         self._context, self._claims = context, keys.read_membership(context.home).claims
         self._admissions = Admissions(context, self._claims)
+        self._revocations = Revocations(context, self._admissions, self._claims)
         self._directory = Directory(self._tell_watchers)
         self._advertisers: dict[Connection, Advertiser] = {}
         self._watchers: dict[_Watcher, None] = {}
@@ -85,6 +87,7 @@ class Collector:
         dispatcher.add(Locate, self._locate)
         context.world.clock.follow(self._directory.move_dates)
         self._admissions.serve(dispatcher)
+        self._revocations.serve(dispatcher)
         self._sleepers.serve(dispatcher)
         self._outages.serve(dispatcher)
         Groups(context, self._admissions, self._claims, self._sleepers.is_asleep).serve(dispatcher)
@@ -103,7 +106,7 @@ class Collector:
         await context.stopping.wait()
 
     async def _listen(self) -> Address:
-        context, verify, port = self._context, self._admissions.verify, 0
+        context, verify, port = self._context, self._revocations.verify, 0
         if not context.launch.is_personal:
             port = context.config[knobs.COLLECTOR_PORT]
             # Where both are set, something in between maps one port to the other.

@@ -269,6 +269,9 @@ class Registry:
         for id in past:
             del self._by_name[self.entries.pop(id).name][id]
 
+    def amend(self, entries: list[TokenEntry]) -> None:
+        self._commit(*entries)
+
     def rekeyed(self, node_id: str, key_id: str) -> None:
         if (entry := self.entries.get(node_id)) and entry.key_id != key_id:
             self._commit(dataclasses.replace(entry, key_id=key_id))

@@ -9,6 +9,7 @@ from ...protocol.identity import Peer, Role
 from ...protocol.tokens import Claims, Kind, Verifier, read_claims
 from .context import Backoff, CannotRun, Context, monotonic
 from .keys import read_membership
+from .unconfirmed import Unconfirmed
 
 DISMISSED = "its token was revoked or has expired"
 
@@ -23,6 +24,9 @@ class Standing:
         self._secrets = {self.claims.ticket_key_id: self.membership.token.secret}
         self._dismissed: set[str] = set()
         self._heard_at = 0.0
+        self.unconfirmed = Unconfirmed(context.home)
+        if self.unconfirmed.why():
+            context.bars.append(self._bar_until_confirmed)
         self.verify_ticket = Verifier(Kind.TICKET, self._secrets, self.pool_time, self._judge)
 
     @property
@@ -82,7 +86,13 @@ class Standing:
     def _has_stale_ticket(self, peer: Peer) -> bool:
         return bool(peer.claims) and read_claims(peer.claims).key_id not in self._secrets
 
+    def _bar_until_confirmed(self, peer: Peer) -> str | None:
+        """A user of this machine may have been disabled since the backup."""
+        return self.unconfirmed.why() if Role.USER in peer.roles and Role.ADMIN not in peer.roles else None
+
     def _judge(self, claims: Claims, ip: str) -> Dismissed | None:
+        if claims.token_id != self.node and (why := self.unconfirmed.why()):  # Its ticket is from before.
+            return Dismissed(why)
         if self.is_cut_off(claims.token_id):
             name = claims.host if claims.token_id in self._dismissed else self.claims.host
             return Dismissed(f"the token of {name} was revoked or has expired")

@@ -45,6 +45,7 @@ from .log_search import search_logs
 from .on_demand import leave_when_unwanted
 from .owner_policy import policy_notices
 from .rekeying import keep_token_current
+from .revocations import RevocationKeeper
 from .roles import DAEMONS, chosen_services, found_pool, node_roles
 from .systemd import Systemd
 from .upgrades import Upgrader
@@ -84,6 +85,7 @@ class Master:
         self._prepare_folders()
         found_pool(context)
         self._link = PoolLink(context)
+        self._revocations = RevocationKeeper(context, self._link)
         self._link.on_refusal = self._refused
         owner = f"{context.world.account}@{self._link.standing.claims.domain}"
         self._dispatcher = public_dispatcher(context, owner)
@@ -155,6 +157,7 @@ class Master:
         dispatcher.add(DescribeNode, self._describe)
         self._control.serve(dispatcher)
         context.spawn(keep_token_current(context, link), "rekey")
+        context.spawn(self._revocations.run(), "revocations")
         await serve_locally(context, claims, dispatcher)
         if Role.USER in self._roles:
             link.advertise(None)
@@ -177,6 +180,8 @@ class Master:
             self._context.stop()
         elif isinstance(refusal, Dismissed) and refusal.is_final:
             self._keeps_trying(fault)
+        elif refusal.cause is Cause.UNAVAILABLE:
+            self._revocations.turned_away()
 
     def _keeps_trying(self, fault: str) -> bool:
         if self._is_attended and not self._ready.is_set():

@@ -112,6 +112,7 @@ class Schedd:
         )
         self._notifier = Notifier(context, self._queue, self._journal)
         self._around.troubles.append(self._notifier.post.troubles)
+        self._around.troubles.append(lambda owner, is_admin: [self._link.standing.unconfirmed.why() or ""])
         self._file_waits = FileWaits(self._queue, self._shadows, self._link.standing.claims.host)
         self._queue.file_wait = self._file_waits.reason
         self._queue.has_file_waits = self._file_waits.has_any

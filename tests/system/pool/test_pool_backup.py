@@ -49,7 +49,7 @@ def test_a_lost_manager_comes_back_with_its_workers_jobs_and_history(site):
     user.resume()
     restored = manager.command("pycondor", "restore", archive)
     assert "come back held" in restored.stdout, restored.stderr
-    manager.start()
+    assert manager.start().pool.confirm_restore().witnesses == ("worker",)
     assert user.finished(running)["NumJobStarts"] == 1
     assert (user.read("out"), user.events()) == ("adopted\n", [0, 1, 5])
     assert user.pool.history(done["ClusterId"])
@@ -266,6 +266,7 @@ def test_a_submit_node_comes_back_in_another_home_and_a_manager_at_another_addre
     manager = site.node("cm2", NETWORK_INTERFACE="127.0.0.2", COLLECTOR_PORT=0, CCB_PORT=0)
     manager.pool.restore(site.root / "cm.backup")
     address = (manager.start().home / "run" / "collector.address").read_text().strip()
+    manager.pool.confirm_restore()
     submitter = site.node("submitter", CONDOR_HOST=f"127.0.0.2:{address.rpartition(':')[2]}")
     user.pool = submitter.pool
     user.pool.restore(site.root / "submitter.backup")

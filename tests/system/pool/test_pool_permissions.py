@@ -46,6 +46,8 @@ ALLOWED = {
         **dict.fromkeys(("DisableUser", "EnableUser", "ListDisabledUsers"), ADMINS),
         "ReportOutages": NODES,
         "ChangeOutage": ADMINS,
+        **dict.fromkeys(("FollowRevocations", "ReturnRevocations"), NODES),
+        "ConfirmRestore": ADMINS,
         "GoOffline": {"execute"},
         "WakeForJobs": {"manager"},
         "AskSilence": {"submit"},
