@@ -4,7 +4,6 @@ import os
 import shutil
 import sqlite3
 import subprocess
-import tempfile
 import time
 import warnings
 from collections.abc import Mapping
@@ -17,11 +16,12 @@ from ..protocol.cluster_numbers import ClusterNumbers
 from ..protocol.commands.master import AwaitReady
 from ..protocol.commands.queue import UNSENT_MAIL
 from ..protocol.errors import PeerError
-from ..protocol.host import DETACHED, python_command, remove_tree
+from ..protocol.host import DETACHED, python_command
 from ..protocol.identity import Service
 from ..protocol.queue_file import QUEUE_FILE
 from ..protocol.sqlite_pages import wal_of
 from ..protocol.stored_history import StoredHistory
+from ..protocol.temporary_homes import TemporaryHome
 from ._errors import PoolError
 from ._node import Node
 from ._stored_history import history_files
@@ -41,7 +41,8 @@ class TemporaryPool:
         self._knobs = {f"_CONDOR_{name.upper()}": str(value) for name, value in (config or {}).items()}
         self._master: subprocess.Popen[bytes] | None = None
         self._environ: dict[str, str] = {}  # The master's.
-        self.node = Node(tempfile.mkdtemp(prefix="pycondor-"), usual.transport)
+        self._home = TemporaryHome()
+        self.node = Node(str(self._home.path), usual.transport)
         self._output = self.node.home / "master.out"
 
     async def start(self) -> None:
@@ -61,6 +62,7 @@ class TemporaryPool:
                 env=environ,
                 **DETACHED,  # Ctrl-C is for our caller, who may want the pool a little longer.
             )
+        await self.node.transport.offload(self._home.remove_abandoned_neighbours)
         await self._until_ready(self._master)
 
     def stop(self) -> None:
@@ -77,8 +79,7 @@ class TemporaryPool:
                     master.wait()
             unsent = [*self._unsent_mail(), *self._rescue_history()]
         finally:
-            with suppress(OSError):
-                remove_tree(str(self.node.home))
+            self._home.remove()
         for what in unsent:
             warnings.warn(f"The temporary pool has ended, and {what}.", stacklevel=4)
 

@@ -19,6 +19,7 @@ from ...config.version import VERSION
 from ...protocol.identity import Role, Service
 from ...protocol.joining import JoinToken
 from ...protocol.local import local_address
+from ...protocol.temporary_homes import remove_if_abandoned
 from ..core.context import CannotRun, Context
 from ..core.logs import open_log
 from ..core.world import Launch
@@ -68,7 +69,11 @@ def main() -> int:
             raise CannotRun("A manager founds a pool, and cannot join one. Leave out --role or the token.")
         home = _chosen_home(takes_a_role=bool(token or options.role))
         _take_home(home)
-        return _join(token, warnings, options, systemd) if token else _run(home, options, systemd)
+        try:
+            return _join(token, warnings, options, systemd) if token else _run(home, options, systemd)
+        finally:
+            if options.until_stdin_closes:
+                remove_if_abandoned(home)
     except (ConfigError, CannotRun) as error:
         return _refuse(str(error))
     except AlreadyRunning as running:

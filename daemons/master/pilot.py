@@ -9,12 +9,12 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 from ...config.pilots import FAREWELL, UNUSED, Life
-from ...protocol.host import python_command, remove_tree
+from ...protocol.host import python_command
+from ...protocol.temporary_homes import TemporaryHome
 from .allocation import Allocation, configuration, granted, masters_environment
 
 _CANCELLED = "the cluster has ended it"
@@ -56,11 +56,13 @@ def main() -> int:
         token_file = Path(os.environ.pop("PILOT_TOKEN_FILE"))
         token = token_file.read_bytes()
         token_file.unlink()
-        home = Path(tempfile.mkdtemp(prefix="pycondor-pilot-"))
+        temporary = TemporaryHome("pilot-")
     except OSError as error:
         print(f"ERROR: the pilot cannot use {error.filename}: {error.strerror}.")
         return 1
+    home = temporary.path
     try:
+        temporary.remove_abandoned_neighbours()
         free_mib = shutil.disk_usage(home).free >> 20
         text = configuration(orders["name"], allocation, life, orders["start"], free_mib)
         (home / "condor_config").write_text(text, "utf-8")
@@ -70,7 +72,7 @@ def main() -> int:
         print(f"ERROR: the pilot cannot use {error.filename or home}: {error.strerror}.")
         return 1
     finally:
-        remove_tree(str(home))
+        temporary.remove()
 
 
 def _serve(
