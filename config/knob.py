@@ -55,6 +55,21 @@ def names(value: str) -> list[str]:
     return [name for name in re.split(r"[,\s]+", value) if name]
 
 
+def folders(value: str) -> list[str]:
+    listed = names(value.strip('"'))  # HTCondor's MOUNT_UNDER_SCRATCH may be in quotes.
+    if not all(name.startswith("/") and name.strip("/.") for name in listed):
+        raise ValueError("a list of absolute paths, other than / itself")
+    return listed
+
+
+def users(value: str) -> list[str]:
+    """With their domains in small letters."""
+    listed = names(value)
+    if not all(name == "*" or re.fullmatch(r"[^*]+@[\w.-]+", name) for name in listed):
+        raise ValueError("a list of users, each as NAME@DOMAIN, or * for everyone")
+    return [name + at + domain.lower() for name, at, domain in (each.rpartition("@") for each in listed)]
+
+
 def expression(value: str) -> Expr:
     try:
         return Expr.parse(value)

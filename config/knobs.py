@@ -9,6 +9,7 @@ from .knob import (
     choice,
     declare,
     expression,
+    folders,
     integer,
     inventory,
     message,
@@ -21,6 +22,7 @@ from .knob import (
     record,
     size,
     text,
+    users,
 )
 from .run_as_owner import node_ids
 from .week_times import week_times
@@ -194,6 +196,25 @@ LOWPORT = declare("LOWPORT", optional(integer(1, 65535)), "", "The lowest port f
 HIGHPORT = declare("HIGHPORT", optional(integer(1, 65535)), "", "The highest port for the other daemons.")
 
 # Security
+MOUNT_UNDER_SCRATCH = declare(
+    "MOUNT_UNDER_SCRATCH",
+    folders,
+    "/tmp, /var/tmp",
+    "The folders that a sandboxed job has to itself, on Linux, if it is confined or its master is root.",
+)
+MOUNT_PRIVATE_DEV_SHM = declare(
+    "MOUNT_PRIVATE_DEV_SHM", boolean, "true", "Whether such a job also has a `/dev/shm` of its own."
+)
+UNCONFINED_USERS = declare(
+    "UNCONFINED_USERS",
+    users,
+    "",
+    "Under a master that is not root, the users besides its own whose jobs get full use of its account, as "
+    "`NAME@DOMAIN` or `*`. If unset, whoever runs the manager.",
+)
+CONFINED_JOB_FOLDERS = declare(
+    "CONFINED_JOB_FOLDERS", folders, "", "The folders that confined jobs may read, besides the system's."
+)
 JOB_UID_RANGE = declare(
     "JOB_UID_RANGE",
     optional(number_range(1000, 2**31 - 1)),

@@ -23,11 +23,6 @@ from ..glidein.order import Order
 from .flags import Command, Flag, Options, UsageError
 from .terminal import say
 
-_SHARED_KEY = (
-    "WARNING: the manager's home, {home}, is in your home folder on the cluster. If the nodes mount that, "
-    "any job on a pilot can read the pool key, and with it pose as anyone in the pool. Unless you trust all "
-    "its users, take only your own jobs with -start, or move it to a local disk and set PYCONDOR_HOME."
-)
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _MIB = {"": 1, "m": 1, "mb": 1, "g": 1024, "gb": 1024}
 
@@ -114,8 +109,6 @@ def _glidein(options: Options) -> int:
         cluster = CLUSTERS[kind](prefix, via)
         try:
             cluster.jobs()
-            if cluster.shares(pool.home / "keys" / "pool.json"):
-                _log(_SHARED_KEY.format(home=pool.home))
         except ClusterError as error:
             raise PoolError(f"the cluster cannot be used: {error}.") from None
         _run(Factory(pool, cluster, prefix, order, _log), order)

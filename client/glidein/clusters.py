@@ -6,7 +6,6 @@ import shlex
 import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
 from typing import ClassVar
 
 from .._errors import PoolError
@@ -54,12 +53,6 @@ class Cluster(ABC):
             f"tail -n 20 {_FOLDER}/{pilot}.log 2>/dev/null || :\n"
             f"rm -f {_FOLDER}/{pilot}.*; rmdir {_FOLDER} 2>/dev/null || :"
         )
-
-    def shares(self, file: Path) -> bool:
-        """Whether it is in the account's home on the cluster, which the nodes usually mount."""
-        path = shlex.quote(str(file.resolve()))
-        test = f'case {path} in "$(cd && pwd -P)"/*) [ ! -r {path} ] || echo yes;; esac'
-        return self._run(test).strip() == "yes"
 
     @classmethod
     @abstractmethod

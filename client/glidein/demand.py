@@ -57,7 +57,9 @@ class Model:
     def learn(self, slot: ClassAd) -> None:
         """From the partitionable slot of one of this run's pilots."""
         self._ad, self._is_known = slot.copy(), True
-        self._ad["Requirements"] = Expr.parse("Start")
+        self._ad["Requirements"] = Expr.parse("CannotConfine =!= true && Start")
+        if "HasConfinement" not in slot:  # Its trial has not ended.
+            self._ad.pop("CannotConfine", None)
         self._ad.update((name, slot.get(f"TotalSlot{name}", 0)) for name in _resources(slot))
         if "TotalSlotGPUList" in slot:
             self._ad["AvailableGPUs"] = slot["TotalSlotGPUList"]
@@ -72,6 +74,9 @@ class Model:
     def objection(self, job: ClassAd, now: float) -> str:
         """Empty if only a real pilot can tell."""
         slot, requirements = self.fresh(now), job.get("Requirements")
+        if is_true(slot.evaluate("CannotConfine", job)):
+            cause = slot.get("ConfinementError", "this kind of job does not run confined")
+            return f"it is another person's, and a pilot cannot confine it: {cause}"
         if not accepts(slot, job, now):
             is_own = self._order.start and not is_true(
                 Expr.parse(self._order.start).evaluate(slot, job, now=now)

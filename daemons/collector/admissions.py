@@ -64,6 +64,7 @@ class Admissions:
         store = self._store = TokenStore(context.world, context.home / REGISTRY_FILE)
         self.on_change: list[Callable[[], None]] = []  # Of the registry, or of the keys.
         self._registry, self._roll = Registry(store.load(), self._save, manager), Roll(context)
+        self._roll.manager_user = f"{context.world.account}@{manager.domain.lower()}"
         self.users = Users(context, store, manager)
         self._changed = asyncio.Event()
         self.verify = Verifier(Kind.TOKEN, self._keys, context.world.now, self._judge)

@@ -38,6 +38,7 @@ class Roll:
     def __init__(self, context: Context) -> None:
         self.spread_s = 0  # For the most nodes that have been present at once.
         self.outages_of: Callable[[str], Outages | None] = lambda node: None
+        self.manager_user = ""
         self._context = context
         self._present: dict[str, dict[Connection, _Presence]] = {}
         self._born = monotonic()
@@ -106,6 +107,7 @@ class Roll:
                 told.update(fresh)
                 news = PoolNews(self._context.world.now(), self._key_ids, fresh, call.peer.ip, self.spread_s)
                 news.outages = self.outages_of(node)
+                news.manager_user = self.manager_user
                 await call.send(encode(news))
                 if len(fresh) < _IDS_PER_ITEM:
                     await presence.has_news.wait()

@@ -21,6 +21,12 @@ async def run_to_end(start: Start, program: Program, patience_s: float | None) -
         process.kill()
 
 
+class Failed(OSError):
+    def __init__(self, ending: object, said: str) -> None:
+        super().__init__(f"it {ending}, saying {said!r}")
+        self.said = said
+
+
 async def output_of(
     start: Start, words: list[str], environment: dict[str, str], patience_s: float | None
 ) -> str:
@@ -35,5 +41,5 @@ async def output_of(
         output.seek(0)
         said = " ".join(output.read(65536).decode("utf-8", "replace").split())[-300:]
     if ending.code != 0:
-        raise OSError(f"it {ending}, saying {said!r}")
+        raise Failed(ending, said)
     return said

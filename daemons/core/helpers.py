@@ -174,12 +174,19 @@ class Helpers:
                 helper.was_used = is_busy
 
 
+def log_folder(log: LogSettings, account: str) -> Path:
+    return Path(log.folder, "users", account)
+
+
 def _own_log(folders: Folders, log: LogSettings, account: Account) -> LogSettings:
     """In a folder of the account's, so that it can rotate the log, and root never opens what it controls."""
-    users = Path(log.folder, "users")
-    folders.make_room_for_users(users, "LOG")
-    folders.private_folder(users / account.name, account)
-    return dataclasses.replace(log, folder=str(users / account.name))
+    folder = log_folder(log, account.name)
+    if account.confinement:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    else:
+        folders.make_room_for_users(folder.parent, "LOG")
+        folders.private_folder(folder, account)
+    return dataclasses.replace(log, folder=str(folder))
 
 
 def serve_registrations(dispatcher: Dispatcher, *kinds: Helpers) -> None:

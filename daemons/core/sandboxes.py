@@ -46,8 +46,13 @@ class Sandboxes:
 
     def prepare(self, account: Account | None) -> None:
         """Before a starter is launched. Raises OSError."""
-        if account:
+        if account and account.confinement:
+            self._folder_of(account).mkdir(mode=0o700, exist_ok=True)
+        elif account:
             self._context.world.folders.private_folder(self._folder_of(account), account)
+
+    def user_folder(self, name: str) -> Path:
+        return self._folder / f"{self._user_prefix}{name}"
 
     def path(self, account: Account | None, attempt: str) -> str:
         return f"{self._folder_of(account)}{os.sep}{self._prefix}{attempt}"
@@ -90,7 +95,9 @@ class Sandboxes:
                 remove_later(self._context, path, error)
 
     def _folder_of(self, account: Account | None) -> Path:
-        return self._folder / f"{self._user_prefix}{account.uid}" if account else self._folder
+        if not account:
+            return self._folder
+        return self.user_folder(account.name if account.confinement else str(account.uid))
 
 
 def _named(folder: Path, prefix: str) -> list[str]:

@@ -16,6 +16,7 @@ from ...protocol.network import Closable, Network
 from .apptainer import Apptainer
 from .criu import Capsule, Criu
 from .desks import Clerk
+from .isolation import Confinement, PrivateFolders
 from .logons import Logons
 from .orders import Answer, Order
 from .power import Power
@@ -43,6 +44,7 @@ class Account:
     is_ordinary: bool  # A person's: neither root, a system account, nor a spare id lent to a stranger.
     needs_password: bool = False  # No daemon can act as it. It is then not ordinary, and has no ids.
     sid: str = ""  # Of a person whom a Windows startd has logged on.
+    confinement: Confinement | None = None  # If set, it has no ids, and keeps the master's.
 
 
 @dataclass
@@ -64,6 +66,7 @@ class Launch:
     is_trial: bool = False  # It only says whether it could start.
     tries_offer: bool = False  # With the central settings that are on offer.
     lasting_secret: bytes = field(default=b"", repr=False)  # A helper's successors are given the same.
+    private_folders: list[str] = field(default_factory=list)  # Of each sandboxed job that a starter runs.
 
 
 class DaemonProcess(Protocol):
@@ -100,6 +103,7 @@ class Program:
     attempt: str
     is_paused: bool  # Until `resume`.
     umask: int | None = None  # None for the daemon's own.
+    private: PrivateFolders | None = None  # Where the process that starts it can arrange that.
 
 
 class JobProcess(Protocol):
@@ -226,6 +230,9 @@ class World(Protocol):
 
     async def find_criu(self, chosen: str, folder: Path, *, is_shared: bool) -> Criu | None:
         """Raises OSError if there is one, and it restores no process. It is tried in `folder`."""
+
+    async def try_confinement(self, confinement: Confinement, secret: Path) -> str:
+        """Why jobs cannot be confined here; empty if a trial was, and could not reach the `secret` file."""
 
     def capsule(self, criu: str, sandbox: str) -> Capsule:
         """Raises OSError."""

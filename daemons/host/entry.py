@@ -48,7 +48,7 @@ def run_launched(
         os._exit(0)
     try:
         if launch.run_as:
-            process.become(launch.run_as)
+            process.become(launch.run_as, launch)
         log = open_log(launch)
         if not launch.account:
             process.allow_stack_dumps()

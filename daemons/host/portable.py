@@ -20,6 +20,7 @@ from ...protocol.host import file_server_of, has_file_servers, own_account, sync
 from ...protocol.network import SocketNetwork
 from ..core.apptainer import Apptainer
 from ..core.criu import Capsule, Criu
+from ..core.isolation import Confinement
 from ..core.logons import Logons
 from ..core.wall_clock import WallClock
 from . import gpus
@@ -142,6 +143,9 @@ class PortableWorld:
 
     async def find_criu(self, chosen: str, folder: Path, *, is_shared: bool) -> Criu | None:
         return None
+
+    async def try_confinement(self, confinement: Confinement, secret: Path) -> str:
+        return "on Windows only the service keeps users apart"
 
     def capsule(self, criu: str, sandbox: str) -> Capsule:
         raise OSError(0, "the standard universe needs Linux")

@@ -269,7 +269,9 @@ class Master:
         size = f" with {total(slots.values())}" if slots else ""
         context.log.info("The node is ready%s", size)
         lines = list(
-            notices.when_ready(context, self._link.standing.claims, self._roles, size, self._stopper)
+            notices.when_ready(
+                context, self._link.standing.claims, self._roles, size, self._stopper, self._slots
+            )
         )
         for line in policy_notices(context.config.seen_by(Service.STARTD), self._slots[0]) if slots else ():
             context.log.info("%s", line)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ...classad import ClassAd
 from ...config import knobs
 from ...config.central import read_consent
 from ...config.host import PRIVILEGED
@@ -39,6 +40,12 @@ def idle_settings(context: Context, claims: Claims) -> Iterator[str]:
         causes[knobs.JOB_UID_RANGE.name] = (
             f"only a master with a role, run as {PRIVILEGED}, uses other accounts"
         )
+    if context.world.is_privileged or context.launch.is_personal:
+        for name in (knobs.UNCONFINED_USERS.name, knobs.CONFINED_JOB_FOLDERS.name):
+            causes[name] = f"only a master with a role, not run as {PRIVILEGED}, confines jobs"
+    if not context.world.is_privileged and context.launch.is_personal:
+        for name in (knobs.MOUNT_UNDER_SCRATCH.name, knobs.MOUNT_PRIVATE_DEV_SHM.name):
+            causes[name] = f"a personal pool can mount only if it runs as {PRIVILEGED}"
     for name, cause in causes.items():
         if config.is_set(name):
             yield f"{config.origin(name)}: {name} has no effect here: {cause}."
@@ -49,7 +56,9 @@ def idle_settings(context: Context, claims: Claims) -> Iterator[str]:
                 yield f"{place}: {rules.name} takes {word} for a host. For the user, write {word}@*"
 
 
-def when_ready(context: Context, claims: Claims, roles: list[Role], size: str, stopper: str) -> Iterator[str]:
+def when_ready(
+    context: Context, claims: Claims, roles: list[Role], size: str, stopper: str, slots: list[ClassAd]
+) -> Iterator[str]:
     account = context.world.account
     what = "A personal pool" if context.launch.is_personal else f"The node {claims.host} ({', '.join(roles)})"
     yield f"{what} is ready{size}."
@@ -65,10 +74,17 @@ def when_ready(context: Context, claims: Claims, roles: list[Role], size: str, s
     if Role.MANAGER in roles:
         yield "To add a machine, run: pycondor token create --role execute"
     if Role.EXECUTE in roles and not context.is_shared:
-        yield (
-            f"Note: every user's jobs run here as {account}, and can read your files and this node's keys. "
-            f"Run the master as {PRIVILEGED} to keep them apart."
-        )
+        yield _whose_jobs(account, context.config[knobs.UNCONFINED_USERS], slots[0] if slots else ClassAd())
+
+
+def _whose_jobs(account: str, trusted: list[str], slot: ClassAd) -> str:
+    if "*" in trusted:
+        return f"Note: UNCONFINED_USERS lets everyone's jobs read {account}'s files and this node's keys."
+    users = ", ".join(slot.get("UnconfinedUsers") or [account])
+    return (
+        f"The jobs of {users} run here as {account}, with access to that account's files. "
+        "Other people's run only if they can be confined."
+    )
 
 
 def status(crew: Crew, is_connected: bool) -> str:

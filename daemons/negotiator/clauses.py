@@ -51,6 +51,10 @@ def refusal(job: ClassAd, slot: ClassAd, clocks: Clocks) -> tuple[str, bool]:
         return f"takes no jobs, as {shown(reason)}", False
     if is_true(slot.evaluate("IsQuarantined", job)):
         return f"is in quarantine, as {shown(text(slot, 'QuarantineReason'))}", False
+    if is_true(slot.evaluate("CannotConfine", job)):
+        if "HasConfinement" not in slot:
+            return "has just started, and is finding out whether it can confine other people's jobs", False
+        return _why_not_confined(job, slot), True
     seen = clocks.job_for_slot(job)
     failing = [
         each for each in clauses_of(slot, "Start") if not is_true(each.evaluate(slot, seen, now=clocks.slot))
@@ -68,6 +72,14 @@ def refusal(job: ClassAd, slot: ClassAd, clocks: Clocks) -> tuple[str, bool]:
     is_the_jobs_doing = any(name not in slot for name in names) or "target." in str(failing[0]).lower()
     verb = "has START =" if len(clauses_of(slot, "Start")) == 1 else "has a START that needs"
     return f"{verb} {shown(failing[0])}", is_the_jobs_doing
+
+
+def _why_not_confined(job: ClassAd, slot: ClassAd) -> str:
+    cause = text(slot, "ConfinementError") or "this kind of job does not run confined there"
+    return (
+        f"runs other people's jobs only confined, and cannot confine this one: {shown(cause)}. If its owner "
+        f"trusts {shown(text(job, 'User'))} with their account, they can add that name to UNCONFINED_USERS"
+    )
 
 
 def unknown_names(clause: Expr, job: ClassAd, slots: Iterable[ClassAd]) -> list[str]:

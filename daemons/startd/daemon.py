@@ -48,6 +48,7 @@ from ..core.world import Account
 from .abandonment import Abandonment
 from .caches import Caches
 from .closing import check_closing
+from .confinement import Confinements, private_folders
 from .enforcer import Enforcer
 from .full_disk import FullDiskWatch
 from .inventory import take_inventory
@@ -107,6 +108,8 @@ class Startd:
         self._standing, self._accounts = self._link.standing, Accounts(context, half=0)
         self._execute = context.config[knobs.EXECUTE]
         self._sandboxes = Sandboxes(context, self._execute, self._standing.node, knobs.EXECUTE.name)
+        self._confinements = Confinements(context, self._standing, self._sandboxes)
+        context.launch.private_folders = private_folders(context)  # Its starters' launches are copies of it.
         self._work: dict[Claim, _Work] = {}
         self._watched: list[Helper] = []
         self._farewells: dict[str, asyncio.Event] = {}  # While stopping: set when a claim's schedd knows.
@@ -154,7 +157,9 @@ class Startd:
             self._leave_when_saved,
         )
         self._scripts = JobScripts(context, self._steward.drain_for_fault)
-        await self._steward.start(self._dispatcher)
+        await self._confinements.listen(self._starters)
+        await self._steward.start(self._dispatcher, self._confinements)
+        self._confinements.begin()
         context.has_jobs = lambda: bool(self._work)
         stakes = Stakes(context, lambda: {claim: work.starter for claim, work in self._work.items()})
         context.assess = stakes.assess
@@ -189,6 +194,7 @@ class Startd:
 
     def _prepare_account(self, owner: str) -> Account | None:
         account = self._sessions.account_for(owner) or self._accounts.for_jobs(owner)
+        account = account or self._confinements.account_for(owner)
         self._sandboxes.prepare(account)
         return account
 
@@ -208,11 +214,12 @@ class Startd:
         ahead_s = now - (request.now or now)
         if not self._standing.news:  # The offer was for an earlier life's slot.
             raise Refused(Cause.DECLINED, "the machine has yet to learn from the manager if it may take jobs")
+        owner = job_owner(self._context, self._accounts, self._standing.node, call.peer, request)
+        self._confinements.check(owner)
         claim = self._slots.claim(
             request.claim, request.slot, request.job, request.lease_s, now, monotonic(), ahead_s
         )
         if claim not in self._work:
-            owner = job_owner(self._context, self._accounts, self._standing.node, call.peer, request)
             self._work[claim] = _Work(call.peer.node, owner)
             self._context.log.info("%s: claimed for %s by %s", claim.slot.name, claim.owner, call.peer.host)
             self._link.changed(urgent=True)

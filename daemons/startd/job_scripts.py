@@ -38,6 +38,7 @@ Variables = dict[str, str]
 def job_variables(claim: Claim, account: Account | None, own_account: str, sandbox: str) -> Variables:
     """`account` is None if the job runs under the startd's own."""
     job, slot = claim.job, claim.slot.ad
+    account = None if account and account.confinement else account  # A confined job does too.
     return {
         _JOB_ID: f"{int(number(job, 'ClusterId'))}.{int(number(job, 'ProcId'))}",
         "PYCONDOR_JOB_OWNER": _NOT_OF_A_NAME.sub("_", text(job, "User")[:300]),

@@ -38,6 +38,7 @@ from ..core.outages import DRAIN_FILE, KeptOutage, drained, faulted, lifted, why
 from ..core.pool_link import PoolLink
 from .checkpointing import StandardUniverse
 from .closing import Closing, check_closing, closing_at
+from .confinement import Confinements
 from .containers import Containers
 from .cron import Cron
 from .hibernation import Hibernation
@@ -67,6 +68,8 @@ class EndClaim(Protocol):
 
 
 class Steward:
+    _confinements: Confinements
+
     def __init__(
         self,
         context: Context,
@@ -95,8 +98,9 @@ class Steward:
         self._needs_idle_time = False
         self._starts: Sequence[object] = []  # START's value on each slot, for no job in particular.
 
-    async def start(self, dispatcher: Dispatcher) -> None:
+    async def start(self, dispatcher: Dispatcher, confinements: Confinements) -> None:
         context = self._context
+        self._confinements, confinements.on_change = confinements, self._republish
         await self._senses.look(has_jobs=False)
         self._publish()
         self._own_names = {name.lower() for slot in self._slots.slots.values() for name in slot.ad}
@@ -280,6 +284,7 @@ class Steward:
         machine, is_owner = self._machine.copy(), self._context.config[knobs.IS_OWNER]
         machine.update(self._containers.attributes | self._standard.attributes)
         machine.update(self._cron.attributes())
+        machine.update(self._confinements.attributes(machine))
         machine.update(self._closing.attributes() if self._closing else {})
         machine.update(self._quarantine.attributes(machine["Requirements"], monotonic()))
         if self._disk_full_since:

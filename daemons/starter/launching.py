@@ -16,6 +16,7 @@ from ...protocol.commands.interactive import is_interactive
 from ..core.attributes import number, text
 from ..core.context import Context
 from ..core.file_servers import NO_ANSWER, JobDisk
+from ..core.isolation import SHARED_MEMORY, PrivateFolders
 from ..core.job_files import SCRATCH_PLACEHOLDER, STDERR, STDOUT, JobFiles, StandardFile, umask_to_set
 from ..core.programs import STREAM_FLAGS, Programs
 from ..core.world import JobProcess, Program
@@ -102,7 +103,7 @@ async def launch(
         program_disk = disk.at(path)
         try:
             environment = programs.environment(
-                _environment(assignment, slot, sandbox, folder), sandbox.path, spare
+                _environment(context, assignment, slot, sandbox, folder), sandbox.path, spare
             )
             is_ours = files.executable.is_transferred and not in_place
             is_bare = not is_ours and not os.path.dirname(files.executable.path)
@@ -121,6 +122,8 @@ async def launch(
             program = Program(
                 path, arguments, environment, folder, *streams, assignment.attempt, paused, umask
             )
+            if not (in_place or start or image_of(job)):  # CRIU and Apptainer see to it themselves.
+                program.private = _private_folders(context, assignment, files, sandbox)
             program = adapt(program)
             if start and not container:
                 return start(program)
@@ -138,6 +141,16 @@ async def launch(
         except ValueError as error:
             reason = f"The job's arguments or environment cannot be used: {error}."
             raise CannotStart(HoldCode.FAILED_TO_CREATE_PROCESS, errno.EINVAL, reason) from None
+
+
+def _private_folders(
+    context: Context, assignment: Assignment, files: JobFiles, sandbox: Sandbox
+) -> PrivateFolders | None:
+    folders = context.launch.private_folders
+    if assignment.node is not None:  # MPI ranks in different slots of a machine talk through shared memory.
+        folders = [each for each in folders if each != SHARED_MEMORY]
+    named = [text(assignment.job, "Iwd"), files.executable.path]
+    return PrivateFolders(folders, sandbox.path, named) if folders else None
 
 
 async def find(programs: Programs, disk: JobDisk, name: str, environment: dict[str, str]) -> str | None:
@@ -177,7 +190,7 @@ async def _start(context: Context, disk: JobDisk, program: Program) -> JobProces
 
 def surroundings(context: Context, assignment: Assignment, slot: ClassAd, sandbox: Sandbox) -> Program:
     """For a job that is restored rather than started: all but what it runs."""
-    layers = _environment(assignment, slot, sandbox, sandbox.path)
+    layers = _environment(context, assignment, slot, sandbox, sandbox.path)
     environment = context.world.programs.environment(layers, sandbox.path, _spare_account(context))
     umask = umask_to_set(assignment.job)
     return Program("", [], environment, sandbox.path, None, None, None, assignment.attempt, False, umask)
@@ -195,11 +208,16 @@ async def _start_in(container: Container, context: Context, disk: JobDisk, progr
 
 def explained(context: Context, hold: Hold) -> Hold:
     """The owner has the permission, and would not guess that the job lacks it."""
-    if hold.subcode != errno.EACCES or not _spare_account(context):
+    account = context.launch.run_as
+    if account and account.confinement and hold.subcode in (errno.EACCES, errno.ENOENT, errno.EROFS):
+        advice = "The job was confined to its sandbox and the system's folders, so transfer its other files."
+    elif hold.subcode == errno.EACCES and _spare_account(context):
+        advice = (
+            "The job ran under a spare account, not its owner's, "
+            "so its files must be transferred or open to all."
+        )
+    else:
         return hold
-    advice = (
-        "The job ran under a spare account, not its owner's, so its files must be transferred or open to all."
-    )
     return Hold(hold.code, hold.subcode, f"{hold.reason} {advice}")
 
 
@@ -287,12 +305,12 @@ def _try_opening(programs: Programs, path: str, flags: int, umask: int | None) -
 
 
 def _environment(
-    assignment: Assignment, slot: ClassAd, sandbox: Sandbox, folder: str
+    context: Context, assignment: Assignment, slot: ClassAd, sandbox: Sandbox, folder: str
 ) -> list[dict[str, str]]:
     job = assignment.job
     threads = 1 if mpi_of(job) else int(number(slot, "Cpus", 1))  # Each core has a rank.
     usual = dict.fromkeys(_THREAD_COUNTS, str(threads))
-    usual |= dict.fromkeys(("TMPDIR", "TMP", "TEMP"), sandbox.temporary_folder())
+    usual |= dict.fromkeys(("TMPDIR", "TMP", "TEMP"), _temporary_folder(context, assignment, sandbox))
     given = {
         name: value.replace(SCRATCH_PLACEHOLDER, sandbox.path) for name, value in job_environment(job).items()
     }
@@ -306,6 +324,14 @@ def _environment(
         "PYCONDOR_SAVE_REQUEST": sandbox.inside(SAVE_REQUEST),
     }
     return [usual, given, fixed | device_variables(slot)]
+
+
+def _temporary_folder(context: Context, assignment: Assignment, sandbox: Sandbox) -> str:
+    launch = context.launch
+    is_confined = launch.run_as and launch.run_as.confinement
+    if is_confined and not assignment.in_place and "/tmp" in launch.private_folders:
+        return "/tmp"  # Its sandbox's path is too long for the sockets that programs put there.
+    return sandbox.temporary_folder()
 
 
 def _why_not_started(programs: Programs, error: OSError, path: str, written: str, machine: str) -> str:

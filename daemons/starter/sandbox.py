@@ -18,6 +18,7 @@ from ...protocol.transfer.sending import is_within, leads_to_another_server
 from ..core.attributes import number
 from ..core.criu import OWN_FOLDER
 from ..core.files import tree_size_kib
+from ..core.isolation import PRIVATE_FOLDER, is_unused
 from ..core.job_files import STDERR, STDOUT, JobFiles
 from ..core.programs import BATCH_COPY
 from ..core.world import World
@@ -30,11 +31,11 @@ TEMPORARY = "._tmp"  # A short name, as programs put sockets there, whose paths 
 # Where a job's temporary files may be: its TMPDIR, and what is /tmp in a container or under CRIU.
 TEMPORARY_FOLDERS = (TEMPORARY, f"{CONTAINER}/tmp", f"{CONTAINER}/var_tmp", f"{OWN_FOLDER}/tmp")
 _FILES = (JOB_AD, MACHINE_AD, SAVE_REQUEST, STDOUT, STDERR, BATCH_COPY)
-OURS = frozenset({CONTAINER, DESK, OWN_FOLDER, TEMPORARY, *_FILES})
+OURS = frozenset({CONTAINER, DESK, OWN_FOLDER, PRIVATE_FOLDER, TEMPORARY, *_FILES})
 _REMEDY = 'Rename it, or add OpSys == "LINUX" to the requirements'
 _WRITING = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
 _CLOCK_ERROR_S = 2  # Times that cross between machines are moved by whole seconds.
-_PRIVATE_FOLDER = stat.S_IFDIR | 0o700
+_OWN_FOLDER_MODE = stat.S_IFDIR | 0o700
 _QUICK_FILES = 32
 _QUICK_BYTES = 4 * 1024 * 1024
 
@@ -74,7 +75,7 @@ class Sandbox:
     def inherit(self, earlier: "Sandbox") -> bool:
         """Empties and renames the same claim's last one, if that is quick. New inodes cost much more."""
         try:
-            if os.lstat(earlier.path).st_mode != _PRIVATE_FOLDER or (files := earlier._few_files()) is None:
+            if os.lstat(earlier.path).st_mode != _OWN_FOLDER_MODE or (files := earlier._few_files()) is None:
                 return False
             for name, status in files.items():
                 is_plain = status.st_mode == stat.S_IFREG | 0o644 and status.st_nlink == 1
@@ -205,15 +206,21 @@ class Sandbox:
         return await world.offload(partial(tree_size_kib, self.path))
 
     def _few_files(self) -> dict[str, os.stat_result] | None:
-        """None if there are many, or large ones, or any folder but an empty TMPDIR."""
+        """None if there are many, or large ones, or any folder but an empty TMPDIR or /tmp."""
         files: dict[str, os.stat_result] = {}
         with os.scandir(self._long_path) as entries:
             for entry in entries:
                 status = os.lstat(entry.path)
                 if (
                     entry.name == TEMPORARY
-                    and status.st_mode == _PRIVATE_FOLDER
+                    and status.st_mode == _OWN_FOLDER_MODE
                     and not os.listdir(entry.path)
+                ):
+                    continue
+                if (
+                    entry.name == PRIVATE_FOLDER
+                    and status.st_mode == _OWN_FOLDER_MODE
+                    and is_unused(entry.path)
                 ):
                     continue
                 files[entry.name] = status

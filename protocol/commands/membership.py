@@ -177,6 +177,7 @@ class PoolNews:
     seen_from: str  # The caller's address, as the manager sees it.
     spread_s: float = 0.0  # Over how long a large pool's machines are to come back after an outage.
     outages: Outages | None = None  # The manager's copy of the caller's node's.
+    manager_user: str = ""  # Who runs the manager, as `name@domain`.
     users: list[UserEntry] | None = None  # All of them. Only the manager and submit nodes are told.
 
 

@@ -189,5 +189,11 @@ def _opened(name: str, parent: int | None) -> Iterator[int]:
 
 
 def _make_writable(name: str, parent: int | None) -> None:
-    if os.geteuid() != 0:  # Root needs no permission, and chmod would follow a link.
-        os.chmod(name, 0o700, dir_fd=parent)
+    if os.geteuid() == 0:  # Root needs no permission.
+        return
+    # By its descriptor, as chmod would follow a link that a confined job has swapped in.
+    folder = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+    try:
+        os.chmod(f"/proc/self/fd/{folder}", 0o700)
+    finally:
+        os.close(folder)

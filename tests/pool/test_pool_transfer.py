@@ -159,7 +159,7 @@ def test_links_in_inputs_and_within_the_sandbox_are_followed(user):
         ("ln -s $SIGNS result", "result/"),
         ("mkdir result; ln -s $SIGNS result/inner", "result"),
         ("ln -sf $SIGNS/secret ._condor_stdout", '""'),
-        ('rm -r "$_CONDOR_SCRATCH_DIR"; ln -s $SIGNS "$_CONDOR_SCRATCH_DIR"', "secret"),
+        ('mv "$_CONDOR_SCRATCH_DIR" $SIGNS; ln -s $SIGNS "$_CONDOR_SCRATCH_DIR"', "secret"),
     ],
 )
 def test_no_link_brings_back_a_file_from_outside_the_sandbox(user, body, declared):

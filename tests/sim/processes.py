@@ -158,6 +158,9 @@ class World(Process):
     async def find_criu(self, chosen, folder, *, is_shared):
         return None
 
+    async def try_confinement(self, confinement, secret):
+        return ""
+
     def find_gpus(self):
         return []
 

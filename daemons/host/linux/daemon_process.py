@@ -10,6 +10,7 @@ from ....protocol.host import python_command
 from ...core.world import Launch
 from ..lifeline import LaunchedDaemon
 from .children import Children, send_signal
+from .confinement import confinable
 
 STACK_SIGNAL = signal.SIGUSR1  # Has a daemon print its stack, even from a stuck event loop.
 _STUCK_S = 0.5  # A shadow or starter with a call out to a dead file server cannot finish dying.
@@ -17,8 +18,9 @@ _STUCK_S = 0.5  # A shadow or starter with a call out to a dead file server cann
 
 class LinuxDaemon(LaunchedDaemon):
     def __init__(self, children: Children, launch: Launch) -> None:
+        command = python_command(f"pycondor.daemons.{launch.service}")[0]
         process = subprocess.Popen(
-            python_command(f"pycondor.daemons.{launch.service}")[0],
+            confinable(command) if launch.run_as and launch.run_as.confinement else command,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL if launch.account else subprocess.PIPE,
             bufsize=0,

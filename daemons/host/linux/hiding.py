@@ -1,12 +1,11 @@
 """Hiding other accounts' processes, and a token in their command lines, from all that this process starts."""
 
 import contextlib
-import ctypes
 import os
 
-_CLONE_NEWNS = 0x20000
+from . import kernel
+
 _NOSUID_NODEV_NOEXEC = 0xE
-_MS_REC, _MS_SLAVE = 0x4000, 0x80000
 
 
 def hide_other_accounts() -> bool:
@@ -14,14 +13,16 @@ def hide_other_accounts() -> bool:
 
     The machine's own /proc stays as it is, and its later mounts, such as users' homes, still arrive here.
     """
-    libc, flags = ctypes.CDLL(None), ctypes.c_ulong
-    return (
-        os.geteuid() == 0
-        and libc.unshare(_CLONE_NEWNS) == 0
-        and libc.mount(None, b"/", None, flags(_MS_REC | _MS_SLAVE), None) == 0
+    if os.geteuid() != 0:
+        return False
+    try:
+        kernel.call("unshare", kernel.CLONE_NEWNS)
+        kernel.mount("", "/", kernel.MS_REC | kernel.MS_SLAVE)
         # By name: older kernels, where the option would change every /proc, know it only by number.
-        and libc.mount(b"proc", b"/proc", b"proc", flags(_NOSUID_NODEV_NOEXEC), b"hidepid=invisible") == 0
-    )
+        kernel.mount("proc", "/proc", _NOSUID_NODEV_NOEXEC, "proc", "hidepid=invisible")
+    except OSError:
+        return False
+    return True
 
 
 def token_warnings(text: str) -> list[str]:

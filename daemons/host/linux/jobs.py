@@ -18,6 +18,7 @@ from ...core.world import Program
 from . import forking, procfs
 from .children import Children, OnExit, send_signal
 from .marks import RLIMIT_LOCKS, mark_of
+from .private_folders import seen_by
 from .procfs import TICK_S, uptime_s
 from .visitors import LinuxVisitor
 
@@ -153,16 +154,17 @@ class Jobs:
             file if isinstance(file, int) else self._null
             for file in (program.stdin, program.stdout, program.stderr)
         )
-        process = subprocess.Popen(
-            [program.path, *program.arguments],
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            cwd=program.folder,
-            env=program.environment,
-            start_new_session=True,
-            umask=-1 if program.umask is None else program.umask,
-        )
+        with seen_by(program):
+            process = subprocess.Popen(
+                [program.path, *program.arguments],
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                cwd=program.folder,
+                env=program.environment,
+                start_new_session=True,
+                umask=-1 if program.umask is None else program.umask,
+            )
         if program.is_paused:
             _signal_group(process.pid, signal.SIGSTOP)
         self._jobs[mark] = job = kind(self, process.pid, mark, started_s)
@@ -171,7 +173,8 @@ class Jobs:
 
     async def start_off_loop(self, program: Program) -> LinuxJob:
         _pass_on(mark := mark_of(program.attempt))
-        pid, report = forking.fork_program(program)
+        with seen_by(program):
+            pid, report = forking.fork_program(program)
         ends: list[tuple[Exit, resource.struct_rusage]] = []  # It may end before we learn that it began.
         self.children.redirect(pid, lambda ending, usage: ends.append((ending, usage)))
         self._starting.add(mark)

@@ -13,8 +13,9 @@ import uvloop
 
 from ....protocol.identity import Service
 from ...core.context import Context
-from ...core.world import Launch
-from .accounts import become
+from ...core.world import Account, Launch
+from . import accounts
+from .confinement import confine
 from .daemon_process import STACK_SIGNAL
 from .hiding import token_warnings
 
@@ -29,6 +30,18 @@ __all__ = [
 ]
 
 _OPEN_FILES = 2**17
+
+
+def become(account: Account, launch: Launch) -> None:
+    if not account.confinement:
+        accounts.become(account, may_mount=bool(launch.private_folders))
+        return
+    accounts.load_late_imports()
+    confine(account.confinement)
+    # A job could name the master's terminal as its input, by this process's /proc/self/fd/2.
+    with open(os.devnull, "wb") as null:
+        os.dup2(null.fileno(), 1)
+        os.dup2(null.fileno(), 2)
 
 
 def lifeline() -> int:

@@ -4,6 +4,7 @@ import os
 import signal
 
 from ...core.criu import OWN_FOLDER
+from ...core.isolation import PRIVATE_FOLDER
 from ...core.wardens import Caps, Reading
 from . import procfs
 from .capsule_scripts import PRIVATE_FOLDERS
@@ -46,8 +47,9 @@ class TreeWarden:
         return procfs.available_memory_kib()
 
     def nameless_files_kib(self, attempt: str, folder: str) -> int:
-        # In the standard universe, a job knows its sandbox by other names.
-        aliases = PRIVATE_FOLDERS if os.path.lexists(os.path.join(folder, OWN_FOLDER)) else ()
+        # With a /tmp of its own, a job knows parts of its sandbox by other names.
+        has_own = any(os.path.lexists(os.path.join(folder, name)) for name in (OWN_FOLDER, PRIVATE_FOLDER))
+        aliases = PRIVATE_FOLDERS if has_own else ()
         return procfs.deleted_files_kib(self._pids(attempt), (folder + os.sep, *aliases))
 
     def freeze(self, attempt: str) -> None:

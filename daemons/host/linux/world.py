@@ -1,14 +1,19 @@
 import contextlib
+import dataclasses
 import hashlib
+import json
 import os
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+from ....protocol.host import python_command
 from ...core.apptainer import Apptainer
 from ...core.criu import Criu
 from ...core.desks import Clerk
+from ...core.errands import Failed, output_of
+from ...core.isolation import Confinement
 from ...core.world import Account, Folders, Launch, Program
 from ..portable import PortableWorld
 from . import accounts, descriptors, folders, procfs
@@ -16,6 +21,7 @@ from .apptainer import try_apptainer
 from .capsule import LinuxCapsule
 from .cgroups import Cgroup, own_cgroup
 from .children import Children, kill_until_gone
+from .confinement import confinable
 from .confining import CgroupWarden
 from .criu import try_criu
 from .daemon_process import LinuxDaemon
@@ -27,6 +33,8 @@ from .programs import LinuxPrograms
 from .watching import TreeWarden
 
 T = TypeVar("T")
+
+_TRIAL_PATIENCE_S = 120
 
 
 class LinuxWorld(PortableWorld):
@@ -89,6 +97,17 @@ class LinuxWorld(PortableWorld):
 
     async def find_criu(self, chosen: str, folder: Path, *, is_shared: bool) -> Criu | None:
         return await try_criu(lambda: self._jobs, chosen, folder, self._trial_uid if is_shared else None)
+
+    async def try_confinement(self, confinement: Confinement, secret: Path) -> str:
+        words = confinable(python_command(f"{__package__}.confinement_trial")[0])
+        words += [json.dumps(dataclasses.asdict(confinement)), str(secret)]
+        try:
+            await output_of(self.start_job, words, dict(os.environ), _TRIAL_PATIENCE_S)
+        except Failed as failure:
+            return failure.said or str(failure)
+        except OSError as error:
+            return f"its trial failed: {error}"
+        return ""
 
     def capsule(self, criu: str, sandbox: str) -> LinuxCapsule:
         return LinuxCapsule(self._jobs, criu, sandbox)

@@ -42,7 +42,7 @@ def allow_stack_dumps() -> None:
     """They are asked for on the lifeline."""
 
 
-def become(account: Account) -> None:
+def become(account: Account, launch: Launch) -> None:
     """Its parent has started it under that account, or it must not go on."""
     if not (own_sid() == account.sid if account.sid else own_account().partition("+")[0] == account.name):
         raise PermissionError(errno.EPERM, f"it runs as {own_account()}, not as {account.name}")

@@ -78,7 +78,6 @@ def test_a_refused_submission_is_explained_and_leaves_nothing(site):
     site.user(site.manager).submit("true")
     with glidein(site, "-option", "--partition=none") as (process, said):
         until(lambda: "invalid partition. The next try is with one pilot, in 30 s." in said())
-    assert "any job on a pilot can read the pool key" in said()  # Here the manager's home is under HOME.
     assert process.returncode == 0 and not (site.root / ".pycondor-glidein").exists()
 
 
@@ -118,11 +117,6 @@ def test_our_shims_do_not_pass_for_htcondor(site):
 
 def test_options_that_only_resemble_ours_are_taken():
     assert all(map(Slurm.takes, ["--time-min=5", "--mem-per-cpu=1G", "-p short -A lab", "--nodelist=a"]))
-
-
-def test_a_manager_outside_the_cluster_home_is_not_shared(site):
-    via = ["env", f"HOME={site.root / 'tmp'}", f"PATH={site.root / 'bin'}:/usr/bin:/bin"]
-    assert not Slurm("a-", via).shares(site.manager.home / "keys" / "pool.json")
 
 
 def test_a_pilot_finds_python_in_its_own_home_after_a_setup_that_does_nothing(tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -24,6 +25,21 @@ become(find_account(sys.argv[1]))
 os.chdir(folder)
 sys.exit(main(sys.argv[2:]))
 """
+
+
+def _opened_for_users(spare):
+    """Shell commands that let everyone reach Python and pycondor, if those are in a folder such as /root."""
+    spare.mkdir(exist_ok=True)
+    needed = {Path(each).resolve() for each in (sys.base_prefix, sys.prefix, Path(__file__).parents[3])}
+    closed = {top for path in needed for top in path.parents[-2:-1] if not top.stat().st_mode & 0o001}
+    commands = [["true"]]
+    for top in closed:
+        commands.append(["mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", spare])
+        for path in sorted(path for path in needed if path.is_relative_to(top)):
+            place = spare / path.relative_to(top)
+            commands += [["mkdir", "-p", place], ["mount", "--bind", path, place]]
+        commands.append(["mount", "--move", spare, top])
+    return "; ".join(shlex.join(map(str, words)) for words in commands)
 
 
 class UnixUsers:
@@ -50,6 +66,17 @@ class UnixUsers:
         path.chmod(0o700)
         os.chown(path, self.uids[name], self.uids[name])
         return path
+
+    def give(self, name, node):
+        """Has that user run the node's master and commands, with `node.home` as theirs."""
+        uid = self.uids[name]
+        for path in (node.home, *node.home.rglob("*")):
+            os.chown(path, uid, uid)
+        opening = _opened_for_users(self._site.root / "hidden")
+        as_user = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
+        node.prefix = [*self._site.prefix, "sh", "-ec", f'{opening}; cd /; exec "$@"', "sh", *as_user]
+        node.environment = {"HOME": str(self.folder(name))}
+        return node
 
     def pycondor(self, name, node, *words):
         return subprocess.run(
