@@ -51,9 +51,12 @@ async def drain(
     wait: bool,
 ) -> list[NodeResult]:
     async def deed(startd: Channel, slot: str) -> NodeResult:
-        if manner == Pace.GRACEFUL or wait:
-            await _refuse_if_old(startd)
+        is_old = await _is_old(startd)
+        if is_old and (manner == Pace.GRACEFUL or wait):
+            raise RefusedError(_OLD_DRAIN)
         affected = await startd.call(request)
+        if is_old:
+            affected.warnings.append("It runs pycondor 0.1.0, so a restart ends the drain.")
         return NodeResult(node="", state="draining", jobs=affected.jobs, warnings=tuple(affected.warnings))
 
     async def if_away(machine: str, failure: PoolError) -> NodeResult:
@@ -79,13 +82,13 @@ async def drain(
     return await together(node.transport, partial(_await_empty, node, resumes=resume), results)
 
 
-async def _refuse_if_old(startd: Channel) -> None:
+async def _is_old(startd: Channel) -> bool:
+    """Whether it is of version 0.1.0. Any other refusal is left for the drain itself to meet."""
     try:
         await startd.call(AskDrain())
     except Refused as refusal:
-        if refusal.cause is Cause.UNKNOWN:
-            raise RefusedError(_OLD_DRAIN) from None
-        raise
+        return refusal.cause is Cause.UNKNOWN
+    return False
 
 
 async def _await_empty(node: Node, result: NodeResult, *, resumes: bool) -> NodeResult:

@@ -36,5 +36,7 @@ async def leave_with_manager(node: Node, order: ChangeOutage, failure: PoolError
     except PoolError:
         raise failure from None
     if is_away:
-        raise PoolError("it cannot be reached. Give this order on the manager, which keeps it for the node.")
+        raise PoolError(
+            "it is off or out of touch. Give this order on the manager, which keeps it for the node."
+        )
     raise failure

@@ -30,7 +30,7 @@ class OutageAds:
         self._context, self._records, self._directory, self._sleepers = context, records, directory, sleepers
         self._started = context.world.now()
         self._all_back_at = monotonic() + _RETURN_S + spread_s(False)
-        self._daemon_left_at: dict[tuple[str, Service], float] = {}
+        self._daemon_left_at: dict[str, dict[Service, float]] = {}  # For nodes whose masters are there.
         records.may_run_jobs = self._may_run_jobs
         context.spawn(self._note_the_missing(), "missing nodes")
 
@@ -41,8 +41,9 @@ class OutageAds:
             return
         if advertiser.service is Service.MASTER:
             self._records.left(node, heard_at, was_stopped=not advertiser.keys)
-        else:
-            self._daemon_left_at[node, advertiser.service] = heard_at
+            self._daemon_left_at.pop(node, None)
+        elif node in self._directory.advertisers[Service.MASTER]:
+            self._daemon_left_at.setdefault(node, {})[advertiser.service] = heard_at
 
     def ads(self) -> list[ClassAd]:
         return [ad for node in self._records.nodes() for ad in self._ads_of(node)]
@@ -57,6 +58,13 @@ class OutageAds:
     def _has(self, node: TokenEntry, service: Service) -> bool:
         return node.id in self._directory.advertisers[service]
 
+    def _slots_of(self, node: TokenEntry) -> Iterator[ClassAd]:
+        startd = self._directory.advertisers[Service.STARTD].get(node.id)
+        return (self._directory.ads[key] for key in (startd.keys if startd else ()))
+
+    def _count_jobs(self, node: TokenEntry) -> int:
+        return sum("JobId" in slot for slot in self._slots_of(node))
+
     def _may_run_jobs(self, node: TokenEntry) -> bool:
         if self._sleepers.is_asleep(node.id):
             return False
@@ -68,15 +76,14 @@ class OutageAds:
         def ad(state: str, reason: str, since: float, user: str = "") -> ClassAd:
             row = ClassAd({"MyType": AdType.OUTAGE, "Name": node.name, "Machine": node.name, "State": state})
             row.update(Reason=plain_line(reason), User=user, Since=int(since), Responding=is_responding)
-            row.update(RunningJobs=jobs, IsExecuteNode=Service.STARTD in daemons_of(node))
+            row.update(RunningJobs=self._count_jobs(node), IsExecuteNode=Service.STARTD in daemons_of(node))
             return row
 
         def ordered(state: str, outage: Outage) -> ClassAd:
             return ad(state, outage.reason, outage.since, outage.by)
 
         directory, outages = self._directory, self._records.of(node).outages
-        slots = [directory.ads[key] for key in directory.keys_of(AdType.MACHINE, node.id)]
-        jobs, is_responding = sum("JobId" in slot for slot in slots), self._has(node, Service.MASTER)
+        is_responding = self._has(node, Service.MASTER)
         drain, off = outages.drain, outages.off
         if not is_responding and node.node_lifetime_s:
             return  # A pilot that has left is not expected back.
@@ -84,14 +91,15 @@ class OutageAds:
         if master and "IsExecuteNode" not in master:
             drain, off = Outage(), Outage()  # A node of 0.1.0 obeys no order that was left for it.
         if drain.is_out:
-            yield ordered("Failed" if drain.is_fault else "Draining" if jobs else "Drained", drain)
+            state = "Draining" if self._count_jobs(node) else "Drained"
+            yield ordered("Failed" if drain.is_fault else state, drain)
         if off.is_out:
             row = ordered("Stopping" if any(self._has(node, each) for each in off.daemons) else "Off", off)
             row["Daemons"] = ", ".join(off.daemons)
             yield row
         is_ordered_out = drain.is_out or off.is_out
-        if slots:
-            yield from (ad(*cause) for cause in _causes_in(slots[0], is_ordered_out=is_ordered_out))
+        if slot := next(self._slots_of(node), None):
+            yield from (ad(*cause) for cause in _causes_in(slot, is_ordered_out=is_ordered_out))
         if is_responding and not self._sleepers.is_asleep(node.id):
             yield from (ad(*cause) for cause in self._missing_daemons(node, off))
         elif not is_ordered_out:
@@ -104,7 +112,7 @@ class OutageAds:
         for service in daemons_of(node):
             is_wanted = master.get("IsExecuteNode" if service is Service.STARTD else "IsSubmitNode") is True
             if is_wanted and service not in off.daemons and not self._has(node, service):
-                since = self._daemon_left_at.get((node.id, service), number(master, "DaemonStartTime"))
+                since = self._daemon_left_at.get(node.id, {}).get(service, number(master, "DaemonStartTime"))
                 yield "Down", f"its {service} is not running; see `pycondor logs {node.name}`", since
 
     def _absence(self, node: TokenEntry) -> Iterator[tuple[str, str, float]]:

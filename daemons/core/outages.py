@@ -128,8 +128,12 @@ class KeptOutage:
         """Waits a moment for the manager to have the change. Gives warnings."""
         if self._reporting and self._link.is_connected:
             await asyncio.wait([self._reporting], timeout=_MANAGER_PATIENCE_S)
-        if self._write_error and (self._is_ahead() or not self.at_manager):
+        if self.at_manager and (not self._reporting or self._reporting.done()):
+            return []
+        if self._write_error:
             return [f"A restart would undo this, as {self._write_error}, and the manager has no copy."]
+        if self._link.standing.membership.managers:
+            return ["The manager has yet to hear of this. Until it does, only this node's disk keeps it."]
         return []
 
     def _own_part(self, outages: Outages) -> Outage:

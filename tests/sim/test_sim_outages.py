@@ -67,6 +67,14 @@ def test_a_plain_drain_lets_every_job_finish_or_leave_with_all_its_work(sim):
     assert machine.ask(Service.STARTD, AskDrain()).is_empty
 
 
+def test_a_job_that_dies_of_a_drains_early_request_to_save_is_not_held(sim):
+    machine = sim.add_machine()
+    job = running(sim, runs_for_s=100, checkpoint_exit_code=85, checkpoint_interval=5000)
+    machine.ask(Service.STARTD, Drain(resumes=True))
+    sim.finish()
+    assert [run.signals for run in job.runs] == [["SIGTERM"], []] and job.runs[0].ended >= 10
+
+
 def test_a_job_stays_at_its_checkpoint_once_the_drain_is_cancelled(sim):
     machine = sim.add_machine()
     job = running(sim, runs_for_s=300, saves_every_s=100, saving_takes_s=1)
@@ -161,7 +169,7 @@ def test_a_drain_that_is_given_out_of_touch_reaches_the_manager_later(sim):
     sim.clock_errors_s["machine1"] = 86400
     machine = sim.add_machine()
     sim.cut_off(machine)
-    take_out(machine, "Drained")
+    assert "manager has yet to hear" in machine.ask(Service.STARTD, Drain(reason="new disk")).warnings[0]
     sim.run_for(100)
     sim.reconnect(machine)
     sim.run_for(100)
@@ -240,6 +248,16 @@ def test_one_listing_has_every_cause_also_after_the_collector_restarts(sim, monk
     successor = PC(sim, "successor", host="machine1").switch_on(sim.new_token(Role.EXECUTE).token)
     assert not successor.ask(Service.STARTD, AskDrain()).is_drained
     assert [row[0] for row in listed(sim)] == ["machine2", "machine3", "machine6", "machine7"]
+
+
+def test_a_startd_that_cannot_start_is_listed(sim):
+    machine = sim.add_machine()
+    sim.story.expect_error("later pycondor")
+    sim.fault("the startd's file is of a later version")
+    (machine.home / kept.DRAIN_FILE).write_text('{"format": 9999}')
+    machine.kill(Service.STARTD)
+    sim.run_for(30)
+    assert listed(sim) == [("machine1", "Down", "its startd is not running; see `pycondor logs machine1`")]
 
 
 def test_a_damaged_order_keeps_the_machine_out_and_a_copied_one_does_not(sim):

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from pycondor.protocol.events import EventType
+from tests.sim.test_sim_outages import outages
 
 
 def quarantined(sim):
@@ -26,6 +27,8 @@ def test_a_machine_that_fails_good_jobs_is_quarantined_for_a_while_and_costs_the
     jobs = user.submit_many(20, max_retries=retries)
     sim.run_for(25)
     assert quarantined(sim) == ["machine1"]
+    (outage,) = outages(sim)
+    assert outage["State"] == "Quarantined" and 0 <= sim.manager.time_of_day() - outage["Since"] <= 25
     unprotected = user.submit_many(4)
     sim.finish()
     assert {job.ad()["ExitCode"] for job in jobs + unprotected} == {0}

@@ -16,6 +16,7 @@ from pycondor.protocol.events import EventType
 from pycondor.protocol.identity import Service
 from tests.sim.processes import EPOCH
 from tests.sim.sleepers import LAN, all_fall_asleep, asleep, classroom
+from tests.sim.test_sim_outages import listed
 from tests.sim.test_sim_owner import clock
 
 
@@ -98,6 +99,7 @@ def test_a_machine_that_does_not_wake_is_reported_and_another_is_tried(sim):
     assert job.machine is other
     choosy = user.submit(runs_for_s=10, requirements='Machine == "machine1"')
     sim.run_until(lambda: "did not answer Wake-on-LAN" in reason(choosy), within_s=5)
+    assert [row[:2] for row in listed(sim)] == [("machine1", "Unwakeable")]
     deaf.power.hears_packets = True
     sim.run_until(lambda: choosy.has_left, within_s=1000)
 

@@ -112,6 +112,18 @@ class Counter:
         return self.site.manager.home.glob(f"spool/jobs/*/checkpoints-{self['ClusterId']}.0-*/*.checkpoint")
 
 
+def test_a_drain_moves_a_job_with_all_its_work(site, user):
+    job = Counter(site, user)
+    job.do("mark = 'kept'")
+    job.pool.edit(job.id, {"Where": "two"})
+    assert job.pool.drain("one", wait=True)[0].state == "drained"
+    job.pool.cancel_drain("one")
+    job.await_start(2)
+    job.do("open('seen', 'w').write(mark)")
+    assert until(lambda: (job.sandbox / "seen").read_text()) == "kept"
+    assert job["VacateReasonCode"] == 1014 and "Job was checkpointed" in user.read("log")
+
+
 BUILD_STATE = """
 import subprocess, tempfile, threading
 secret, pid = os.urandom(8).hex(), os.getpid()

@@ -158,6 +158,15 @@ def test_a_viewer_signs_in_and_finds_out_why_jobs_wait(web, page):
     shows(page, "main", "running -> completed")
 
 
+def test_a_machine_that_is_out_is_shown_with_its_reason(web, page, shared_node):
+    shared_node.pool.drain(reason=MARKUP)
+    page.goto(f"{web.url}#token={web.token}")
+    page.get_by_role("link", name="See why").click()
+    shows(page, ".card:has-text('Cause')", MARKUP)
+    assert page.locator("main img").count() == 0
+    shared_node.pool.cancel_drain()
+
+
 def test_it_says_when_the_pool_is_down_and_recovers(web, page, shared_node):
     page.goto(f"{web.url}#token={web.token}")
     shows(page, "main", "large")
