@@ -407,6 +407,8 @@ class ClaimRunner:
             while not activated.starter_port:  # The machine is running a prolog or an epilog.
                 self._trouble = None
                 self.contact.heard_at = self.renewal_sent = monotonic()
+                if self._job:  # Or a script that hangs would use up the job's allowed_job_duration.
+                    self._overseer.record(self._job, {"JobCurrentStartDate": int(self._context.world.now())})
                 activated = await call_startd(link, node, request, _ACTIVATION_PATIENCE_S)
         except Refused as refusal:
             raise (_Declined if refusal.cause is Cause.DECLINED else Lost)(str(refusal)) from None

@@ -90,7 +90,10 @@ def test_slow_scripts_run_around_each_job_of_a_claim_and_cost_it_nothing(sim, sc
 def test_a_prolog_that_fails_takes_the_machine_out_and_not_the_job(sim, scripts, way, reason):
     sim.fault("the prolog is broken")
     scripts.ways["prolog"] = way
-    broken, job = sim.add_machine(**BOTH), sim.add_user().submit(max_retries=0)
+    broken, job = (
+        sim.add_machine(**BOTH),
+        sim.add_user().submit(max_retries=0, runs_for_s=5, allowed_job_duration=30),
+    )
     sim.run_for(400)
     broken.crash()
     broken.start()
@@ -171,6 +174,6 @@ def test_a_parallel_job_waits_for_each_nodes_prolog(sim, scripts):
     scripts.ways["prolog"] = (200, 0)
     sim.add_machine(**BOTH)
     sim.add_machine()
-    job = sim.add_user().submit_parallel(2)
+    job = sim.add_user().submit_parallel(2, runs_for_s=5, allowed_job_duration=30)
     sim.finish()
     assert scripts.endings() == ["exited"] and job.runs[0].began >= scripts[0].ended

@@ -14,7 +14,7 @@ def test_a_walled_off_node_is_stopped_started_and_restarted_and_so_is_the_manage
         before = node.daemons()[daemon]
         assert output(caller, "restart", name) == f"{name}: restarted the whole node.\n"
         assert node.daemons()[daemon] != before
-    assert "turns off (graceful): startd" in output(manager, "logs", "worker")
+    assert "turns off (peaceful): startd" in output(manager, "logs", "worker")
     shown = output(desk, "logs", "worker", "-startd", "-n", "1000")
     assert shown.count("The startd is starting") == 3 and worker.logs()["StartLog"].startswith(shown)
     assert last_route(desk, "master").way == "relayed"
