@@ -20,18 +20,19 @@ from tests.mail_server import HOST, Mailbox, make_certificate
 
 @pytest.fixture
 def settings(tmp_path):
-    def read(**knobs):
+    def read(host="submit1", is_shared=True, **knobs):
         environ = {f"_CONDOR_{name}": str(value) for name, value in knobs.items()}
-        config = load_config(
-            "SCHEDD", {"PYCONDOR_HOME": str(tmp_path), **environ}, {"FULL_HOSTNAME": "submit1"}
+        config = load_config("SCHEDD", {"PYCONDOR_HOME": str(tmp_path), **environ}, {"FULL_HOSTNAME": host})
+        log, world = logging.getLogger(__name__), SimpleNamespace(account="user1")
+        return read_settings(
+            SimpleNamespace(config=config, log=log, home=tmp_path, is_shared=is_shared, world=world)
         )
-        return read_settings(SimpleNamespace(config=config, log=logging.getLogger(__name__)))
 
     return read
 
 
 def test_a_recipient_is_one_plain_address_or_is_refused(settings):
-    site, random = settings(SMTP_SERVER=HOST), Random(2)
+    site, random = settings(SMTP_SERVER=HOST, MAIL_ALLOWED_DOMAINS="*"), Random(2)
     pieces, accepted = [*'@@@.,; <>"\r\n%!:()é\\', "=?", "\n", *["ab"] * 12], 0
     for _ in range(3000):
         job = ClassAd(
@@ -50,11 +51,51 @@ def test_a_recipient_is_one_plain_address_or_is_refused(settings):
 
 def test_the_owner_is_the_usual_recipient_and_domains_can_be_limited(settings):
     job = ClassAd({"User": "user1@lab"})
-    assert settings(SMTP_SERVER=HOST).recipient(job) == "user1@lab"
+    assert settings(SMTP_SERVER=HOST).recipient(job) == "user1@submit1"
     site = settings(SMTP_SERVER=HOST, EMAIL_DOMAIN="bio.example.org", MAIL_ALLOWED_DOMAINS="Example.org")
     assert site.recipient(job) == "user1@bio.example.org"
     with pytest.raises(ValueError, match="MAIL_ALLOWED_DOMAINS"):
         site.recipient(ClassAd({"NotifyUser": "a@not-example.org"}, parent=job))
+
+
+def mailed(site, user, address=None):
+    try:
+        return site.recipient(ClassAd({"User": user} | ({"NotifyUser": address} if address else {})))
+    except ValueError:
+        return None
+
+
+@pytest.mark.parametrize(
+    "knobs",
+    [
+        {"EMAIL_DOMAIN": "Example.org", "MAIL_FROM": "pool@example.net"},
+        {"UID_DOMAIN": "example.org"},
+        {"MAIL_FROM": "Lab <pool@example.org>", "UID_DOMAIN": "lab"},
+        {"host": "submit1.example.org"},
+        {"host": "submit1.example.org", "MAIL_FROM": "lab@gmail.com"},
+    ],
+)
+def test_by_default_mail_stays_in_the_sites_domain(settings, knobs):
+    site = settings(SMTP_SERVER=HOST, **knobs)
+    user = f"user1@{knobs.get('UID_DOMAIN') or knobs.get('host', 'submit1')}"
+    assert mailed(site, user) == "user1@example.org"
+    assert mailed(site, user, "user2+jobs@EXAMPLE.org") == "user2+jobs@EXAMPLE.org"
+    elsewhere = """a@example.net a@gmail.com a@not-example.org a@example.org.example.net a@org a@lab
+        a@example.net,b@example.org a%example.net@example.org example.net!a@example.org a@example.net@example.org
+        "a@example.net"@example.org @example.org:a@example.net a@[192.0.2.1] a%example.net a@\u0435xample.org"""
+    assert [address for address in elsewhere.split() if mailed(site, user, address)] == []
+
+
+def test_a_hosts_name_opens_no_public_suffix_and_a_guest_is_not_taken_for_a_namesake(settings):
+    site = settings(SMTP_SERVER=HOST, host="example.ac.uk")
+    assert not mailed(site, "user1@example.ac.uk", "a@elsewhere.ac.uk")
+    assert not mailed(site, "user1@example.net")
+
+
+def test_whoever_runs_the_node_under_their_own_account_may_mail_anyone(settings):
+    site = settings(SMTP_SERVER=HOST, is_shared=False)
+    assert mailed(site, "user1@submit1", "a@example.net")
+    assert not mailed(site, "user2@submit1", "a@example.net")
 
 
 @pytest.mark.parametrize(

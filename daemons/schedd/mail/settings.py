@@ -12,12 +12,13 @@ from ....config import Config, knobs
 from ....config.host import IS_WINDOWS
 from ....protocol.addresses import Address
 from ...core.attributes import text
-from ...core.context import Context
+from ...core.context import CannotRun, Context
+from ...core.keys import read_membership
+from .domains import DOMAIN, Domains, check_domains, site_domains
 
 _SMTP_PORT, _SMTPS_PORT = 25, 465
-_DOMAIN = r"[A-Za-z0-9][A-Za-z0-9-]*(?:\.[A-Za-z0-9][A-Za-z0-9-]*)*"
 # Less than the standard allows: no quotes or comments, no % or ! to route by, and no =? to be decoded.
-_ADDRESS = re.compile(rf"\w[\w'+-]*(?:\.[\w'+-]+)*@{_DOMAIN}", re.ASCII)
+_ADDRESS = re.compile(rf"\w[\w'+-]*(?:\.[\w'+-]+)*@{DOMAIN}", re.ASCII)
 _LONGEST_ADDRESS = 254
 
 
@@ -31,8 +32,9 @@ class Settings:
     sender: str
     sender_name: str
     host: str  # This node's.
-    domain: str
-    allowed_domains: list[str]
+    domains: Domains
+    user_domain: str | None  # That of the users whose mail goes to `domains.home`; None for all users.
+    unlimited_user: str | None  # They run the node under their own account, and may mail anyone.
 
     @property
     def server_name(self) -> str:
@@ -44,17 +46,19 @@ class Settings:
         if "NotifyUser" in job and not isinstance(job.evaluate("NotifyUser"), str):
             raise ValueError("notify_user is no text. Write one address; for qedit, put it in quotes")
         written = text(job, "NotifyUser").strip().strip('"')
-        address = written if "@" in written else f"{written or account}@{self.domain or domain}"
+        is_ours = self.user_domain in (None, domain.lower()) or "." not in domain
+        address = written
+        if "@" not in written:
+            address = f"{written or account}@{self.domains.home if is_ours else domain}"
         if not is_address(address):
             shown = f"notify_user is {written!r:.100}, which" if written else f"{address!r:.100}"
             raise ValueError(
                 f"{shown} is not one plain address. Set notify_user to one like user1@example.org"
             )
-        its_domain = f".{address.rpartition('@')[2].lower()}"
-        if self.allowed_domains and not any(its_domain.endswith(f".{each}") for each in self.allowed_domains):
+        if text(job, "User") != self.unlimited_user and not self.domains.allows(address.rpartition("@")[2]):
             raise ValueError(
-                f"mail goes only to {', '.join(self.allowed_domains)} (MAIL_ALLOWED_DOMAINS), "
-                f"and not to {address}. Set notify_user to an address there"
+                f"mail goes only to {self.domains}, and not to {address}. Set notify_user to an address "
+                "there, or have the administrator list that domain in MAIL_ALLOWED_DOMAINS"
             )
         return address
 
@@ -92,19 +96,31 @@ def read_settings(context: Context) -> Settings | None:
     with contextlib.suppress(OSError):
         if password_file and not IS_WINDOWS and password_file.stat().st_mode & stat.S_IROTH:
             context.log.warning("Every account may read %s. Run `chmod 600` on it", password_file)
-    domain, allowed = _domains(config)
+    check_domains(config)
     host = re.sub(r"[^A-Za-z0-9.-]", "-", config.text("FULL_HOSTNAME") or "localhost")
-    sender, name = _sender(config, domain or host)
-    return Settings(server, tls, ca_file, username, password_file, sender, name, host, domain, allowed)
+    sender, name = _sender(config, config[knobs.EMAIL_DOMAIN] or host)
+    user_domain = _user_domain(context)
+    is_limited = context.is_shared or config[knobs.MAIL_ALLOWED_DOMAINS]
+    return Settings(
+        server,
+        tls,
+        ca_file,
+        username,
+        password_file,
+        sender,
+        name,
+        host,
+        site_domains(config, host, sender),
+        None if config[knobs.EMAIL_DOMAIN] else user_domain.lower(),
+        None if is_limited else f"{context.world.account}@{user_domain}",
+    )
 
 
-def _domains(config: Config) -> tuple[str, list[str]]:
-    domain, allowed = config[knobs.EMAIL_DOMAIN], config[knobs.MAIL_ALLOWED_DOMAINS]
-    for name, written in (("EMAIL_DOMAIN", [domain]), ("MAIL_ALLOWED_DOMAINS", allowed)):
-        for each in written:
-            if each and not re.fullmatch(_DOMAIN, each):
-                raise config.error(name, f"{name} has {each!r:.80}. Write a domain, such as example.org.")
-    return domain, [each.lower() for each in allowed]
+def _user_domain(context: Context) -> str:
+    try:
+        return read_membership(context.home).claims.domain
+    except CannotRun:  # A master checks the settings before it has a token.
+        return context.config[knobs.UID_DOMAIN]
 
 
 def _sender(config: Config, domain: str) -> tuple[str, str]:
