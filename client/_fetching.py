@@ -7,6 +7,7 @@ import os
 import re
 import time
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from functools import partial
 from itertools import groupby
@@ -16,7 +17,7 @@ from typing import Any
 from ..classad import ClassAd, Expr
 from ..classad.parallel import FURTHER_GROUPS, is_parallel, node_ads, node_groups, renaming_note
 from ..classad.vocabulary import JobId, JobStatus
-from ..protocol.commands.queue import UMASK, EditJobs, QueryJobs, Selection
+from ..protocol.commands.queue import UMASK, EditJobs, QueryHistory, QueryJobs, Selection
 from ..protocol.commands.spool import (
     FETCHED,
     SEAL,
@@ -41,7 +42,7 @@ from ._node import Node, as_pool_errors
 from ._operations import list_jobs
 from ._results import Fetched
 from ._seal import Seal, users_home
-from ._selection import Constraint, Jobs
+from ._selection import Constraint, Jobs, select
 from ._stepping import Receiver
 from ._transport import Channel
 
@@ -65,14 +66,43 @@ _AGAIN = "Nothing is lost: run `pycondor transfer-data` again."
 async def transfer_data(node: Node, jobs: Jobs | None, constraint: Constraint | None) -> Fetched:
     if jobs is None and constraint is None:
         raise ValueError('name the jobs, or pass constraint="true" for all of them')
+    if isinstance(jobs, Iterator):  # It is gone through twice.
+        jobs = list(jobs)
     ads = await list_jobs(node, QueryJobs, jobs, constraint, _ATTRIBUTES, None)
+    departed = await _departed(node, select(jobs, constraint), ads)
     seal = await node.transport.offload(lambda: Seal(node.home, create=False))
     with as_pool_errors(Service.SCHEDD, _AGAIN), closing(await node.connect(Service.SCHEDD)) as channel:
         fetch = _Fetch(node, channel, seal)
         await node.transport.offload(partial(_forget_old_records, fetch.records))
         for _, cluster in groupby(ads, lambda ad: _id_of(ad).cluster):
             await fetch.cluster(list(cluster))
-    return Fetched(changed=fetch.changed, refused=fetch.refused, warnings=tuple(fetch.warnings))
+    earlier = {_id_of(ad): ad[FETCHED] for ad in departed if type(ad.get(FETCHED)) is int}
+    lost = {_id_of(ad): _why_gone(ad) for ad in departed if _id_of(ad) not in earlier}
+    return Fetched(
+        changed=fetch.changed,
+        refused=fetch.refused | lost,
+        warnings=tuple(fetch.warnings),
+        fetched_before=earlier,
+    )
+
+
+async def _departed(node: Node, named: Selection, queued: list[ClassAd]) -> list[ClassAd]:
+    """The history of the named spooled jobs and clusters of which nothing is in the queue."""
+    present = {each for job in map(_id_of, queued) for each in (job, job.cluster)}
+    numbered: list[JobId | int] = [*named.jobs, *named.clusters]
+    if not (absent := [each for each in numbered if each not in present]):
+        return []
+    attributes = ["ClusterId", "ProcId", "JobStatus", "RemoveReason", SPOOL_NAME, FETCHED]
+    ads = await list_jobs(node, QueryHistory, absent, named.constraint, attributes, None)
+    return sorted((ad for ad in ads if SPOOL_NAME in ad), key=_id_of)
+
+
+def _why_gone(ad: ClassAd) -> str:
+    if ad.get("JobStatus") == JobStatus.REMOVED:
+        return (
+            f"was never fetched. It was removed, and its spooled files with it: {ad.get('RemoveReason', '')}"
+        )
+    return "was never fetched. Its LeaveJobInQueue let it leave the queue, and its outputs were deleted"
 
 
 class _Fetch:

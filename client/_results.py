@@ -46,7 +46,13 @@ class ActionResult:
 
 @dataclass(frozen=True, kw_only=True)
 class Fetched(ActionResult):
-    """`changed` has the completed jobs whose outputs are now here."""
+    """`changed` has the completed jobs whose outputs are now here.
+
+    A job or cluster that was named by its number, and has left the queue, is looked up in the history. Its
+    jobs are in `fetched_before`, with the time of that fetch, or else in `refused`, with what became of them.
+    """
+
+    fetched_before: dict[JobId, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

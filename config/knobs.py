@@ -79,7 +79,7 @@ MAX_SPOOL_PER_OWNER = declare(
     "MAX_SPOOL_PER_OWNER",
     optional(size(minimum=1024)),
     "",
-    "The quota for one user's spooled files and checkpoints.",
+    "One user's quota in the spool. If empty, it [follows the disk](quotas.md#the-spool-quota).",
     "bytes",
 )
 SUBMIT_REQUIREMENT_NAMES = declare(
@@ -294,12 +294,16 @@ PERIODIC_EXPR_INTERVAL = declare(
     "PERIODIC_EXPR_INTERVAL", integer(1), "5", "How often periodic expressions are evaluated.", "seconds"
 )
 START_LOCAL_UNIVERSE = declare(
-    "START_LOCAL_UNIVERSE", expression, "TotalLocalJobsRunning < 200", "When a local job may start."
+    "START_LOCAL_UNIVERSE",
+    expression,
+    "OwnerJobsRunning == 0 || TotalLocalJobsRunning + PlacesKeptForOthers < 200",
+    "When a [local job](quotas.md#local-jobs-and-dags) may start.",
 )
 START_SCHEDULER_UNIVERSE = declare(
     "START_SCHEDULER_UNIVERSE",
     expression,
-    "TotalSchedulerJobsRunning < 200 + 20 * (DAG_Depth ?: 0)",
+    "OwnerJobsRunning == 0 || ((DAG_Depth ?: 0) > 0 ? OwnerJobsRunning : TotalSchedulerJobsRunning)"
+    " + PlacesKeptForOthers < 200 + 20 * (DAG_Depth ?: 0)",
     "When a scheduler job may start. Sub-DAGs get more room, or their parents could take it all.",
 )
 
@@ -346,8 +350,12 @@ SMTP_CA_FILE = declare("SMTP_CA_FILE", optional(path), "", "Certificates to trus
 SMTP_USERNAME = declare("SMTP_USERNAME", text, "", "The name with which to log in to the mail server.")
 SMTP_PASSWORD_FILE = declare("SMTP_PASSWORD_FILE", optional(path), "", "A private file with its password.")
 MAIL_FROM = declare("MAIL_FROM", text, "", "The sender. If empty, `pycondor` at EMAIL_DOMAIN or this host.")
-EMAIL_DOMAIN = declare("EMAIL_DOMAIN", text, "", "The domain of users' addresses, if not their UID domain.")
-MAIL_ALLOWED_DOMAINS = declare("MAIL_ALLOWED_DOMAINS", names, "", "If set, the only domains that get mail.")
+EMAIL_DOMAIN = declare(
+    "EMAIL_DOMAIN", text, "", "The domain of users' addresses. If empty, it is worked out."
+)
+MAIL_ALLOWED_DOMAINS = declare(
+    "MAIL_ALLOWED_DOMAINS", names, "", "The domains that get mail in place of the site's; `*` for any."
+)
 MAIL_DELAY = declare(
     "MAIL_DELAY",
     integer(0, 86400),

@@ -112,7 +112,7 @@ def _prio(options: Options) -> int:
 
 
 def _report_shortfall(named: list[JobId | int | str], result: ActionResult) -> int:
-    """As with `hold`, a job must change if it was named, and a group succeeds if any of it changed."""
+    """A job must change if it was named. A group succeeds if any of it did, and no edit was objected to."""
     changed = set(result.changed)
     found = {each for job in (*changed, *result.refused) for each in (job, job.cluster)}
     problems = [
@@ -120,7 +120,11 @@ def _report_shortfall(named: list[JobId | int | str], result: ActionResult) -> i
         for each in named
         if not isinstance(each, str) and each not in found
     ]
-    refused = [job for job in result.refused if job in named or not changed]
+    refused = [
+        job
+        for job, why in result.refused.items()
+        if job in named or not changed or why.startswith("not edited")
+    ]
     problems += [f"Job {job} {result.refused[job]}" for job in refused[:_MAX_REFUSALS_SHOWN]]
     if not changed and not problems:
         problems.append("No job in the queue matches. `pycondor q` lists your jobs.")

@@ -1,5 +1,7 @@
 """`pycondor transfer-data`"""
 
+import time
+
 from ...classad.vocabulary import JobId
 from ...protocol.commands.spool import SPOOL_NAME
 from .._pool import Pool
@@ -9,6 +11,7 @@ from .selectors import CONSTRAINT, JOBS, NAME, constraint, schedd_name, selector
 from .terminal import complain, one_line, say
 
 _MAX_LISTED = 10
+_LAST_DATE = 2**34  # A job's owner can edit the date to one that cannot be printed.
 
 
 def _transfer_data(options: Options) -> int:
@@ -22,14 +25,20 @@ def _transfer_data(options: Options) -> int:
     is_by_id = named and not any(isinstance(each, str) for each in named)
     narrowing = constraint(options, None if is_by_id else f"{SPOOL_NAME} =!= undefined")
     result = Pool(schedd=schedd_name(options)).transfer_data(named or Mine(), constraint=narrowing)
-    found = {each for job in (*result.changed, *result.refused) for each in (job, job.cluster)}
+    known = (*result.changed, *result.refused, *result.fetched_before)
+    found = {each for job in known for each in (job, job.cluster)}
     problems = [
         f"{'Job' if isinstance(each, JobId) else 'Cluster'} {each} not found. "
-        "Once its outputs are fetched, a job is in `pycondor history`."
+        "No such spooled job is in the queue or the history."
         for each in named
         if not isinstance(each, str) and each not in found
     ]
     problems += [f"Job {job} {why}" for job, why in result.refused.items()]
+    problems += [
+        f"Job {job} was already fetched, at {time.strftime('%Y-%m-%d %H:%M', time.localtime(date))}"
+        for job, date in result.fetched_before.items()
+        if 0 <= date < _LAST_DATE
+    ]
     complain_briefly([f"WARNING: {warning}" for warning in result.warnings])
     complain_briefly(problems)
     if result.changed or not problems:

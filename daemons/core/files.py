@@ -22,12 +22,13 @@ def nearest_existing(folder: Path) -> Path:
     return next((each for each in (folder, *folder.parents) if os.path.lexists(each)), Path(folder.anchor))
 
 
-def tree_size_kib(path: str) -> int:
-    """Follows no link, and counts a file with several names once."""
+def tree_size_kib(path: str, entry_bytes: int = 0) -> int:
+    """Follows no link, and counts a file with several names once. Each name adds `entry_bytes`."""
     total, folders, linked = 0, [] if is_link(path) else [long_path(path)], {}
     while folders:
         with contextlib.suppress(OSError), os.scandir(folders.pop()) as entries:
             for entry in entries:
+                total += entry_bytes
                 with contextlib.suppress(OSError):  # A running job's files come and go.
                     if entry.is_dir(follow_symlinks=False):
                         folders += [] if is_link(entry.path) else [entry.path]

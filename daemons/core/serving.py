@@ -19,6 +19,7 @@ from ...protocol.policy import LEVELS, Policy, Rule
 from ...protocol.tokens import Claims
 from .context import CannotRun, Context
 from .keys import read_membership
+from .turns import FairDispatcher
 
 
 def load_policy(context: Context, owner: str = "") -> Policy:
@@ -65,7 +66,8 @@ def public_dispatcher(context: Context, owner: str = "") -> Dispatcher:
         ]
         return AccessTold(str(call.peer), denials, context.world.now())
 
-    dispatcher = Dispatcher(load_policy(context, owner), context.log)
+    kind = Dispatcher if context.launch.is_personal else FairDispatcher
+    dispatcher = kind(load_policy(context, owner), context.log)
     context.on_reconfig.append(renew_policy)
     dispatcher.add(AskAccess, tell_access)
     return dispatcher

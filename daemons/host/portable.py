@@ -152,3 +152,6 @@ class PortableWorld:
 
     def free_disk_kib(self, folder: str | Path) -> int:
         return shutil.disk_usage(folder).free // 1024
+
+    def disk_size_kib(self, folder: str | Path) -> int:
+        return shutil.disk_usage(folder).total // 1024

@@ -32,6 +32,7 @@ class ClaimReuse:
     def __init__(self, around: Surroundings, shuns: Callable[[Shape], list[str]]) -> None:
         self._around, self._context, self._waiting = around, around.context, around.queue.waiting
         self._shuns = shuns
+        around.must_yield = lambda claim: self._must_yield(claim.node, claim.submitter)
         self._bounds, self._bounds_heard_at = Bounds(), 0
         self._yielding: dict[str, frozenset[str] | None] = {}
         self._yielding_until = self._busy_until = 0.0
@@ -158,8 +159,8 @@ class ClaimReuse:
 
     def _may_go_on(self, node: str, submitter: str) -> bool:
         """Whether a claim there may take a job of that submitter's; or of anyone's, if it is empty."""
+        return self._context.starts_jobs and not self._must_yield(node, submitter)
+
+    def _must_yield(self, node: str, submitter: str) -> bool:
         places = (self._yielding[name] for name in ("", submitter) if name in self._yielding)
-        must_yield = monotonic() < self._yielding_until and any(
-            each is None or node in each for each in places
-        )
-        return self._context.starts_jobs and not must_yield
+        return monotonic() < self._yielding_until and any(each is None or node in each for each in places)

@@ -34,7 +34,7 @@ from ...protocol.commands.queue import (
     VisitJob,
     WatchJobs,
 )
-from ...protocol.commands.spool import FetchEvents, FetchOutputs, SpoolJobs
+from ...protocol.commands.spool import AskSpoolRoom, FetchEvents, FetchOutputs, SpoolJobs
 from ...protocol.commands.usage import QueryUsage
 from ...protocol.connection import Incoming
 from ...protocol.identity import Service
@@ -114,8 +114,9 @@ class Schedd:
         self._around.troubles.append(self._notifier.post.troubles)
         self._around.troubles.append(lambda owner, is_admin: [self._link.standing.unconfirmed.why() or ""])
         self._file_waits = FileWaits(self._queue, self._shadows, self._link.standing.claims.host)
-        self._queue.file_wait = self._file_waits.reason
-        self._queue.has_file_waits = self._file_waits.has_any
+        quota = self._around.quota
+        self._queue.file_wait = lambda job: self._file_waits.reason(job) or quota.wait_of(job)
+        self._queue.has_file_waits = lambda: self._file_waits.has_any() or quota.has_waits()
         self._around.troubles.append(self._file_waits.troubles)
         self._outbox = Outbox(context, self._journal, self._queue, self._shadows)
         self._spool = Spool(self._around, self._outbox)
@@ -202,6 +203,7 @@ class Schedd:
         add(ReserveCluster, orders.reserve_cluster)
         add(SubmitJobs, orders.submit_jobs)
         add(SpoolJobs, orders.spool_jobs)
+        add(AskSpoolRoom, self._spool.give_room)
         add(FetchOutputs, self._spool.fetch_outputs)
         add(FetchEvents, self._spool.fetch_events)
         add(ActOnJobs, orders.act_on_jobs)

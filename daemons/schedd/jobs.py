@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 CHECKPOINT_MARK = "PycondorUsesCheckpoints"
 FAILED_ON = "FailedOnMachines"
 FIRST_MEMORY = "OriginalRequestMemory"
+JOB_BYTES = 512  # What a job counts for in the spool quota, besides its ad.
 UNBORN_MARK = "IsUnmaterialized"
 GRADUAL_LIMITS = ("JobMaterializeMaxIdle", "JobMaterializeLimit")
 MAIL_NAMES = frozenset({"jobnotification", "notifyuser"})
@@ -112,6 +113,7 @@ class Cluster:
     unborn: deque["Job"] = field(default_factory=deque)  # May hold jobs that have since been born.
     has_policy: bool = False
     may_want_mail: bool = False
+    size_bytes: int = 0  # What its own ad counts for in the spool quota.
 
     @cached_property
     def allowance(self) -> Allowance:
@@ -148,6 +150,7 @@ class Job:
     status: JobStatus
     attempt: Attempt | None = None
     shape: "Shape | None" = None  # While it waits for a slot.
+    size_bytes: int = 0  # What it counts for in the spool quota.
 
     @property
     def is_unborn(self) -> bool:

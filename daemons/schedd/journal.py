@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import sqlite3
+from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from functools import partial
@@ -23,7 +24,7 @@ from ..core.context import Backoff, monotonic
 from ..core.job_files import umask_to_set
 from ..core.world import World
 from .garbage import Sparing
-from .jobs import Attempt, Claim, Cluster, Job, ParallelAttempt, PendingEvents
+from .jobs import JOB_BYTES, Attempt, Claim, Cluster, Job, ParallelAttempt, PendingEvents
 from .meter import Charge
 from .store import Batch, Row, Store, may_pass
 
@@ -49,21 +50,27 @@ class Draft:
     def __init__(self) -> None:
         self.batch = Batch()
         self.events: list[PendingEvents] = []
+        self.growth_bytes: Counter[str] = Counter()  # Of each owner's ads and events.
         self._filling: dict[tuple[str, str], PendingEvents] = {}
 
     def save_cluster(self, cluster: Cluster) -> None:
-        self.batch.clusters.append((cluster.id, cluster.owner, pack(to_wire(cluster.ad))))
+        ad = pack(to_wire(cluster.ad))
+        self.batch.clusters.append((cluster.id, cluster.owner, ad))
+        self._resize(cluster.owner, cluster, len(ad))
 
     def save_job(self, job: Job) -> None:
-        self.batch.jobs.append(
-            (*job.id, pack(own_to_wire(job.ad)), job.attempt and pack(encode(job.attempt)))
-        )
+        ad = pack(own_to_wire(job.ad))
+        self.batch.jobs.append((*job.id, ad, job.attempt and pack(encode(job.attempt))))
+        self._resize(job.cluster.owner, job, len(ad) + JOB_BYTES)
 
     def save_claim(self, claim: Claim) -> None:
         self.batch.claims.append((claim.key.id, pack(encode(claim))))
 
     def move_to_history(self, job: Job) -> None:
         self.batch.finished.append((*job.id, pack(own_to_wire(job.ad))))
+        self._resize(job.cluster.owner, job, 0)
+        if len(job.cluster.jobs) == 1:
+            self._resize(job.cluster.owner, job.cluster, 0)
 
     def add_event(self, job: Job, make: Callable[[], JobEvent]) -> None:
         if path := job.event_log:
@@ -73,12 +80,18 @@ class Draft:
                 self._filling[key] = row
             row.texts.append(text := public_text(str(make())).encode(errors="replace"))
             row.size_bytes += len(text)
+            self.growth_bytes[row.owner] += len(text)
 
     def extend(self, later: "Draft") -> None:
         self.batch.clusters += later.batch.clusters
         self.batch.jobs += later.batch.jobs
         self.events += later.events
         self._filling |= later._filling
+        self.growth_bytes.update(later.growth_bytes)
+
+    def _resize(self, owner: str, stored: Cluster | Job, size_bytes: int) -> None:
+        self.growth_bytes[owner] += size_bytes - stored.size_bytes
+        stored.size_bytes = size_bytes
 
 
 class _Changes(Draft):
@@ -96,6 +109,7 @@ class Journal:
         self.on_trouble: Callable[[str], None] = lambda trouble: None  # Empty when it is over.
         self.repair: Callable[[Exception], Awaitable[None]] | None = None  # Replaces a damaged file.
         self.is_stalled, self.sparing = asyncio.Event(), Sparing()
+        self.stored_bytes: Counter[str] = Counter()  # Each owner's queued ads and undelivered events.
         self._world, self._store = world, store
         self._open = _Changes()
         self._committing: _Changes | None = None
@@ -106,11 +120,13 @@ class Journal:
         store = self._store
         try:
             clusters = {
-                id: Cluster(id, owner, from_wire(unpack(ad))) for id, owner, ad in store.queued_clusters()
+                id: Cluster(id, owner, from_wire(unpack(ad)), size_bytes=len(ad))
+                for id, owner, ad in store.queued_clusters()
             }
             for cluster in clusters.values():
+                self.stored_bytes[cluster.owner] += cluster.size_bytes
                 for rows in store.queued_jobs(cluster.id):
-                    _restore_jobs(cluster, rows)
+                    self.stored_bytes[cluster.owner] += _restore_jobs(cluster, rows)
                     self.sparing.jobs_added(len(rows))
             if sum(len(cluster.jobs) for cluster in clusters.values()) != store.job_count():
                 raise ValueError("a job has no cluster")
@@ -119,6 +135,8 @@ class Journal:
                 PendingEvents(number, owner, os.fsdecode(path), split_events(texts), len(texts))
                 for number, owner, path, texts in store.undelivered_events()
             ]
+            for event in events:
+                self.stored_bytes[event.owner] += event.size_bytes
             self._last_event = events[-1].number if events else 0
             return Recovered(clusters, claims, events, store.last_cluster())
         except (sqlite3.Error, PeerError, ValueError, KeyError, TypeError) as error:
@@ -132,6 +150,11 @@ class Journal:
 
     def save_job(self, job: Job) -> None:
         self._changes().jobs[job.id] = job
+
+    def expect_growth(self, job: Job, size_bytes: int) -> None:
+        """Counts a change to the job's ad at once. Saving the job then corrects the count."""
+        job.size_bytes += size_bytes
+        self.stored_bytes[job.cluster.owner] += size_bytes
 
     def move_to_history(self, job: Job) -> None:
         changes = self._changes()
@@ -159,6 +182,8 @@ class Journal:
 
     def drop_events(self, events: list[PendingEvents]) -> None:
         self._changes().batch.delivered_events += [(event.number,) for event in events]
+        for event in events:
+            self.stored_bytes[event.owner] -= event.size_bytes
 
     def charge(self, charges: list[Charge]) -> None:
         sums = self._changes().charges
@@ -224,6 +249,7 @@ class Journal:
             self._open = _Changes()
             for job in changes.jobs.values():
                 changes.save_job(job)
+            self.stored_bytes.update(changes.growth_bytes)
             changes.batch.charges = [(*key, *amounts) for key, amounts in changes.charges.items()]
             for key, record in changes.mail.items():
                 if record is None:
@@ -279,10 +305,15 @@ class Journal:
             self.on_trouble("")
 
 
-def _restore_jobs(cluster: Cluster, rows: list[Row]) -> None:
+def _restore_jobs(cluster: Cluster, rows: list[Row]) -> int:
+    """Gives what they count for in the spool quota."""
+    total_bytes = 0
     ads = unpack(b"\xdd" + len(rows).to_bytes(4) + b"".join([unsealed(row[1]) for row in rows]))  # As a list.
-    for (proc, _, attempt), wire in zip(rows, ads, strict=True):
+    for (proc, stored, attempt), wire in zip(rows, ads, strict=True):
         ad = from_wire(wire, cluster.ad)
         cluster.jobs[proc] = job = Job(JobId(cluster.id, proc), cluster, ad, _STATUSES[ad.get("JobStatus")])
+        job.size_bytes = len(stored) + JOB_BYTES
+        total_bytes += job.size_bytes
         if attempt:
             job.attempt = decode(ParallelAttempt if is_parallel(ad) else Attempt, unpack(unsealed(attempt)))
+    return total_bytes

@@ -34,7 +34,7 @@ from ..core.clocks import moved_dates
 from ..core.queries import in_turns, satisfies
 from .admission import Admission
 from .edited_requests import consequences
-from .jobs import ON_A_MACHINE, Cluster, Job
+from .jobs import JOB_BYTES, ON_A_MACHINE, Cluster, Job
 from .journal import Draft
 from .outbox import Outbox
 from .owners import Caller, from_there
@@ -74,6 +74,7 @@ class Orders:
         self._context, self._queue, self._owners = around.context, around.queue, around.owners
         self._outbox, self._reports, self._spool, self._ad = outbox, reports, spool, ad
         self._journal, self._numbers = around.journal, numbers
+        self._quota = around.quota
         self._kinship = Kinship()
         self._reserved: WeakKeyDictionary[Connection, list[int]] = WeakKeyDictionary()
 
@@ -97,16 +98,22 @@ class Orders:
                 self._numbers.give_back(reserved[-1])
 
     async def submit_jobs(self, request: SubmitJobs, call: Incoming) -> JobsSubmitted:
-        booted = self._context.world.clock.booted
-        return await self._enqueue(await self._read_cluster(request, call, None), call, booted)
+        owner, booted = self._owners.owner(call.peer), self._context.world.clock.booted
+        with self._quota.submitting(owner) as admit:
+            return await self._enqueue(await self._read_cluster(request, call, None, admit), call, booted)
 
     async def spool_jobs(self, request: SpoolJobs, call: Incoming) -> JobsSubmitted:
         owner, booted = self._owners.owner(call.peer), self._context.world.clock.booted
-        with self._spool.new_folder(owner, request.cluster) as folder:
-            return await self._enqueue(await self._read_cluster(request, call, folder), call, booted, folder)
+        with self._spool.new_folder(owner, request.cluster) as folder, self._quota.submitting(owner) as admit:
+            cluster = await self._read_cluster(request, call, folder, admit)
+            return await self._enqueue(cluster, call, booted, folder)
 
     async def _read_cluster(
-        self, request: SubmitJobs | SpoolJobs, call: Incoming, spool: Path | None
+        self,
+        request: SubmitJobs | SpoolJobs,
+        call: Incoming,
+        spool: Path | None,
+        admit: Callable[[int], Awaitable[None]],
     ) -> Cluster:
         if request.cluster not in self._reserved.get(call.connection, ()):
             raise Refused(
@@ -124,6 +131,7 @@ class Orders:
             async for ad in in_turns(ads):
                 new.add(ad)
             self._admission.job_limit.check_size(new.least_count)
+            await admit(new.size_bytes + JOB_BYTES * new.least_count)
             self._journal.sparing.jobs_added(len(ads))
         self._check_room(new.size_bytes)
         return new.finish()
@@ -263,6 +271,8 @@ class Orders:
         objection = objection_to_edit(job.ad, attributes) or self._admission.objection_to_edit(
             job, attributes, is_exempt=is_exempt
         )
+        if not objection and (excess := self._quota.objection_to_edit(job, attributes)):
+            objection = f"not edited, because {excess}"
         if not objection:
             self._queue.edit(job, attributes, now)
             if job.status in ON_A_MACHINE:

@@ -17,7 +17,7 @@ from ...protocol.events import JobEvent, parse_events
 from ..core.context import Backoff, Context, monotonic, wait_for
 from ..core.helpers import Helpers
 from ..core.job_files import umask_to_set
-from .jobs import PendingEvents
+from .jobs import Job, PendingEvents
 from .journal import Journal
 from .log_holds import LogHolds
 from .queue import JobQueue
@@ -59,6 +59,7 @@ class _Log:
 class Outbox:
     def __init__(self, context: Context, journal: Journal, queue: JobQueue, shadows: Helpers) -> None:
         self._context, self._journal, self._shadows = context, journal, shadows
+        self._queue = queue
         self._logs: dict[tuple[str, str], _Log] = {}
         self._queue, self._holds = queue, LogHolds(context, queue)
         self._complaints = Complaints(context.log)
@@ -84,6 +85,11 @@ class Outbox:
 
     def has_events_for(self, paths: set[str]) -> bool:
         return any(path in paths for _, path in self._logs)
+
+    def is_failing(self, job: Job) -> bool:
+        """Whether the job's log could not be written at the last try."""
+        log = self._logs.get((job.cluster.owner, job.event_log or ""))
+        return bool(log and log.failure)
 
     def troubles(self, owner: str) -> list[str]:
         return [
@@ -188,7 +194,8 @@ class Outbox:
             )
         log.failure = failure
         is_overdue = monotonic() - log.failing_since >= HOLD_AFTER_S
-        if (is_overdue and not failure.is_passing) or log.size_bytes > MOST_KEPT_BYTES:
+        is_too_much = log.size_bytes > MOST_KEPT_BYTES or self._queue.is_over_quota(owner)
+        if (is_overdue and not failure.is_passing) or is_too_much:
             log.may_have_held_jobs = True
             self._holds.hold(owner, path, failure)
         if is_overdue:

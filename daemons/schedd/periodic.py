@@ -5,12 +5,14 @@ from ...classad.vocabulary import JobStatus
 from ...config import knobs
 from ...protocol.commands.queue import JobAction
 from ...protocol.commands.spool import STOPPED_BY_POLICY
+from ..core.attributes import number
 from ..core.context import Context, monotonic
 from ..core.deferral import is_too_early_to_match
 from ..core.queries import in_turns
 from .jobs import ON_A_MACHINE, Job
 from .policy import SystemRule, periodic_verdict
 from .queue import JobQueue
+from .spooled_ads import awaits_fetch
 
 _SHARE_OF_TIME = 0.05  # A long queue is looked at less often.
 
@@ -43,8 +45,18 @@ def _apply(queue: JobQueue, job: Job, rules: list[SystemRule], now: float) -> No
         queue.hold(job, verdict.hold, now)
     elif verdict.action is JobAction.RELEASE:
         queue.release_by_rule(job, verdict.reason, now)
+    elif job.cluster.spool:
+        _remove_spooled(queue, job, verdict.reason, now)
     else:
-        was_running = job.status in ON_A_MACHINE
-        refusal = queue.remove(job, verdict.reason, now)
-        if job.cluster.spool and was_running and not refusal:
-            queue.record(job, {STOPPED_BY_POLICY: True})
+        queue.remove(job, verdict.reason, now)
+
+
+def _remove_spooled(queue: JobQueue, job: Job, reason: str, now: float) -> None:
+    """What the job has sent home stays until it is fetched."""
+    if awaits_fetch(job) or (job.attempt and job.attempt.outcome):
+        return
+    if job.status in ON_A_MACHINE or (
+        job.status is not JobStatus.COMPLETED and number(job.ad, "NumJobStarts")
+    ):
+        queue.record(job, {STOPPED_BY_POLICY: True})
+    queue.remove(job, reason, now)

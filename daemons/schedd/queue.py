@@ -33,7 +33,7 @@ from ...protocol.commands.interactive import is_interactive
 from ...protocol.events import JobEvent
 from ...protocol.transfer.checkpoints import CheckpointPlan
 from ..core.attributes import number, text
-from . import accounting, policy
+from . import accounting, policy, spooled_ads
 from .jobs import (
     CHECKPOINT_MARK,
     FIRST_MEMORY,
@@ -52,6 +52,7 @@ from .restore_holds import restore_hold
 from .waiting import Waiting
 
 _NOTABLE_GROWTH = 1.1
+_SHORT_REASON_CHARACTERS = 600
 _MAILED = (JobStatus.HELD, JobStatus.COMPLETED, JobStatus.REMOVED)
 _WORDS = {status: status.name.lower() for status in JobStatus}
 
@@ -85,8 +86,11 @@ class JobQueue:
         self.on_attempt_end: list[Callable[[Job, Attempt, Outcome, bool], None]] = []  # If it was wanted.
         self.on_interactive: Callable[[Job], None] = lambda job: None
         self.second_chance: Callable[[Job, Attempt, Progress], str | None] = lambda *_: None
-        self.file_wait: Callable[[Job], str | None] = lambda job: None  # Which file server it waits for.
+        self.file_wait: Callable[[Job], str | None] = lambda job: None  # For a file server, or the quota.
         self.has_file_waits: Callable[[], bool] = lambda: False
+        self.may_grow: Callable[[Job, int], bool] = lambda job, size_bytes: True  # Within the spool quota.
+        self.is_over_quota: Callable[[str], bool] = lambda owner: False
+        self.objection_to_release: Callable[[Job], str | None] = lambda job: None
         self._recorder, self._log = recorder, log
 
     def find(self, job_id: JobId) -> Job | None:
@@ -100,6 +104,7 @@ class JobQueue:
     def restore(self, cluster: Cluster) -> None:
         self.clusters[cluster.id] = cluster
         accounting.add_missing_counters(cluster)
+        spooled_ads.drop_expiry(cluster)
         jobs = list(cluster.jobs.values())
         for job in jobs if is_interactive(cluster.ad) else ():
             self.on_interactive(job)
@@ -200,7 +205,9 @@ class JobQueue:
     def release(self, job: Job, reason: str, now: float) -> str | None:
         if job.status is not JobStatus.HELD:
             return "not held to be released"
-        job.ad["ReleaseReason"] = reason
+        if objection := self.objection_to_release(job):
+            return objection
+        job.ad["ReleaseReason"] = reason = self._fitted(job, reason)
         job.ad.pop(UNCONFIRMED, None)
         for name in ("HoldReason", "HoldReasonCode", "HoldReasonSubCode"):
             job.ad[f"Last{name}"] = job.ad.get(name)
@@ -237,12 +244,17 @@ class JobQueue:
             self.retire_unless_kept(job, now)
 
     def remove(self, job: Job, reason: str, now: float) -> str | None:
+        if job.status is JobStatus.REMOVED and spooled_ads.awaits_fetch(job):  # A policy had removed it.
+            job.ad["RemoveReason"] = reason
+            self._retire(job)
+            return None
         # Outputs that wait for a file server are put in place when it answers, with or without their job.
         is_stuck = job.status in ON_A_MACHINE and self.file_wait(job)
         if not is_stuck and (refusal := _is_past_changing(job)):
             return refusal
         if job.is_unborn:
             self.bear(job, now)
+        reason = self._fitted(job, reason)
         had_ended, job.ad["RemoveReason"] = job.status is JobStatus.COMPLETED, reason
         self._enter(job, JobStatus.REMOVED, now, reason)
         if had_ended:  # Its log has its last event already.
@@ -420,7 +432,13 @@ class JobQueue:
             self.counts[count] += change
             job.cluster.counts[count] += change
 
+    def _fitted(self, job: Job, reason: str) -> str:
+        """A long reason is cut short if the spool quota has no room for it, in the ad and in an event."""
+        is_whole = len(reason) <= _SHORT_REASON_CHARACTERS or self.may_grow(job, 2 * len(reason))
+        return reason if is_whole else reason[:_SHORT_REASON_CHARACTERS]
+
     def _hold(self, job: Job, hold: Hold, now: float) -> None:
+        hold = Hold(hold.code, hold.subcode, self._fitted(job, hold.reason))
         job.ad.update(HoldReason=hold.reason, HoldReasonCode=hold.code, HoldReasonSubCode=hold.subcode)
         if not job.is_unborn:
             accounting.held(job.ad, hold.code)

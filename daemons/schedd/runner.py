@@ -60,10 +60,12 @@ from .logons import Keeper
 from .match_references import expand_references
 from .meter import Meter
 from .metering import Metering, Stopwatch, new_meter
+from .outputs_over_quota import deliver_when_room, reason_for
 from .owners import Owners
 from .policy import SystemRule, hold_after_loss
 from .queue import JobQueue
 from .requirements import Requirements
+from .spool_quota import REMEDY, SpoolQuota
 from .startd_calls import call_startd
 
 Reply = TypeVar("Reply")
@@ -92,14 +94,18 @@ class Surroundings:
     requirements: Requirements
     keeper: Keeper
     metering: Metering = field(init=False)
+    quota: SpoolQuota = field(init=False)
     # Each gives what an owner should know, or what an administrator should. An empty text is nothing.
     troubles: list[Callable[[str, bool], list[str]]] = field(default_factory=list)
 
     # Is told of each job that is about to get a sandbox, and so may return files.
     expect_outputs: Callable[[Job], None] = lambda job: None
+    # Whether the negotiator wants the claim's slot for other jobs.
+    must_yield: Callable[[Claim], bool] = lambda claim: False
 
     def __post_init__(self) -> None:
         self.metering = Metering(self.context.world, self.queue, self.journal)
+        self.quota = SpoolQuota(self.context, self.queue, self.journal)
         self.queue.on_attempt_end.append(record_files)
 
 
@@ -337,7 +343,7 @@ class ClaimRunner:
         """While there is no room for the outputs here, the machine keeps them, for as long as a lease."""
         backoff, deadline = Backoff(0.5, _LONGEST_DELIVERY_GAP_S), None
         try:
-            while (outcome := await self._attend(job, attempt)).lacks_room:
+            while (outcome := await self._attend_within_quota(job, attempt)).lacks_room:
                 if deadline is None:
                     deadline = monotonic() + self.claim.lease_s
                     self.trouble = (
@@ -351,6 +357,30 @@ class ClaimRunner:
         finally:
             self.trouble = ""
         return outcome
+
+    async def _attend_within_quota(self, job: Job, attempt: Attempt) -> Outcome:
+        outcome, quota = await self._attend(job, attempt), self._around.quota
+        if not outcome.refused_bytes:
+            return outcome
+        # The slot is given up only to other jobs, and only once the wait has cost as much as a rerun would.
+        kept_until = monotonic() + max(self.claim.lease_s, outcome.progress.usage.wall_s)
+        reason = f"{reason_for(quota, job, outcome)}. {self._slot_name} keeps them until there is room"
+        self.trouble = f"job {job.id} has ended, but {reason}"
+        self._context.log.info("J%s", self.trouble[1:])
+        try:
+            with quota.keeping_outputs(
+                job, f"it has ended, but {reason}. {REMEDY}, or have the quota raised"
+            ):
+                return await deliver_when_room(
+                    quota,
+                    job,
+                    outcome,
+                    attend=partial(self._attend, job, attempt),
+                    check_machine=partial(self._reach, job, attempt),
+                    must_give_way=lambda: monotonic() >= kept_until and self._around.must_yield(self.claim),
+                )
+        finally:
+            self.trouble = ""
 
     async def _attend(self, job: Job, attempt: Attempt) -> Outcome:
         run = await self._reach(job, attempt)

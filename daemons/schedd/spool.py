@@ -12,6 +12,7 @@ from ...classad.vocabulary import JobId
 from ...protocol.command import Command, Done
 from ...protocol.commands.attempts import Outcome
 from ...protocol.commands.spool import (
+    AskSpoolRoom,
     ClearSpool,
     FetchEvents,
     FetchOutputs,
@@ -19,6 +20,7 @@ from ...protocol.commands.spool import (
     SendEvents,
     SendOutputs,
     SpoolPart,
+    SpoolRoomGiven,
     StoreInputs,
 )
 from ...protocol.connection import Incoming
@@ -33,13 +35,12 @@ from .jobs import Attempt, Cluster, Job
 from .outbox import Outbox
 from .owners import from_there
 from .runner import Surroundings
-from .spool_quota import SpoolQuota
 
 _RESERVE_KIB = 128 * 1024  # The queue is on the same disk, and must go on being written.
 _BACKUP_CHECK_S = 0.5
-_CLEARING_PATIENCE_S = 5.0
 _ITEMS_PER_CHECK = 16
 _PROCS_PER_CALL = 10_000
+_UNLIMITED_BYTES = 2**62
 
 
 class Spool:
@@ -48,12 +49,12 @@ class Spool:
         self._outbox, self._root = outbox, Path(self._context.launch.spool, OWNERS_FOLDER)
         self._users: Counter[str] = Counter()
         self._arriving: set[str] = set()
-        self._uploading: set[str] = set()  # Those of them whose files are not all there.
         self._unwanted: dict[str, dict[str, set[int]]] = {}  # By owner and folder.
-        self._clearing: dict[str, asyncio.Task[None]] = {}
         self._recording: set[int] = set()  # Clusters that may have a record of the files they returned.
         around.expect_outputs = self._expect_outputs
-        self._quota = SpoolQuota(self._context, self._queue, self._uploading)
+        self._quota = around.quota
+        self._clearing = around.quota.clearing
+        self._queue.objection_to_release = self._objection_to_release
         self._queue.on_attempt_end.append(self._attempt_ended)
         self._queue.on_checkpoint = lambda job: self._quota.changed(job.cluster.owner)
 
@@ -66,37 +67,42 @@ class Spool:
         # The number of a submit that failed can be given out again.
         name = f"{cluster}-{self._context.world.random.randbytes(4).hex()}"
         self._arriving.add(name)
-        self._uploading.add(name)
         try:
             with self._in_use(owner):
                 yield self._make_owners_folder(owner) / name
         finally:
             self._arriving.remove(name)
-            self._uploading.discard(name)
             if not self._is_wanted(name):
                 self._clear(owner, name, [])
 
     async def store_inputs(self, owner: str, name: str, call: Incoming) -> None:
-        if self._quota.most_bytes:
-            if clearing := self._clearing.get(owner):  # They may just have made room for this.
-                await asyncio.wait([clearing], timeout=_CLEARING_PATIENCE_S)
-            await self._quota.measure(owner)
         try:
             shadow = await self._around.shadows.get(owner)
-            with self._quota.upload(owner) as admit, shadow.link.open(StoreInputs(name)) as storing:
+            with self._quota.uploading(owner, name) as admit, shadow.link.open(StoreInputs(name)) as storing:
                 count = 0
                 async for item in call:
-                    admit(item)
+                    await admit(item)
                     if not count % _ITEMS_PER_CHECK:
                         self._check_space()
                     count += 1
                     await storing.send(item)
                 storing.end()
                 await storing.reply()
-                self._uploading.discard(name)
         except PeerError as error:
             cause = error.cause if isinstance(error, Refused) else Cause.UNAVAILABLE
             raise Refused(cause, f"nothing was queued, because {error}.") from None
+
+    async def give_room(self, request: AskSpoolRoom, call: Incoming) -> SpoolRoomGiven:
+        shadows = self._around.shadows.registered()
+        owner = next((each.launch.account for each in shadows if each.link is call.connection), None)
+        if owner is None:
+            raise Refused(Cause.DENIED, f"{call.peer} is not a shadow that was launched here")
+        if not 0 <= request.least_bytes <= request.most_bytes:
+            raise Refused(Cause.INVALID, "the sizes that room was asked for are out of order")
+        if not self._quota.applies_to(owner):
+            return SpoolRoomGiven(_UNLIMITED_BYTES)
+        size = await self._quota.take_for_results(owner, request.least_bytes, request.most_bytes)
+        return SpoolRoomGiven(0, self._quota.described(owner)) if size is None else SpoolRoomGiven(size)
 
     async def fetch_outputs(self, request: FetchOutputs, call: Incoming) -> Done:
         job = self._own_job(request.job, call)
@@ -144,8 +150,16 @@ class Spool:
                 self._make_owners_folder(cluster.owner)
 
     def _attempt_ended(self, job: Job, attempt: Attempt, outcome: Outcome, was_wanted: bool) -> None:
-        if job.cluster.spool or job.may_have_checkpoints:  # Whose bytes include those that were replaced.
-            self._quota.changed(job.cluster.owner, 0 if job.may_have_checkpoints else outcome.output_bytes)
+        if job.cluster.spool or job.may_have_checkpoints:
+            self._quota.changed(job.cluster.owner)
+
+    def _objection_to_release(self, job: Job) -> str | None:
+        """Or holding and releasing a job again and again would add events without end."""
+        if not job.event_log or not (job.cluster.spool or self._outbox.is_failing(job)):
+            return None
+        self._quota.changed(job.cluster.owner)
+        excess = self._quota.why_exceeded(job.cluster.owner)
+        return excess and f"not released, as its events are kept in the spool and {excess}"
 
     def _make_owners_folder(self, owner: str) -> Path:
         folder = owner_folder(self._context.launch.spool, owner)

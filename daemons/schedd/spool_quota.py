@@ -1,115 +1,295 @@
-"""MAX_SPOOL_PER_OWNER. It refuses uploads and keeps jobs from starting, but takes all that a run sends home.
+"""Each user's quota in the spool, which bounds their files, their jobs' ads and their undelivered events.
 
-The figure is the size of the owner's folder, so no crash can leave it wrong.
+Files are counted before they are written, and the count is then corrected by measuring the owner's folder. So
+no crash can leave it wrong. The journal counts the ads and the events.
 """
 
 import asyncio
 import contextlib
-import os
+import math
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from ...classad import ClassAd
+from ...classad.job_attributes import RECORDED
+from ...classad.vocabulary import JobId
+from ...classad.wire import to_wire
 from ...config import knobs
 from ...protocol.errors import Cause, Refused
-from ...protocol.host import is_link, stored_bytes
+from ...protocol.frames import pack
 from ..core.context import Context, monotonic, wait_for
-from ..core.files import tree_size_kib
-from ..core.spool_layout import INPUTS, LOG, owner_folder
+from ..core.spool_layout import item_bytes, measure_folder, owner_folder, shown_size
+from .jobs import Job
+from .journal import Journal
 from .queue import JobQueue
 
+# The default is the lesser of these. A user thus leaves free at least as much as they take.
+_SHARE_OF_DISK, _SHARE_OF_ROOM = 0.2, 0.5
+_SHARE_OF_MEMORY = 0.25  # For ads and events, which the schedd also keeps in memory.
+_UNCOUNTED_ROW_BYTES = 2**20  # So that a user whose files fill the quota can still queue a few plain jobs.
+_SHARE_FOR_RESULTS = 0.75  # Then no more jobs start, and the rest is for those that run.
 _SHORTEST_GAP_S = 0.5
 _SHARE_OF_TIME = 0.05  # A folder of many files is measured less often.
-_RECHECK_S = 60.0  # An owner who is over may delete checkpoints by hand.
-_REMEDY = "Fetch finished jobs with `pycondor transfer-data`, or remove jobs"
+_RECHECK_S = 60.0  # Checkpoints may be deleted by hand, and other files on the disk come and go.
+_CLEARING_PATIENCE_S = 5.0
+REMEDY = "Fetch finished jobs with `pycondor transfer-data`, or remove jobs"
 
 
 @dataclass
 class _Use:
-    stored_bytes: int = 0
-    arriving_bytes: int = 0  # Of uploads that are under way.
+    file_bytes: int = 0
+    result_bytes: int = 0  # The part of them that is outputs and checkpoints.
     added_bytes: int = 0  # Only ever grows, so that a measurement can tell what came while it ran.
-    has_results: bool = False
-    is_stale: asyncio.Event | None = None  # While a task measures it.
+    added_result_bytes: int = 0
+    uploads: dict[str, int] = field(default_factory=dict)  # Bytes so far, by folder. These are not measured.
+    arriving_row_bytes: int = 0  # Of submits that are under way.
+    waiting_jobs: int = 0  # Those whose outputs found no room.
+    measurements: int = 0  # That have begun.
+    is_measured: bool = False
+    is_stale: asyncio.Event | None = None  # While a task follows it.
+    measured: asyncio.Event = field(default_factory=asyncio.Event)
+    measuring: asyncio.Lock = field(default_factory=asyncio.Lock)
+    delivering: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def add(self, size_bytes: int, *, result_bytes: int) -> None:
+        self.file_bytes += size_bytes
+        self.added_bytes += size_bytes
+        self.result_bytes += result_bytes
+        self.added_result_bytes += result_bytes
 
 
 class SpoolQuota:
-    def __init__(self, context: Context, queue: JobQueue, arriving: Container[str]) -> None:
-        """`arriving` has the folders of uploads that are under way."""
-        self._context, self._queue, self._arriving = context, queue, arriving
+    def __init__(self, context: Context, queue: JobQueue, journal: Journal) -> None:
+        self.clearing: dict[str, asyncio.Task[None]] = {}  # What deletes each owner's unwanted files.
+        self._context, self._queue, self._journal = context, queue, journal
         self._uses: defaultdict[str, _Use] = defaultdict(_Use)
+        self._waits: dict[JobId, list[str]] = {}  # A parallel job may have several.
+        queue.may_grow = lambda job, size: not self._objection_to_growth(job, size)
+        queue.is_over_quota = lambda owner: bool(self.why_exceeded(owner))
         context.on_reconfig.append(self.review_all)
 
-    @property
-    def most_bytes(self) -> int | None:
-        return self._context.config[knobs.MAX_SPOOL_PER_OWNER]
+    def applies_to(self, owner: str) -> bool:
+        """By default, someone who runs the node under their own account has none."""
+        context = self._context
+        is_own_node = not context.is_shared and owner == context.world.account
+        return not is_own_node or context.config[knobs.MAX_SPOOL_PER_OWNER] is not None
+
+    def room_bytes(self, owner: str, scratch_bytes: int = 0) -> float:
+        """What the owner may add, besides their local jobs' scratch files. Negative if they are over."""
+        used = self._used_bytes(owner) + scratch_bytes
+        return self._most_bytes(used) - used if self.applies_to(owner) else math.inf
 
     def review_all(self) -> None:
         for owner in sorted({cluster.owner for cluster in self._queue.clusters.values()} | set(self._uses)):
-            self._queue.set_spool_full(owner, self._why_full(owner))
+            self._judge(owner)
             self.changed(owner)
 
-    def changed(self, owner: str, result_bytes: int = 0) -> None:
-        """`result_bytes` count at once, so that a claim does not take job after job until it is measured."""
-        if not self.most_bytes:
+    def changed(self, owner: str) -> None:
+        """Has the owner's folder measured soon."""
+        if not self.applies_to(owner):
             return
         use = self._uses[owner]
-        if result_bytes:
-            use.has_results = True
-            self._add(use, result_bytes)
-            self._judge(owner)
         if not use.is_stale:
             use.is_stale = asyncio.Event()
             self._context.spawn(self._follow(owner, use, use.is_stale), f"measure the spool of {owner}")
         use.is_stale.set()
 
-    async def measure(self, owner: str) -> None:
-        use, folder = self._uses[owner], owner_folder(self._context.launch.spool, owner)
-        added = use.added_bytes
-        size, has_results = await self._context.world.offload(partial(_survey, folder, self._arriving))
-        use.stored_bytes = size + use.added_bytes - added
-        use.has_results = has_results or (use.has_results and use.added_bytes > added)
+    async def take_for_results(self, owner: str, least_bytes: int, most_bytes: int) -> int | None:
+        """Counts files that are about to be written. Gives how much they may take, or None for no room."""
+        if not await self._has_room(owner, least_bytes):
+            return None
+        use, granted = self._uses[owner], int(min(self.room_bytes(owner), most_bytes))
+        use.add(granted, result_bytes=granted)
         self._judge(owner)
+        return granted
 
     @contextlib.contextmanager
-    def upload(self, owner: str) -> Iterator[Callable[[object], None]]:
+    def uploading(self, owner: str, folder_name: str) -> Iterator[Callable[[object], Awaitable[None]]]:
         """Gives what is to see each item of the transfer before it is stored, and may raise Refused."""
-        use, received = self._uses[owner], 0
+        use = self._uses[owner]
 
-        def admit(item: object) -> None:
-            nonlocal received
-            size = sum(len(part) for part in item if type(part) is bytes) if type(item) is list else 0
-            received += size
-            use.arriving_bytes += size
-            if (most := self.most_bytes) and (total := use.stored_bytes + use.arriving_bytes) > most:
-                raise Refused(
-                    Cause.INVALID,
-                    f"these inputs do not fit in your spool quota of {_shown(most)} (MAX_SPOOL_PER_OWNER)"
-                    + (
-                        f", of which {_shown(total - received)} is in use. {_REMEDY}"
-                        if received <= most and total > received
-                        else ". Send less"
-                    ),
-                )
+        async def admit(item: object) -> None:
+            size = item_bytes(item)
+            if size and self.applies_to(owner) and not await self._has_room(owner, size):
+                raise self._upload_refusal(owner, use.uploads[folder_name], size)
+            use.uploads[folder_name] += size
+
+        use.uploads[folder_name] = 0
+        try:
+            yield admit
+            use.add(use.uploads[folder_name], result_bytes=0)
+        finally:
+            del use.uploads[folder_name]
+
+    @contextlib.contextmanager
+    def submitting(self, owner: str) -> Iterator[Callable[[int], Awaitable[None]]]:
+        """Gives what is to be told the size of a submit's ads as it grows, and may raise Refused."""
+        use, taken = self._uses[owner], 0
+
+        async def admit(size_bytes: int) -> None:
+            nonlocal taken
+            use.arriving_row_bytes += size_bytes - taken
+            taken = size_bytes
+            if not self._rows_fit(owner):
+                await self._measure_after_clearing(owner)
+            if not self._rows_fit(owner):
+                raise self._submit_refusal(owner, size_bytes)
 
         try:
             yield admit
-            self._add(use, received)
         finally:
-            use.arriving_bytes -= received
+            use.arriving_row_bytes -= taken
 
-    def _add(self, use: _Use, size: int) -> None:
-        use.stored_bytes += size
-        use.added_bytes += size
+    def objection_to_edit(self, job: Job, attributes: ClassAd) -> str | None:
+        """A number may always be set that the job has already, or that the schedd or a fetch records."""
+        if not self.applies_to(job.cluster.owner):
+            return None
+        names = [
+            name
+            for name, value in attributes.items()
+            if not (isinstance(value, int | float) and (name in job.ad or name in RECORDED))
+        ]
+        replaced = ClassAd(job.ad.own())
+        growth = len(pack(to_wire(attributes, names))) - len(pack(to_wire(replaced, names)))
+        return self._objection_to_growth(job, growth)
+
+    def _objection_to_growth(self, job: Job, size_bytes: int) -> str | None:
+        """If there is none, the growth of the job's ad counts from now."""
+        if size_bytes <= 0 or not self.applies_to(owner := job.cluster.owner):
+            return None
+        self._journal.expect_growth(job, size_bytes)
+        if self._rows_fit(owner):
+            return None
+        objection = f"its ad would not fit in its owner's {self._row_limit(owner)}. {REMEDY}"
+        self._journal.expect_growth(job, -size_bytes)
+        return objection
+
+    def why_exceeded(self, owner: str) -> str | None:
+        if self.room_bytes(owner) >= 0 and self._rows_fit(owner):
+            return None
+        return f"its owner is over their {self._row_limit(owner)}. {REMEDY}"
+
+    def described(self, owner: str) -> str:
+        return f"spool quota of {shown_size(self._most_bytes(self._used_bytes(owner)))} (MAX_SPOOL_PER_OWNER)"
+
+    @contextlib.contextmanager
+    def keeping_outputs(self, job: Job, reason: str) -> Iterator[None]:
+        """The block lasts while a machine keeps outputs of the job's that found no room."""
+        owner, reasons = job.cluster.owner, self._waits.setdefault(job.id, [])
+        reasons.append(reason)
+        self._uses[owner].waiting_jobs += 1
+        self._judge(owner)
+        try:
+            yield
+        finally:
+            reasons.remove(reason)
+            if not reasons:
+                del self._waits[job.id]
+            self._uses[owner].waiting_jobs -= 1
+            self._judge(owner)
+
+    @contextlib.asynccontextmanager
+    async def turn_to_deliver(self, owner: str, size_bytes: int, patience_s: float) -> AsyncIterator[bool]:
+        """Gives whether there is room. Jobs deliver one at a time, or each might get a part of that."""
+        use = self._uses[owner]
+        if self.room_bytes(owner) < size_bytes:
+            await wait_for(use.measured, patience_s)
+        if self.room_bytes(owner) < size_bytes:
+            yield False
+            return
+        async with use.delivering:
+            yield self.room_bytes(owner) >= size_bytes
+
+    def wait_of(self, job: Job) -> str | None:
+        reasons = self._waits.get(job.id)
+        return reasons[0] if reasons else None
+
+    def has_waits(self) -> bool:
+        return bool(self._waits)
+
+    def _row_bytes(self, owner: str) -> int:
+        stored = self._journal.stored_bytes[owner] + self._uses[owner].arriving_row_bytes
+        return max(0, stored - _UNCOUNTED_ROW_BYTES)
+
+    def _used_bytes(self, owner: str) -> int:
+        use = self._uses[owner]
+        return use.file_bytes + sum(use.uploads.values()) + self._row_bytes(owner)
+
+    def _most_bytes(self, used_bytes: int) -> int:
+        if most := self._context.config[knobs.MAX_SPOOL_PER_OWNER]:
+            return most
+        world, spool = self._context.world, Path(self._context.launch.spool)
+        size, free = world.disk_size_kib(spool) * 1024, world.free_disk_kib(spool) * 1024
+        return int(min(size * _SHARE_OF_DISK, (free + used_bytes) * _SHARE_OF_ROOM))
+
+    def _most_row_bytes(self) -> float:
+        config = self._context.config
+        is_set = config[knobs.MAX_SPOOL_PER_OWNER] is not None
+        return math.inf if is_set else config[knobs.MEMORY] * 2**20 * _SHARE_OF_MEMORY
+
+    def _rows_fit(self, owner: str) -> bool:
+        if not self.applies_to(owner) or not (rows := self._row_bytes(owner)):
+            return True
+        return rows <= self._most_row_bytes() and self.room_bytes(owner) >= 0
+
+    def _row_limit(self, owner: str) -> str:
+        """Describes the limit that the owner's ads and events meet."""
+        if self._row_bytes(owner) <= (most := self._most_row_bytes()):
+            return self.described(owner)
+        return f"quota of {shown_size(int(most))} for ads and events (MAX_SPOOL_PER_OWNER)"
+
+    def _upload_refusal(self, owner: str, taken_bytes: int, next_bytes: int) -> Refused:
+        used = self._used_bytes(owner)
+        could_fit = taken_bytes + next_bytes <= self._most_bytes(used)
+        advice = (
+            f", of which {shown_size(used - taken_bytes)} is in use. {REMEDY}" if could_fit else ". Send less"
+        )
+        return Refused(Cause.INVALID, f"these inputs do not fit in your {self.described(owner)}{advice}")
+
+    def _submit_refusal(self, owner: str, size_bytes: int) -> Refused:
+        message = f"nothing was queued: these jobs' ads do not fit in your {self._row_limit(owner)}. "
+        most = min(self._most_bytes(self._used_bytes(owner)), self._most_row_bytes())
+        if size_bytes - _UNCOUNTED_ROW_BYTES > most:
+            return Refused(Cause.INVALID, f"{message}Submit fewer at a time, and pass large data in files.")
+        return Refused(Cause.UNAVAILABLE, f"{message}{REMEDY}, or wait for some to finish.")
+
+    async def _has_room(self, owner: str, size_bytes: int) -> bool:
+        if not self._uses[owner].is_measured or self.room_bytes(owner) < size_bytes:
+            await self._measure_after_clearing(owner)
+        return self.room_bytes(owner) >= size_bytes
+
+    async def _measure_after_clearing(self, owner: str) -> None:
+        if clearing := self.clearing.get(owner):  # They may just have made room.
+            await asyncio.wait([clearing], timeout=_CLEARING_PATIENCE_S)
+        await self._measure(owner)
+
+    async def _measure(self, owner: str) -> None:
+        use, folder = self._uses[owner], owner_folder(self._context.launch.spool, owner)
+        asked_after = use.measurements
+        async with use.measuring:
+            if use.measurements > asked_after and use.is_measured:  # One that began meanwhile serves as well.
+                return
+            use.measurements += 1
+            added, added_results = use.added_bytes, use.added_result_bytes
+            size, results = await self._context.world.offload(
+                partial(measure_folder, folder, set(use.uploads))
+            )
+            use.file_bytes = size + use.added_bytes - added
+            use.result_bytes = results + use.added_result_bytes - added_results
+            use.is_measured = True
+        self._judge(owner)
+        use.measured.set()
+        use.measured = asyncio.Event()
 
     async def _follow(self, owner: str, use: _Use, is_stale: asyncio.Event) -> None:
-        while self.most_bytes and (is_stale.is_set() or owner in self._queue.full_spools):
+        while self.applies_to(owner) and (is_stale.is_set() or owner in self._queue.full_spools):
             await wait_for(is_stale, _RECHECK_S)
             is_stale.clear()
             began = monotonic()
-            await self.measure(owner)
+            await self._measure(owner)
             await asyncio.sleep(max(_SHORTEST_GAP_S, (monotonic() - began) / _SHARE_OF_TIME))
         use.is_stale = None
 
@@ -118,29 +298,11 @@ class SpoolQuota:
 
     def _why_full(self, owner: str) -> str | None:
         """With only inputs there, nothing can be fetched, and running the jobs is the way to free them."""
-        use, most = self._uses[owner], self.most_bytes
-        if not most or use.stored_bytes <= most or not use.has_results:
+        use = self._uses[owner]
+        for_results = max(0, self.room_bytes(owner) + use.result_bytes)
+        if not use.waiting_jobs and use.result_bytes <= for_results * _SHARE_FOR_RESULTS:
             return None
         return (
-            f"{owner.replace(':', '@')} keeps {_shown(use.stored_bytes)} in the spool, over the quota of "
-            f"{_shown(most)} (MAX_SPOOL_PER_OWNER), so jobs that would add to it wait. {_REMEDY}"
+            f"{owner.replace(':', '@')} keeps {shown_size(self._used_bytes(owner))}, which leaves too little "
+            f"of their {self.described(owner)}, so jobs that would add to it wait. {REMEDY}"
         )
-
-
-def _survey(folder: Path, skipped: Container[str]) -> tuple[int, bool]:
-    """Its size in bytes, and whether it has outputs or checkpoints. It opens no file and follows no link."""
-    size, has_results = 0, False
-    with contextlib.suppress(OSError), os.scandir(folder) as entries:
-        for entry in (entry for entry in entries if entry.name not in skipped):
-            with contextlib.suppress(OSError):  # Files come and go.
-                if entry.is_dir(follow_symlinks=False) and not is_link(entry.path):
-                    size += tree_size_kib(entry.path) * 1024
-                    has_results = has_results or not {INPUTS, LOG}.issuperset(os.listdir(entry.path))
-                else:
-                    size += stored_bytes(entry.stat(follow_symlinks=False))
-    return size, has_results
-
-
-def _shown(size_bytes: int) -> str:
-    power = min(3, max(1, (size_bytes.bit_length() - 1) // 10))
-    return f"{size_bytes / 1024**power:.1f} {'KMG'[power - 1]}iB"

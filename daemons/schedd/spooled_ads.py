@@ -5,18 +5,17 @@ from pathlib import Path
 from ...classad import UNDEFINED, ClassAd, Expr
 from ...classad.parallel import is_parallel
 from ...classad.printing import format_value
-from ...classad.vocabulary import Universe
+from ...classad.vocabulary import JobStatus, Universe
 from ...protocol.commands.spool import FETCHED, SEAL, SPOOL_NAME, STOPPED_BY_POLICY, SUBMIT_IWD, SUBMIT_LOG
 from ...protocol.transfer.job_files import FILE_SWITCHES, PATH_ATTRIBUTES
 from ..core.attributes import number, text
 from ..core.spool_layout import LOG
+from .jobs import Cluster, Job
 
 OURS = (SPOOL_NAME, SUBMIT_IWD, SUBMIT_LOG)
-_KEPT_S = 10 * 24 * 3600
-_UNTIL_FETCHED = (
-    f"(JobStatus == 4 || {STOPPED_BY_POLICY} =?= true) && {FETCHED} =?= undefined"
-    f" && time() - EnteredCurrentStatus < {_KEPT_S}"
-)
+_UNTIL_FETCHED = f"(JobStatus == 4 || {STOPPED_BY_POLICY} =?= true) && {FETCHED} =?= undefined"
+# As version 0.1.0 began a spooled job's LeaveJobInQueue.
+_FOR_TEN_DAYS = f"JobStatus == 4 && {FETCHED} =?= undefined && time() - CompletionDate < 864000"
 _FIXED = frozenset(map(str.lower, (*PATH_ATTRIBUTES, *FILE_SWITCHES, "UserLog", "ShouldTransferFiles", SEAL)))
 
 
@@ -40,6 +39,23 @@ def move_job(ad: ClassAd, folder: Path, proc: int) -> None:
 def move_cluster(ad: ClassAd, folder: Path) -> None:
     ad.update({SPOOL_NAME: folder.name, **_pinned(ad)})
     _keep_until_fetched(ad)
+
+
+def drop_expiry(cluster: Cluster) -> None:
+    """Has the jobs that version 0.1.0 spooled stay until they are fetched."""
+    if not cluster.spool or not format_value(cluster.ad.get("LeaveJobInQueue")).startswith(_FOR_TEN_DAYS):
+        return
+    for ad in (*(job.ad for job in cluster.jobs.values()), cluster.ad):
+        if "leavejobinqueue" in map(str.lower, ad.own()):
+            written = format_value(ad["LeaveJobInQueue"])
+            if written.startswith(_FOR_TEN_DAYS):
+                ad["LeaveJobInQueue"] = Expr.parse(_UNTIL_FETCHED + written.removeprefix(_FOR_TEN_DAYS))
+
+
+def awaits_fetch(job: Job) -> bool:
+    """Whether it is over, and has results in the spool that its owner has yet to fetch."""
+    has_results = job.status is JobStatus.COMPLETED or job.ad.get(STOPPED_BY_POLICY) is True
+    return bool(job.cluster.spool) and job.is_kept and has_results and FETCHED not in job.ad
 
 
 def objection_to_edit(job: ClassAd, attributes: ClassAd) -> str | None:

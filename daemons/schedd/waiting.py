@@ -18,7 +18,7 @@ class Waiting:
     def __init__(self) -> None:
         self.shapes: dict[str, Shape] = {}
         self.by_owner: dict[str, dict[str, Lines]] = {}  # And by submitter. Local jobs are not here,
-        self.local: dict[int, Line] = {}  # but here, by universe.
+        self.local: dict[tuple[str, int], Line] = {}  # but here, by owner and universe.
         self.times_emptied = 0
         self._classifier = Classifier()
         self._arrivals, self._count = itertools.count(), 0
@@ -114,7 +114,7 @@ class Waiting:
     def _enter(self, shape: Shape) -> None:
         self.shapes[shape.id] = shape
         if shape.is_local:
-            self.local.setdefault(int(number(shape.ad, "JobUniverse")), Line()).add(shape)
+            self.local.setdefault(_local_key(shape), Line()).add(shape)
             return
         by_submitter = self.by_owner.setdefault(shape.owner, {})
         if shape.submitter not in by_submitter:
@@ -126,6 +126,8 @@ class Waiting:
         if shape.is_local:
             assert shape.line
             shape.line.remove(shape)
+            if not self.local[key := _local_key(shape)].size:
+                del self.local[key]
             return
         by_submitter = self.by_owner[shape.owner]
         by_submitter[shape.submitter].remove(shape)
@@ -133,3 +135,7 @@ class Waiting:
             del by_submitter[shape.submitter]
         if not by_submitter:
             del self.by_owner[shape.owner]
+
+
+def _local_key(shape: Shape) -> tuple[str, int]:
+    return shape.owner, int(number(shape.ad, "JobUniverse"))

@@ -39,6 +39,7 @@ from .checkpoints import Checkpoints
 from .input_keys import FileDigests, InputKeys
 from .outputs import Outputs
 from .spool import SpoolStaging
+from .spool_room import Ask, OverQuota, SpoolRoom, WithinQuota
 from .streaming import mirror, streamed_files
 
 _ALL_FILES = "files"
@@ -53,6 +54,7 @@ async def attend(
     outputs: Outputs,
     digests: FileDigests,
     disk: JobDisk,
+    ask_room: Ask,
 ) -> Outcome:
     assignment = request.assignment
     with_inputs = not request.started and not assignment.in_place
@@ -62,7 +64,7 @@ async def attend(
     if assignment.in_place:
         attach.next_checkpoint = int(number(assignment.job, NUMBER, -1)) + 1
     elif CheckpointPlan.of(assignment.job):
-        checkpoints = Checkpoints(context, assignment)
+        checkpoints = Checkpoints(context, assignment, ask_room)
         if (hold := await checkpoints.open(to_restore=with_inputs)) and with_inputs:
             return Outcome(Progress(hold=hold))
         attach.next_checkpoint = checkpoints.next_number
@@ -98,7 +100,7 @@ async def attend(
         elif not progress.evicted or progress.has_streams:
             if request.is_stopping:  # Or part of a transfer that was called off would land with the streams.
                 await _discard(outputs.disk_for(assignment.attempt, staging), staging)
-            await _stage_outputs(call, assignment.attempt, staging, outputs, outcome)
+            await _stage_outputs(call, assignment.attempt, staging, outputs, outcome, SpoolRoom(ask_room))
         outcome.output_bytes += checkpoints.received_bytes if checkpoints else 0
         if not assignment.in_place:
             call.end()
@@ -150,6 +152,7 @@ async def _stage_outputs(
     staging: Staging | SpoolStaging,
     outputs: Outputs,
     outcome: Outcome,
+    room: SpoolRoom,
 ) -> None:
     disk, progress = outputs.disk_for(attempt, staging), outcome.progress
 
@@ -160,7 +163,19 @@ async def _stage_outputs(
 
     began = monotonic()
     umask = 0 if progress.has_umask else staging.files.umask or 0
-    received = await receive_files(call, staging.place, umask=umask, is_to_be_synced=True, disk_of=disk_of)
+    stream = WithinQuota(call, room) if isinstance(staging, SpoolStaging) else call
+    try:
+        received = await receive_files(
+            stream, staging.place, umask=umask, is_to_be_synced=True, disk_of=disk_of
+        )
+    except OverQuota:
+        await _discard(disk, staging)
+        if progress.evicted or progress.hold:  # It has no result that is worth keeping its machine for.
+            left = LeftFile(WHOLE_SANDBOX, f"no room in the {room.refusal}", 0)
+            progress.files = joined(progress.files, FileNotes([left]))
+        else:
+            outcome.refused_bytes = room.needed_bytes
+        return
     outcome.output_bytes, outcome.staged = received.byte_count, staging.has_begun
     outcome.output_files, outcome.output_s = received.file_count, monotonic() - began
     if outcome.staged:

@@ -79,6 +79,11 @@ class CheckpointStore:
         matches = map(_NUMBERED.fullmatch, self._names())
         return sorted(int(match[1]) for match in matches if match and match[2] == kind)
 
+    def size_bytes(self) -> int:
+        with contextlib.suppress(OSError):
+            return sum(self._path(number).stat().st_size for number in self.numbers())
+        return 0
+
     def is_whole(self, number: int) -> bool:
         with self._path(number).open("rb") as file:
             left, checksum = os.fstat(file.fileno()).st_size - _CHECKSUM_BYTES, new_checksum()
@@ -113,7 +118,7 @@ class CheckpointStore:
         with self._unless_superseded():
             return Draft(self._world, self._arriving)
 
-    def commit(self, draft: Draft, number: int) -> None:
+    def commit(self, draft: Draft, number: int, *, replaces_all: bool = False) -> None:
         """One that is there already has been sent again, because our answer was lost."""
         newest = max(self.numbers(), default=-1)
         if number < newest:
@@ -124,7 +129,7 @@ class CheckpointStore:
         for folder in (self.folder, self.folder.parent):
             self._world.sync(folder)
         with contextlib.suppress(OSError):
-            for old in self.numbers()[:-_KEPT]:
+            for old in self.numbers()[: -1 if replaces_all else -_KEPT]:
                 self._path(old).unlink()
             for old in self.numbers("damaged"):
                 self._path(old, "damaged").unlink()

@@ -1,6 +1,7 @@
 """An attempt's checkpoints, from the submit side: which it starts from, and taking in new ones."""
 
 import contextlib
+import errno
 from functools import partial
 
 from ...classad.vocabulary import HoldCode
@@ -15,19 +16,21 @@ from ..core.attributes import number
 from ..core.context import Context
 from ..core.spool_layout import owner_folder
 from .checkpoint_store import CheckpointStore, Draft
+from .spool_room import Ask, SpoolRoom
 
 _MOST_NUMBER = 10**17
 _MOST_RESTORES = 3
 
 
 class Checkpoints:
-    def __init__(self, context: Context, assignment: Assignment) -> None:
+    def __init__(self, context: Context, assignment: Assignment, ask_room: Ask) -> None:
         self.newest: int | None = None
         self.received_bytes = 0
         self.next_number = int(number(assignment.job, NUMBER, -1)) + 1
         folder = owner_folder(context.launch.spool, context.launch.account) / folder_name(assignment.job)
         self._store = CheckpointStore(context.world, folder, assignment.attempt)
         self._context, self._attempt = context, assignment.attempt
+        self._ask_room = ask_room
         self._error: str | None = None
 
     async def open(self, *, to_restore: bool) -> Hold | None:
@@ -62,7 +65,7 @@ class Checkpoints:
         """Answers with None once it is on disk, or else with why it is not."""
         if not 0 <= offered < _MOST_NUMBER:
             raise ProtocolError("a checkpoint's number is out of range")
-        arrival = _Arrival(self._store)
+        arrival = _Arrival(self._store, SpoolRoom(self._ask_room))
         try:
             refusal = await arrival.receive(call)
             if not refusal and not arrival.error:
@@ -147,10 +150,10 @@ class Checkpoints:
 class _Arrival:
     """After an error of the disk's it reads on to the end, so that the starter can be told."""
 
-    def __init__(self, store: CheckpointStore) -> None:
+    def __init__(self, store: CheckpointStore, room: SpoolRoom) -> None:
         self.error: OSError | None = None
         self.byte_count = 0
-        self._store = store
+        self._store, self._room = store, room
         self._draft: Draft | None = None
 
     async def receive(self, call: Stream) -> str | None:
@@ -159,6 +162,7 @@ class _Arrival:
         while (item := await call.receive()) != ABANDONED:
             is_in_file = _check(item, is_in_file)
             checksum.update(packed := pack(item))
+            await self._take_room(len(packed))
             self._write(packed)
             self.byte_count += len(packed)
             if item[0] == "end":
@@ -170,7 +174,7 @@ class _Arrival:
         assert self._draft
         try:
             self._draft.seal()
-            self._store.commit(self._draft, number)
+            self._store.commit(self._draft, number, replaces_all=bool(self._room.refusal))
         except OSError as error:
             self.error = error
         except ValueError:  # The call was cancelled, and has closed the draft.
@@ -179,6 +183,17 @@ class _Arrival:
     def discard(self) -> None:
         if self._draft:
             self._draft.discard()
+
+    async def _take_room(self, size_bytes: int) -> None:
+        """Where the quota has none, a checkpoint may still take the place of the job's earlier ones."""
+        room = self._room
+        if self.error or await room.take(size_bytes):
+            return
+        if room.needed_bytes > room.given_bytes + self._store.size_bytes():
+            self.error = OSError(
+                errno.EDQUOT, f"there is no room in the {room.refusal}. Fetch or remove jobs"
+            )
+            self.discard()
 
     def _write(self, packed: bytes) -> None:
         if not self.error:

@@ -39,6 +39,7 @@ from ...protocol.commands.parallel import (
     TakeCue,
 )
 from ...protocol.commands.queue import VisitEnded
+from ...protocol.commands.spool import AskSpoolRoom, SpoolRoomGiven
 from ...protocol.connection import Connection, Incoming
 from ...protocol.dispatch import Dispatcher
 from ...protocol.errors import Cause, PeerError, Refused, Unreachable
@@ -131,7 +132,15 @@ class Shadow:
         disk = self._servers.disk_for(assignment.attempt)
         try:
             outcome = await attend(
-                self._context, request, starter, call, staging, self._outputs, self._digests, disk
+                self._context,
+                request,
+                starter,
+                call,
+                staging,
+                self._outputs,
+                self._digests,
+                disk,
+                self._ask_room,
             )
         finally:
             self._nodes.pop(call, None)
@@ -150,6 +159,11 @@ class Shadow:
             outcome.output_bytes,
         )
         return outcome
+
+    async def _ask_room(self, request: AskSpoolRoom) -> SpoolRoomGiven:
+        if not self._schedd:
+            raise Unreachable("the shadow is not in touch with its schedd")
+        return await self._schedd.call(request, None)
 
     async def _peek(self, request: PeekAttempt, call: Incoming) -> Done:
         starter = await self._starter(request.run)

@@ -40,6 +40,7 @@ from ...protocol.identity import Service
 from ...protocol.transfer.checkpoints import CheckpointPlan
 from ..core.accounts import Accounts, is_stranger
 from ..core.context import Context, monotonic, wait_for
+from ..core.enforcer import Enforcer
 from ..core.helpers import Helper, Helpers, serve_registrations
 from ..core.pool_link import Ads, PoolLink
 from ..core.sandboxes import Sandboxes
@@ -49,7 +50,6 @@ from .abandonment import Abandonment
 from .caches import Caches
 from .closing import check_closing
 from .confinement import Confinements, private_folders
-from .enforcer import Enforcer
 from .full_disk import FullDiskWatch
 from .inventory import take_inventory
 from .job_scripts import JobScripts, end_variables, job_variables
@@ -97,7 +97,7 @@ class _Work:
 
 class Startd:
     _slots: Slots
-    _enforcer: Enforcer
+    _enforcer: Enforcer[Claim]
     _vigil: Vigil
     _suspension: Suspension
     _steward: Steward
@@ -136,9 +136,9 @@ class Startd:
             context,
             self._standing.node,
             total.memory_mib,
-            self._vacate,
             self._caches.free_disk_kib,
-            self._full_disk,
+            self._vacate,
+            self._full_disk.look,
         )
         self._suspension = Suspension(context, self._enforcer.warden)
         self._vigil = Vigil(context, self._link, self._suspension)

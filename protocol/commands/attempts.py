@@ -180,6 +180,7 @@ class Outcome:
     staged: bool = False  # Outputs are on disk under the attempt's name, waiting for PublishOutputs.
     false_start: FalseStart | None = None
     lacks_room: bool = False  # For the outputs, which the machine still has. The hold is for giving up.
+    refused_bytes: int = 0  # Of outputs that the spool quota had no room for. The machine still has them.
     missing: list[str] = field(default_factory=list)  # Listed outputs, if that is the hold's only cause.
 
 

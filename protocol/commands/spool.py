@@ -12,7 +12,7 @@ SPOOL_NAME = "PycondorSpool"  # Of the cluster's folder in its owner's spool.
 SUBMIT_IWD, SUBMIT_LOG = "SUBMIT_Iwd", "SUBMIT_UserLog"
 SEAL = "PycondorSeal"  # The submitter's own mark on the places of the outputs.
 FETCHED = "StageOutFinish"
-# True for a job that a policy has removed while it ran. It stays until its streams have been fetched.
+# True for a job that a policy has removed after it had started. It stays until its outputs have been fetched.
 STOPPED_BY_POLICY = "StoppedByPolicy"
 
 
@@ -37,6 +37,20 @@ class FetchEvents(Command[Done]):
     """For the job's owner. Items from the schedd: bytes, the event log of the job's whole cluster."""
 
     job: JobId
+
+
+@dataclass
+class SpoolRoomGiven:
+    size_bytes: int
+    refusal: str = ""  # The quota that has no room.
+
+
+@command(Access.SECRET)
+class AskSpoolRoom(Command[SpoolRoomGiven]):
+    """From a shadow to the schedd that launched it, before it writes outputs or a checkpoint in the spool."""
+
+    least_bytes: int
+    most_bytes: int
 
 
 @command(Access.LINK)

@@ -1,6 +1,6 @@
 import pytest
 
-from pycondor.daemons.startd.limits import Use, exceeded
+from pycondor.daemons.core.limits import Use, exceeded
 
 
 def bound(used):

@@ -155,6 +155,7 @@ def test_a_folder_that_cannot_take_the_progress_is_refused(cli, monkeypatch):
 
 
 def test_waiting_parents_leave_room_for_their_sub_dags():
-    start, busy = load_config()[knobs.START_SCHEDULER_UNIVERSE], ClassAd({"TotalSchedulerJobsRunning": 220})
+    start = load_config()[knobs.START_SCHEDULER_UNIVERSE]
+    busy = ClassAd({"TotalSchedulerJobsRunning": 220, "OwnerJobsRunning": 220, "PlacesKeptForOthers": 0})
     jobs = ClassAd(), ClassAd({"DAG_Depth": 1}), ClassAd({"DAG_Depth": 2})
     assert [start.evaluate(busy, job) for job in jobs] == [False, False, True]

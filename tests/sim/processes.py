@@ -164,6 +164,9 @@ class World(Process):
     def find_gpus(self):
         return []
 
+    def disk_size_kib(self, folder):
+        return 200 * 2**20
+
     def free_disk_kib(self, folder):
         return 100 * 2**20
 

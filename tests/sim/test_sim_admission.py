@@ -126,7 +126,7 @@ def test_a_rule_that_is_listed_and_not_set_is_an_error_and_the_reverse_a_warning
         user.submit(request_cpus=4)
 
 
-def test_over_the_spool_quota_no_checkpoint_is_lost_and_only_jobs_that_would_add_to_it_wait():
+def test_at_the_spool_quota_no_checkpoint_is_lost_and_only_jobs_that_would_add_to_it_wait():
     with Simulation(MAX_SPOOL_PER_OWNER="8K") as sim:
         user = sim.add_personal_pool(cores=2)
         saver = user.submit(runs_for_s=100, saves_every_s=10)
@@ -137,7 +137,7 @@ def test_over_the_spool_quota_no_checkpoint_is_lost_and_only_jobs_that_would_add
         user.node.kill(Service.SCHEDD)
         sim.run_for(20)
         assert plain.is_completed and not later.runs
-        assert "over the quota of 8.0 KiB (MAX_SPOOL_PER_OWNER)" in later.ad()["WaitReason"]
+        assert "spool quota of 8.0 KiB (MAX_SPOOL_PER_OWNER)" in later.ad()["WaitReason"]
         saver.hold()
         sim.run_for(5)
         saver.release()

@@ -15,6 +15,7 @@ from pycondor.config import ConfigError, load_config
 from pycondor.daemons.schedd.mail.letters import Blame, Letter, Notice
 from pycondor.daemons.schedd.mail.settings import read_settings
 from pycondor.daemons.schedd.mail.smtp import Delivery
+from pycondor.protocol.tokens import Claims
 from tests.mail_server import HOST, Mailbox, make_certificate
 
 
@@ -81,8 +82,9 @@ def test_by_default_mail_stays_in_the_sites_domain(settings, knobs):
     assert mailed(site, user) == "user1@example.org"
     assert mailed(site, user, "user2+jobs@EXAMPLE.org") == "user2+jobs@EXAMPLE.org"
     elsewhere = """a@example.net a@gmail.com a@not-example.org a@example.org.example.net a@org a@lab
-        a@example.net,b@example.org a%example.net@example.org example.net!a@example.org a@example.net@example.org
-        "a@example.net"@example.org @example.org:a@example.net a@[192.0.2.1] a%example.net a@\u0435xample.org"""
+        a@example.net,b@example.org a%example.net@example.org example.net!a@example.org
+        a@example.net@example.org a%example.net
+        "a@example.net"@example.org @example.org:a@example.net a@[192.0.2.1] a@\u0435xample.org"""
     assert [address for address in elsewhere.split() if mailed(site, user, address)] == []
 
 
@@ -90,6 +92,16 @@ def test_a_hosts_name_opens_no_public_suffix_and_a_guest_is_not_taken_for_a_name
     site = settings(SMTP_SERVER=HOST, host="example.ac.uk")
     assert not mailed(site, "user1@example.ac.uk", "a@elsewhere.ac.uk")
     assert not mailed(site, "user1@example.net")
+
+
+def test_the_name_that_a_pool_gives_its_users_is_no_mail_domain(settings, monkeypatch):
+    claims = Claims("key", "token", "submit1.example.org", [], pool_domain="cm.example.net")
+    monkeypatch.setattr(
+        f"{read_settings.__module__}.read_membership", lambda _: SimpleNamespace(claims=claims)
+    )
+    site = settings(SMTP_SERVER=HOST, host=claims.host)
+    assert mailed(site, "user1@cm.example.net") == "user1@example.org"
+    assert not mailed(site, "user1@cm.example.net", "user1@cm.example.net")
 
 
 def test_whoever_runs_the_node_under_their_own_account_may_mail_anyone(settings):

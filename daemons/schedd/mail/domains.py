@@ -39,17 +39,19 @@ def check_domains(config: Config) -> None:
                 raise config.error(name, f"{name} has {each!r:.80}. Write a domain, such as example.org.")
 
 
-def site_domains(config: Config, host: str, sender: str) -> Domains:
+def site_domains(config: Config, host: str, pool_domain: str, sender: str) -> Domains:
+    """`pool_domain` is the name that the pool has given its users by itself, which is no mail domain."""
     if domain := config[knobs.EMAIL_DOMAIN].lower():
         found = Domains(domain, [domain], [])
     else:
-        found = _inferred(config, host.lower(), sender.rpartition("@")[2].lower())
+        found = _inferred(config, host.lower(), pool_domain, sender.rpartition("@")[2].lower())
     listed = [each.lower() for each in config[knobs.MAIL_ALLOWED_DOMAINS]]
     return Domains(found.home, listed, []) if listed else found
 
 
-def _inferred(config: Config, host: str, senders: str) -> Domains:
-    stated = [config[knobs.UID_DOMAIN].lower()]
+def _inferred(config: Config, host: str, pool_domain: str, senders: str) -> Domains:
+    uid_domain = config[knobs.UID_DOMAIN].lower()
+    stated = [uid_domain] if uid_domain != pool_domain or config.is_set(knobs.UID_DOMAIN.name) else []
     if not _PUBLIC_PROVIDERS.fullmatch(senders):
         stated.append(senders)
     # By default both are the host's name. A name without a dot only labels the pool's users.

@@ -99,7 +99,7 @@ def read_settings(context: Context) -> Settings | None:
     check_domains(config)
     host = re.sub(r"[^A-Za-z0-9.-]", "-", config.text("FULL_HOSTNAME") or "localhost")
     sender, name = _sender(config, config[knobs.EMAIL_DOMAIN] or host)
-    user_domain = _user_domain(context)
+    user_domain, pool_domain = _user_domains(context)
     is_limited = context.is_shared or config[knobs.MAIL_ALLOWED_DOMAINS]
     return Settings(
         server,
@@ -110,17 +110,19 @@ def read_settings(context: Context) -> Settings | None:
         sender,
         name,
         host,
-        site_domains(config, host, sender),
+        site_domains(config, host, pool_domain, sender),
         None if config[knobs.EMAIL_DOMAIN] else user_domain.lower(),
         None if is_limited else f"{context.world.account}@{user_domain}",
     )
 
 
-def _user_domain(context: Context) -> str:
+def _user_domains(context: Context) -> tuple[str, str]:
+    """That of this node's users, and the one that the pool has given itself."""
     try:
-        return read_membership(context.home).claims.domain
+        claims = read_membership(context.home).claims
     except CannotRun:  # A master checks the settings before it has a token.
-        return context.config[knobs.UID_DOMAIN]
+        return context.config[knobs.UID_DOMAIN], ""
+    return claims.domain, claims.pool_domain
 
 
 def _sender(config: Config, domain: str) -> tuple[str, str]:

@@ -84,17 +84,17 @@ def test_a_dag_with_more_nodes_than_its_owner_may_queue_runs_to_its_end(new_node
 def test_the_spool_quota_refuses_an_upload_keeps_every_result_and_lets_go_when_they_are_fetched(pool, user):
     (user.folder / "data").write_bytes(os.urandom(600_000))
     first = spool(user, "true", transfer_input_files="data", hold=True)
-    with pytest.raises(RefusedError, match=r"quota of 1.0 MiB .* of which 58\d.\d KiB is in use"):
+    with pytest.raises(RefusedError, match=r"quota of 1.0 MiB .* of which 59\d.\d KiB is in use"):
         spool(user, "true", transfer_input_files="data")
     user.pool.remove(first)
     later = spool(user, "true", transfer_input_files="data", hold=True)
-    large = spool(user, "head -c 2000000 /dev/urandom > result")
+    large = spool(user, "head -c 380000 /dev/urandom > result")
     user.pool.wait(large, timeout_s=PATIENCE_S)
     user.pool.release(later)
     assert "so jobs that would add to it wait" in user.pool.why(later.job_ids[0]).reason
     assert "WARNING: On cm, " in said(user, "q", "-name", "cm")
     user.pool.transfer_data(large)
-    assert (user.folder / "result").stat().st_size == 2_000_000
+    assert (user.folder / "result").stat().st_size == 380_000
     user.pool.wait(later, timeout_s=PATIENCE_S)
 
 

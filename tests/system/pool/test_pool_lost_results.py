@@ -86,7 +86,7 @@ def test_a_spooled_job_that_its_policy_removes_keeps_its_streams_until_they_are_
     user.node.command("pycondor", "submit", "-spool", "job.sub", cwd=user.folder)
     user.pool.wait(timeout_s=PATIENCE_S)
     assert b"".join(user.pool.tail("2.0", "stderr")) == b"warned\n"
-    user.node.command("pycondor", "rm", "-forcex", "2")
+    user.node.command("pycondor", "rm", "2")
     until(lambda: not list(user.node.home.glob("spool/jobs/*/*")))
 
 

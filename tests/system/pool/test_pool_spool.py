@@ -122,7 +122,7 @@ def test_files_go_with_the_submit_and_come_back_where_the_submit_file_said(pool,
     assert names(user.folder / "tree") == ["0", "1"]
     assert sorted(user.events()) == [0, 0, 1, 1, 5, 5, 13, 13]
     assert said(user, "history", "-name", schedd, cluster, "-af", "StageOutFinish > 0") == "true\n" * 2
-    assert "not found" in said(user, "transfer-data", "-name", schedd, cluster, status=1)
+    assert "was already fetched" in said(user, "transfer-data", "-name", schedd, cluster, status=1)
 
 
 def test_run_fetches_the_results_and_points_at_a_failure(user):
@@ -319,10 +319,13 @@ def test_an_upload_that_is_interrupted_leaves_nothing_and_can_be_repeated(pool, 
     assert user.pool.transfer_data(job).changed and user.read("out") == "8000000\n"
 
 
-def test_an_unfetched_job_leaves_after_ten_days(user):
-    [ad] = user.pool.jobs(completed(user, "true", leave_in_queue="false"))
-    day_s, ended = 24 * 3600, ad["CompletionDate"]
-    assert [ad.evaluate("LeaveJobInQueue", now=ended + days * day_s) for days in (9, 11)] == [True, False]
+def test_an_unfetched_job_stays_until_it_is_removed_and_is_then_not_said_to_have_been_fetched(user):
+    job = completed(user, "true", leave_in_queue="false")
+    [ad] = user.pool.jobs(job)
+    assert ad.evaluate("LeaveJobInQueue", now=ad["CompletionDate"] + 10**9) is True
+    user.pool.remove(job)
+    assert "was never fetched. It was removed" in said(user, "transfer-data", job.cluster, status=1)
+    assert "not found" in said(user, "transfer-data", job.cluster + 1000, status=1)
 
 
 def test_the_binding_spools_and_retrieves_on_the_submit_node_itself(pool, user, monkeypatch):

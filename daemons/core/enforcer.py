@@ -5,28 +5,38 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Generic, Protocol, TypeVar
 
 from ...classad import ClassAd
 from ...config import knobs
 from ...protocol.commands.attempts import AddAttempt, ConfineAttempt, HoldAttempt, Overrun
+from ...protocol.commands.claims import ClaimKey
 from ...protocol.errors import PeerError, Unreachable
-from ..core.context import CannotRun, Context, monotonic
-from ..core.files import tree_size_kib
-from ..core.helpers import Helper
-from ..core.wardens import CannotConfine, Caps, Confiner, Reading, Warden
-from .full_disk import FullDiskWatch
-from .limits import Limits, Use, disk_overrun, exceeded, memory_overrun, task_overrun
-from .slots import Claim
+from .attributes import text
+from .context import CannotRun, Context, monotonic
+from .files import tree_size_kib
+from .helpers import Helper
+from .limits import Limits, Use, disk_overrun, exceeded, memory_overrun, quota_overrun, task_overrun
+from .wardens import CannotConfine, Caps, Confiner, Reading, Warden
 
 # The shortest and longest pause between looks. Within these, looking takes a tenth of the time.
 _PROCESS_PAUSES_S = (0.25, 5.0)
 _DISK_PAUSES_S = (1.0, 60.0)
 _STARTER_PATIENCE_S = 15.0  # The job is frozen meanwhile.
 _REMEMBERED_OVERRUNS = 1000
+_SMALL_SANDBOX_KIB = 1024  # Its job is not what has filled a quota.
+
+
+class _Claim(Protocol):
+    @property
+    def key(self) -> ClaimKey: ...
+
+
+Claim = TypeVar("Claim", bound=_Claim)
 
 
 @dataclass(eq=False)
-class _Job:
+class _Job(Generic[Claim]):
     attempt: str
     ad: ClassAd
     slot: ClassAd
@@ -40,27 +50,33 @@ class _Job:
     confining: asyncio.Task[None] | None = None
 
 
-class Enforcer:
+class Enforcer(Generic[Claim]):
     def __init__(
         self,
         context: Context,
-        node: str,
+        node: str | None,
         memory_mib: int,
-        vacate: Callable[[Claim, str], None],
         free_disk_kib: Callable[[], int],
-        full_disk: FullDiskWatch,
+        vacate: Callable[[Claim, str], None] = lambda claim, reason: None,
+        before_kill: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
+        """With a `node` it takes over that node's cgroup if it can, which only one of its daemons may do.
+
+        `vacate` is for a job that cannot be put in a cgroup.
+        """
+        # Gives the quota, if an owner's sandboxes of so many KiB in all are over it.
+        self.passed_quota: Callable[[str, int], str | None] = lambda owner, size_kib: None
         self._context, self._world, self._vacate = context, context.world, vacate
         self._free_disk_kib = free_disk_kib
-        self._full_disk = full_disk
+        self._before_kill = before_kill
         self._limits = Limits(context.config, memory_mib)
-        self._jobs: dict[Claim, _Job] = {}
+        self._jobs: dict[Claim, _Job[Claim]] = {}
         self._has_jobs = asyncio.Event()
         self._running: set[str] = set()  # The attempts that had processes at the last look.
         self._overruns: dict[str, Overrun] = {}
         self._admitted: set[Helper] = set()
         self._confiner: Confiner | None = None
-        enforcing = self._choose_warden(node[:8])
+        enforcing = self._choose_warden(node)
         self.warden = enforcing or self._world.watch_jobs()  # Jobs without limits may still be suspended.
         if enforcing:
             context.spawn(self._patrol(enforcing, self._check_processes, *_PROCESS_PAUSES_S), "limits")
@@ -107,15 +123,17 @@ class Enforcer:
         if self._confiner:
             await self._tidy(self._confiner.dissolve)
 
-    def _choose_warden(self, node: str) -> Warden | None:
+    def _choose_warden(self, node: str | None) -> Warden | None:
         method, log = self._context.config[knobs.ENFORCE_LIMITS], self._context.log
         why_not = f"ENFORCE_LIMITS is {method}"
+        if node is None:
+            return None if method == "none" else self._world.watch_jobs()
         if method == "none":
             log.info("Jobs' limits are not enforced, because %s", why_not)
             return None
         if method != "watch":
             try:
-                self._confiner = self._world.confine_jobs(node)
+                self._confiner = self._world.confine_jobs(node[:8])
                 log.info("Jobs' limits are enforced by %s", self._confiner.place)
                 return self._confiner
             except CannotConfine as error:
@@ -154,7 +172,7 @@ class Enforcer:
         self._context.log.warning("%s", fault)
         return fault
 
-    async def _confine(self, confiner: Confiner, job: _Job) -> None:
+    async def _confine(self, confiner: Confiner, job: _Job[Claim]) -> None:
         # A starter that has died, or has let the attempt go, is the daemon's concern.
         with contextlib.suppress(PeerError), job.starter.link.open(ConfineAttempt(job.attempt)) as call:
             while await call.receive():  # The program starts again after each checkpoint.
@@ -197,7 +215,7 @@ class Enforcer:
         if self._limits.memory_policy != "none":
             await self._check_memory(warden, jobs, readings)
 
-    def _check_caps(self, warden: Warden, job: _Job, reading: Reading) -> None:
+    def _check_caps(self, warden: Warden, job: _Job[Claim], reading: Reading) -> None:
         memory_kib, tasks = job.caps
         if memory_kib is not None and reading.hit_memory_cap:
             use = self._limits.memory_use(job.ad, job.slot, reading.memory_kib)
@@ -206,7 +224,7 @@ class Enforcer:
             self._hold(warden, job, task_overrun(job.attempt, job.slot, reading.tasks, tasks))
 
     async def _check_memory(
-        self, warden: Warden, jobs: dict[str, _Job], readings: dict[str, Reading]
+        self, warden: Warden, jobs: dict[str, _Job[Claim]], readings: dict[str, Reading]
     ) -> None:
         limits = self._limits
         uses = {
@@ -228,7 +246,7 @@ class Enforcer:
             self._hold(warden, job, overrun)
 
     async def _check_disk(self, warden: Warden) -> None:
-        def measure(job: _Job) -> int:
+        def measure(job: _Job[Claim]) -> int:
             return tree_size_kib(job.sandbox) + warden.nameless_files_kib(job.attempt, job.sandbox)
 
         jobs = {job.attempt: job for job in self._jobs.values() if job.attempt in self._running}
@@ -240,33 +258,49 @@ class Enforcer:
             return  # The sandboxes have gone with their folder.
         for job, limit_kib in self._exceeded(jobs, uses, free_kib - self._limits.reserved_disk_kib).items():
             self._hold(warden, job, disk_overrun(job.attempt, job.ad, job.slot, uses[job.attempt], limit_kib))
+        self._check_quotas(warden, {job: sizes[name] for name, job in jobs.items() if not job.overrun})
 
-    def _exceeded(self, jobs: dict[str, _Job], uses: dict[str, Use], free_kib: int) -> dict[_Job, int]:
+    def _check_quotas(self, warden: Warden, sizes_kib: dict[_Job[Claim], int]) -> None:
+        """Holds the largest job of each owner who is over."""
+        by_starter: dict[Helper, list[_Job[Claim]]] = {}
+        for job in sizes_kib:
+            by_starter.setdefault(job.starter, []).append(job)
+        for starter, jobs in by_starter.items():
+            largest = max(jobs, key=sizes_kib.__getitem__)
+            if sizes_kib[largest] < _SMALL_SANDBOX_KIB:
+                continue
+            if quota := self.passed_quota(starter.launch.account, sum(sizes_kib[job] for job in jobs)):
+                self._hold(warden, largest, quota_overrun(largest.attempt, sizes_kib[largest], quota))
+
+    def _exceeded(
+        self, jobs: dict[str, _Job[Claim]], uses: dict[str, Use], free_kib: int
+    ) -> dict[_Job[Claim], int]:
         """What the jobs that are already being held will give back counts as free."""
         staying = {attempt: use for attempt, use in uses.items() if not jobs[attempt].overrun}
         free_kib += sum(use.used_kib for attempt, use in uses.items() if attempt not in staying)
         limits = exceeded(staying, free_kib, self._limits.spare_percent)
         return {jobs[attempt]: limit_kib for attempt, limit_kib in limits.items()}
 
-    def _hold(self, warden: Warden, job: _Job, overrun: Overrun) -> None:
+    def _hold(self, warden: Warden, job: _Job[Claim], overrun: Overrun) -> None:
         if job.overrun or self._jobs.get(job.claim) is not job:
             return
         job.overrun = self._overruns[job.claim.key.id] = overrun
         if len(self._overruns) > _REMEMBERED_OVERRUNS:
             del self._overruns[next(iter(self._overruns))]
         self._context.log.info(
-            "%s: holding attempt %s. %s", job.claim.slot.name, job.attempt, overrun.hold.reason
+            "%s: holding attempt %s. %s", text(job.slot, "Name"), job.attempt, overrun.hold.reason
         )
         self._context.spawn(self._put_down(warden, job, overrun), "hold")
 
-    async def _put_down(self, warden: Warden, job: _Job, overrun: Overrun) -> None:
+    async def _put_down(self, warden: Warden, job: _Job[Claim], overrun: Overrun) -> None:
         """The starter hears before the job dies, or it would report an ordinary end."""
         starter = job.starter
         await self._world.offload(partial(warden.freeze, job.attempt))
         try:
             if not starter.link.error:
                 warden.wake(starter.process.pid)
-            await self._full_disk.look()
+            if self._before_kill:
+                await self._before_kill()
             await starter.link.call(HoldAttempt(overrun), _STARTER_PATIENCE_S)
         except PeerError as error:
             self._context.log.info("Killing the starter of attempt %s: %s", job.attempt, error)

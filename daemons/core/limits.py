@@ -10,9 +10,9 @@ from ...classad import ClassAd
 from ...classad.vocabulary import STATED_REQUESTS, HoldCode, Shortage
 from ...config import Config, knobs
 from ...protocol.commands.attempts import Hold, Overrun
-from ..core.attributes import flag, number, text
-from ..core.resources import offered
-from ..core.wardens import Caps
+from .attributes import flag, number, text
+from .resources import offered
+from .wardens import Caps
 
 # For a starter's own threads and buffers, and for jobs that have yet to be moved out of its cgroup.
 _STARTER_TASKS = 1024
@@ -54,6 +54,10 @@ class Limits:
         return Caps(memory_kib, self.tasks and self.tasks + _STARTER_TASKS)
 
 
+def states_a_limit(job: ClassAd, slot: ClassAd) -> bool:
+    return any(_is_stated(job, slot, resource) for resource in STATED_REQUESTS)
+
+
 def _is_stated(job: ClassAd, slot: ClassAd, resource: str) -> bool:
     return flag(job, STATED_REQUESTS[resource], False) and number(job, f"Request{resource}", 0, slot) > 0
 
@@ -81,6 +85,14 @@ def memory_overrun(attempt: str, job: ClassAd, slot: ClassAd, use: Use, limit_ki
 def disk_overrun(attempt: str, job: ClassAd, slot: ClassAd, use: Use, limit_kib: int) -> Overrun:
     reason = _reason(job, slot, "Disk", use, limit_kib, unit_kib=1)
     return Overrun(attempt, _hold(Shortage.DISK, reason), disk_kib=use.used_kib)
+
+
+def quota_overrun(attempt: str, used_kib: int, quota: str) -> Overrun:
+    reason = (
+        f"The job put {_size(used_kib, 1024)} in its TMPDIR, which is in the spool, and so passed its "
+        f"owner's {quota}. Make it write elsewhere; then release the job."
+    )
+    return Overrun(attempt, _hold(Shortage.DISK, reason), disk_kib=used_kib)
 
 
 def task_overrun(attempt: str, slot: ClassAd, tasks: int, limit: int) -> Overrun:
