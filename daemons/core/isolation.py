@@ -18,6 +18,18 @@ class PrivateFolders:
     sandbox: str
     named: list[str]  # Paths that the job may need, besides those in its arguments and environment.
 
+    def real_path(self, path: str) -> str:
+        """Where the starter finds what the job knows by an absolute path."""
+        for folder in self.folders:
+            if not path.startswith(f"{folder}/"):
+                continue
+            own = os.path.join(self.sandbox, PRIVATE_FOLDER, name_in_sandbox(folder))
+            rest = path.removeprefix(folder).lstrip("/")
+            entry = rest.partition("/")[0]
+            if os.path.isdir(own) and not _is_mount_point(own, folder, entry):
+                return os.path.join(own, rest)
+        return path
+
 
 @dataclass(frozen=True)
 class Confinement:
@@ -36,20 +48,24 @@ def name_in_sandbox(folder: str) -> str:
 
 
 def is_unused(private_folder: str) -> bool:
-    """Whether a sandbox's PRIVATE_FOLDER is as it was made, so that the next job can have it. Raises OSError.
-
-    An empty folder with the name of one of the machine's own is where that one was mounted.
-    """
+    """Whether a sandbox's PRIVATE_FOLDER is as it was made, and so fit for the next job. Raises OSError."""
     for name in os.listdir(private_folder):
         own = os.path.join(private_folder, name)
         if os.lstat(own).st_mode != stat.S_IFDIR | FOR_ALL:
             return False
         for entry in os.listdir(own):
-            inner, original = os.path.join(own, entry), os.path.join(os.sep, unquote(name), entry)
-            if (
-                not stat.S_ISDIR(os.lstat(inner).st_mode)
-                or os.listdir(inner)
-                or not os.path.lexists(original)
-            ):
+            is_folder = stat.S_ISDIR(os.lstat(os.path.join(own, entry)).st_mode)
+            if not is_folder or not _is_mount_point(own, os.sep + unquote(name), entry):
                 return False
     return True
+
+
+def _is_mount_point(own: str, folder: str, entry: str) -> bool:
+    """Whether an entry of a job's own folder is only where it sees that of the machine's `folder`."""
+    path = os.path.join(own, entry)
+    try:
+        status = os.lstat(path)
+        is_empty = not os.listdir(path) if stat.S_ISDIR(status.st_mode) else not status.st_size
+    except OSError:
+        return False
+    return is_empty and os.path.lexists(os.path.join(folder, entry))

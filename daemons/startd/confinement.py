@@ -49,8 +49,9 @@ def private_folders(context: Context) -> list[str]:
     """Those that each sandboxed job is to have to itself, where its starter can mount."""
     config = context.config
     wanted = config[knobs.MOUNT_UNDER_SCRATCH] + [SHARED_MEMORY] * config[knobs.MOUNT_PRIVATE_DEV_SHM]
-    present = (os.path.realpath(each) for each in wanted if os.path.isdir(each))
-    return list(dict.fromkeys(present))
+    present = {Path(each).resolve() for each in wanted if os.path.isdir(each)}
+    # The path of one inside another would be the job's own, and could lead a mount anywhere.
+    return sorted(str(each) for each in present if present.isdisjoint(each.parents))
 
 
 class Confinements:

@@ -10,6 +10,7 @@ from ...protocol.commands.parallel import MOST_VALUE_BYTES, Section, Verb
 from ...protocol.host import open_promptly
 from ..core.desks import DeskCall
 from ..core.file_servers import JobDisk
+from ..core.isolation import PrivateFolders
 from ..core.job_files import umask_to_set
 from .board_link import BoardLink
 
@@ -19,7 +20,9 @@ _USAGE = """the commands are:
   put [-mode cwa] LOCAL REMOTE, fetch REMOTE LOCAL, remove REMOTE"""
 
 
-async def chirp(board: BoardLink, job: ClassAd, call: DeskCall, disk: JobDisk) -> bytes:
+async def chirp(
+    board: BoardLink, job: ClassAd, call: DeskCall, disk: JobDisk, private: PrivateFolders | None
+) -> bytes:
     """Gives what to print. Raises ValueError, OSError or Refused."""
     match call.words:
         case ["set_job_attr" | "set_job_attr_delayed", name, value]:
@@ -35,19 +38,24 @@ async def chirp(board: BoardLink, job: ClassAd, call: DeskCall, disk: JobDisk) -
             await board.change(Verb.LOG, "", os.fsencode(remark))
         case ["put", *options, local, remote]:
             verb = Verb.APPEND if _appends(options) else Verb.SET
-            await board.change(verb, _file(remote), await _read(call, local, disk))
+            await board.change(verb, _file(remote), await _read(call, local, disk, private))
         case ["fetch", remote, local]:
             if (data := await board.get(_file(remote))) is None:
                 raise ValueError(f"no node has put {remote}")
             if local == "-":
                 return data
-            path = os.path.join(call.folder, local)
+            path = _located(call, local, private)
             await disk.at(path).run(partial(_write_file, path, data, umask_to_set(job)))
         case ["remove", remote]:
             await board.change(Verb.REMOVE, _file(remote))
         case _:
             raise ValueError(_USAGE)
     return b""
+
+
+def _located(call: DeskCall, local: str, private: PrivateFolders | None) -> str:
+    path = os.path.join(call.folder, local)
+    return private.real_path(path) if private else path
 
 
 def _attribute(name: str) -> str:
@@ -83,10 +91,10 @@ def _appends(options: list[str]) -> bool:
     return "a" in given.get("-mode", "")
 
 
-async def _read(call: DeskCall, local: str, disk: JobDisk) -> bytes:
+async def _read(call: DeskCall, local: str, disk: JobDisk, private: PrivateFolders | None) -> bytes:
     data = call.given
     if local != "-":
-        path = os.path.join(call.folder, local)
+        path = _located(call, local, private)
         data = await disk.at(path).run(partial(_read_file, path))
     if len(data) > MOST_VALUE_BYTES:
         raise ValueError(f"a file may have {MOST_VALUE_BYTES // 1024} KiB")

@@ -21,6 +21,7 @@ from ..core.attributes import text
 from ..core.context import Context
 from ..core.desks import DeskCall, DeskReply
 from ..core.file_servers import JobDisk
+from ..core.isolation import PrivateFolders
 from ..core.world import JobProcess, Program
 from . import mpi
 from .board_link import BoardLink
@@ -48,6 +49,7 @@ class Node:
         self._folder, self._disk = sandbox.inside(DESK), disk
         self._addresses = [post.ip for post in posts_in(assignment.roster)]
         self._order = ""
+        self._private: PrivateFolders | None = None
         self._desk: Closable | None = None
         self._is_ready = asyncio.Event()
         self._preparing: asyncio.Task[None] | None = None
@@ -74,6 +76,7 @@ class Node:
                 remove_tree(self._folder)
 
     def equip(self, program: Program) -> Program:
+        self._private = program.private
         environment = program.environment | {
             "_CONDOR_PROCNO": str(self._number),
             "_CONDOR_NPROCS": str(len(self._addresses)),
@@ -150,7 +153,8 @@ class Node:
     async def _serve(self, call: DeskCall) -> DeskReply:
         try:
             if call.command == _CHIRP:
-                return DeskReply(output=await chirp(self.board, self._assignment.job, call, self._disk))
+                output = await chirp(self.board, self._assignment.job, call, self._disk, self._private)
+                return DeskReply(output=output)
             if call.command == _CONFIG_VAL:  # HTCondor's scripts find condor_chirp so.
                 if [word.upper() for word in call.words] != ["LIBEXEC"]:
                     raise ValueError("only LIBEXEC is known inside a job")

@@ -70,7 +70,7 @@ async def prepare(
                 name = await disk.at(*programs.search_path(environment)).run(
                     partial(programs.shell, environment)
                 )
-            path = name if container else await _located(programs, disk, name, like.folder, environment)
+            path = name if container else await _located(programs, disk, name, like, environment)
             program = dataclasses.replace(like, path=path, arguments=arguments, environment=environment)
             if container:
                 program = await container.enclose(program, disk)
@@ -89,11 +89,12 @@ async def converse(visitor: Visitor, call: Incoming, end_input: Callable[[], Non
 
 
 async def _located(
-    programs: Programs, disk: JobDisk, name: str, folder: str, environment: dict[str, str]
+    programs: Programs, disk: JobDisk, name: str, like: Program, environment: dict[str, str]
 ) -> str:
     found = None if os.path.dirname(name) else await find(programs, disk, name, environment)
-    path = found or os.path.join(folder, name)
-    if not await disk.at(path).run(partial(os.path.exists, path)):
+    path = found or os.path.join(like.folder, name)
+    real_path = like.private.real_path(path) if like.private else path
+    if not await disk.at(real_path).run(partial(os.path.exists, real_path)):
         raise ValueError("it is neither in the job's folder nor on its PATH")
     return path
 

@@ -143,6 +143,15 @@ def test_one_pilot_finds_out_what_the_clusters_nodes_have(has_it, pilots):
     assert wanted(waiting, model=model).pilots == pilots
 
 
+@pytest.mark.parametrize(("trial", "pilots"), [({}, 5), ({"HasConfinement": False}, 0)])
+def test_no_pilot_is_submitted_for_others_jobs_once_one_has_failed_to_confine(trial, pilots):
+    model = Model(Order(cpus=4, memory_mib=4352), "X86_64")
+    refusal = ClassAd.parse('CannotConfine = TARGET.User != "user1@cm"')
+    model.learn(ClassAd({**model.fresh(NOW), **refusal, **trial}))
+    assert wanted(jobs(20, 'User = "user1@cm"'), model=model).pilots == 5
+    assert wanted(jobs(20, 'User = "user2@cm"'), model=model).pilots == pilots
+
+
 def test_a_pilot_takes_the_size_that_it_was_granted(tmp_path):
     asked = Allocation(1, 1000, False, 500)
     slurm = {"SLURM_CPUS_ON_NODE": "4", "SLURM_MEM_PER_CPU": "900", "SLURM_JOB_END_TIME": "400"}

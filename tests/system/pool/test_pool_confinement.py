@@ -49,8 +49,9 @@ def lab(plain_environment):
 
         (data := site.root / "data").mkdir()
         (data / "table").write_text("rows")
-        os.chown(data / "table", users.uids["mine"], -1)
-        worker = users.give("mine", site.node("pc", CONFINED_JOB_FOLDERS=data))
+        for path in (data, data / "table"):
+            os.chown(path, users.uids["mine"], -1)
+        worker = users.give("mine", site.node("pc", CONFINED_JOB_FOLDERS=data, LOG=data / "log"))
         worker.environment["CLOUD_KEY"] = "secret"
         worker.start("--join", token())
         user2, user3 = (
@@ -92,7 +93,13 @@ def test_another_persons_job_reaches_nothing_of_the_account_or_of_other_jobs(lab
         bus.bind("")
         agent.listen()
         bus.listen()
-        files = (home / "keys/node.json", lab.manager.home / "roles", home / "log/StartLog", secret, theirs)
+        files = (
+            home / "keys/node.json",
+            lab.manager.home / "roles",
+            lab.data / "log/StartLog",
+            secret,
+            theirs,
+        )
         probes = [f"os.stat({str(path)!r})" for path in files]
         probes += [f"open({str(path)!r}, 'w')" for path in (home / "condor_config", lab.data / "table")]
         probes += [f"os.chmod({str(lab.data / 'table')!r}, 0o666)"]
@@ -126,8 +133,12 @@ def test_a_confined_job_does_what_ordinary_jobs_do(lab):
 @pytest.mark.skipif(not shutil.which("orterun"), reason="needs Open MPI")
 def test_a_confined_parallel_job_has_mpi_and_chirp(lab):
     body = """
-        [ $OMPI_COMM_WORLD_RANK = 0 ] || exec condor_chirp set_job_attr Answer 42
-        condor_chirp wait_job_attr Answer
+        [ $OMPI_COMM_WORLD_RANK = 0 ] || {
+            echo 42 > /tmp/sent; condor_chirp put /tmp/sent $_CONDOR_REMOTE_SPOOL_DIR/answer
+        }
+        condor_chirp barrier
+        [ $OMPI_COMM_WORLD_RANK = 0 ] || exit 0
+        condor_chirp fetch $_CONDOR_REMOTE_SPOOL_DIR/answer /tmp/got; cat /tmp/got
     """
     assert output(lab.user2, body, universe="parallel", machine_count=2, mpi="openmpi") == "42\n"
 

@@ -30,12 +30,14 @@ def user(node):
 
 def test_what_a_job_leaves_in_temporary_folders_is_seen_by_nobody_and_goes_with_it(user):
     paths = " ".join(f"{folder}/{secrets.token_hex(8)}" for folder in FOLDERS)
-    body = f"ls {paths} 2>/dev/null; touch {paths} && grep CapPrm /proc/self/status && pause gate"
+    body = "cp /bin/true /tmp/tool; "
+    body += f"ls {paths} 2>/dev/null; touch {paths} && grep CapPrm /proc/self/status && pause gate"
     job = user.submit(body, count=2, output="out.$(Process)", **SANDBOXED)
     user.paused()
     assert not any(map(os.path.exists, paths.split()))
     seen = user.node.command("pycondor", "exec", f"{job.cluster}.0", "ls", paths.split()[0])
     assert seen.stdout.split() == paths.split()[:1]
+    assert user.node.command("pycondor", "exec", f"{job.cluster}.0", "/tmp/tool").returncode == 0
     user.resume()
     user.finished(job)
     assert [user.read(f"out.{proc}") for proc in (0, 1)] == ["CapPrm:\t0000000000000000\n"] * 2
