@@ -13,6 +13,7 @@ __all__ = [
     "ConfigError",
     "ConnectionLostError",
     "Description",
+    "DisabledUser",
     "DryRun",
     "EventType",
     "Executed",
@@ -38,6 +39,7 @@ __all__ = [
     "Token",
     "Usage",
     "UsageReport",
+    "UserChange",
 ]
 
 if TYPE_CHECKING:
@@ -69,6 +71,7 @@ if TYPE_CHECKING:
         Usage,
         UsageReport,
     )
+    from ._users import DisabledUser, UserChange
 else:
     # Loaded on demand, so that a command pays only for what it uses, and never for asyncio.
     _SOURCES = {
@@ -80,6 +83,7 @@ else:
         "._errors": ("ConnectionLostError", "JobsHeldError", "NoPoolError", "PoolError", "RefusedError"),
         "._executor": ("PoolExecutor",),
         "._pool": ("Pool",),
+        "._users": ("DisabledUser", "UserChange"),
         "._results": (
             "ActionResult",
             "Backup",

@@ -9,7 +9,7 @@ from ..classad import ClassAd
 from ..classad.vocabulary import AdType, JobId
 from ..protocol.commands.queue import JobAction, QueryHistory, QueryJobs
 from ..protocol.events import JobEvent
-from . import _central, _control, _fetching, _operations, _submitting, _tailing, _tokens
+from . import _central, _control, _fetching, _operations, _submitting, _tailing, _tokens, _users
 from ._async_transport import AsyncTransport
 from ._description import Describable, Items
 from ._event_log import EventLog, deadline_after
@@ -36,6 +36,7 @@ from ._results import (
 )
 from ._selection import Constraint, Jobs
 from ._temporary import TemporaryPool
+from ._users import DisabledUser, UserChange
 from ._visiting import execute
 
 
@@ -433,6 +434,18 @@ class AsyncPool:
     async def confirm_restore(self, *, dry_run: bool = False) -> RestoredRecord | None:
         """Has a restored manager admit those that `tokens` lists. None if it was not waiting."""
         return await _tokens.confirm_restore(self._node, dry_run)
+
+    async def disable_user(self, name: str, *, reason: str = "", force: bool = False) -> UserChange:
+        """Stops a person's tokens, submits and waiting jobs. See `Pool.disable_user`."""
+        return await _users.disable(self._node, name, reason, force)
+
+    async def enable_user(self, name: str) -> UserChange:
+        """Undoes `disable_user`, and releases the jobs that it held."""
+        return await _users.enable(self._node, name)
+
+    async def disabled_users(self) -> list[DisabledUser]:
+        """Who is disabled, by whom and why, the earliest first."""
+        return await _users.disabled_users(self._node)
 
     async def set_central(self, group: str, text: str, *, source: str = "settings") -> CentralRevision:
         """Checks and stores a group's settings, which its nodes then try. `source` names them in errors."""

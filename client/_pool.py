@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from ..protocol.events import JobEvent
     from ._description import Describable, Items
     from ._restoring import Folders
+    from ._users import DisabledUser, UserChange
 
 
 class Pool:
@@ -501,6 +502,27 @@ class Pool:
         from ._tokens import confirm_restore
 
         return finish(confirm_restore(self._node, dry_run))
+
+    def disable_user(self, name: str, *, reason: str = "", force: bool = False) -> UserChange:
+        """Stops a person's tokens and submits in the whole pool, and holds their waiting jobs.
+
+        A name without a domain means that name in all. One that the pool does not know needs `force`.
+        """
+        from ._users import disable
+
+        return finish(disable(self._node, name, reason, force))
+
+    def enable_user(self, name: str) -> UserChange:
+        """Undoes `disable_user`, and releases the jobs that it held."""
+        from ._users import enable
+
+        return finish(enable(self._node, name))
+
+    def disabled_users(self) -> list[DisabledUser]:
+        """Who is disabled, by whom and why, the earliest first."""
+        from ._users import disabled_users
+
+        return finish(disabled_users(self._node))
 
     def set_central(self, group: str, text: str, *, source: str = "settings") -> CentralRevision:
         """Checks and stores a group's settings, which its nodes then try. `source` names them in errors."""

@@ -262,6 +262,12 @@ JOB_DEFAULT_LEASE_DURATION = declare(
     "How long a job runs on without word from its schedd, unless it sets job_lease_duration.",
     "seconds",
 )
+MISSING_ACCOUNT_PATIENCE = declare(
+    "MISSING_ACCOUNT_PATIENCE",
+    integer(1),
+    "300",
+    "Seconds for which an account may be missing before it counts as deleted.",
+)
 SILENT_MACHINE_PATIENCE = declare(
     "SILENT_MACHINE_PATIENCE",
     integer(30),

@@ -43,6 +43,7 @@ COMMANDS = {
         "token",
         "Create, list and revoke the tokens with which machines join, or rotate the pool key.",
     ),
+    "user": ("user", "Disable a person in the whole pool, enable them again, or list who is disabled."),
     "central": ("central", "Configure a group of machines from the manager, and see which has what."),
     "glidein": ("glidein", "Borrow workers from a Slurm or HTCondor cluster while jobs wait."),
     "on": ("control", "Start a node's daemons again."),

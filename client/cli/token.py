@@ -5,21 +5,23 @@ import math
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 
 from ...classad import ClassAd
-from ...config.errors import shown, suggestion
+from ...config.errors import shown
 from .._errors import PoolError
 from .._pool import Pool
 from .._results import RestoredRecord, Token
+from .actions import Actions, flags_of, run_action
 from .flags import Command, Flag, Options, UsageError
 from .table import Table, as_text, text_column
-from .terminal import complain, one_line, say, write, write_styled
+from .terminal import complain, say, write, write_styled
 
 _UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 _HEADINGS = ("ID", "ROLE", "STATE", "NODE", "USES", "EXPIRES", "KEY", "DETAILS")
 _MOST_NAMES_SHOWN = 20
-_LIVE = ("valid", "connected")
+_LIVE = ("valid", "connected", "disabled")
 _EXPIRES = Flag("expires TIME", "As 12h, 30d or never. By default 7d, and for a user 1y.", also=["lifetime"])
 
 
@@ -40,6 +42,8 @@ def _create(options: Options, words: list[str]) -> None:
     except ValueError as error:
         raise UsageError(f"{error}.") from None
     say(token.text)
+    if "user" in token.roles and not token.user:
+        complain("Note: without -user NAME, whoever joins is ACCOUNT@LAPTOP, and no submit node's user.")
     if sys.stderr is not None and sys.stderr.isatty():
         complain(
             f"\nToken {token.id} admits {token.max_uses or 'any number of'} "
@@ -126,7 +130,7 @@ def _revoke(options: Options, words: list[str]) -> None:
             say(f"{reset} If those images hold only this token, they cannot come back.")
         users = {token.node: token.user for token in tokens if token.node in nodes}
         for user in sorted(filter(None, set(users.values()))):
-            say(f"The queued jobs of {user} go on. To end them: pycondor rm {user}")
+            say(f"The queued jobs of {user} go on. To hold them all: pycondor user disable {user}")
 
 
 def _some(names: Sequence[str]) -> str:
@@ -225,7 +229,7 @@ def _agrees(question: str) -> bool:
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-_ACTIONS: dict[str, tuple[Callable[[Options, list[str]], None], list[Flag]]] = {
+_ACTIONS: Actions = {
     "create": (
         _create,
         [
@@ -240,7 +244,7 @@ _ACTIONS: dict[str, tuple[Callable[[Options, list[str]], None], list[Flag]]] = {
             Flag("user NAME", "Make a user's token, for NAME or NAME@DOMAIN."),
             Flag(
                 "uid-domain DOMAIN",
-                "The nodes' UID_DOMAIN. A submit node gets the manager's, if that is set.",
+                "The nodes' UID_DOMAIN. By default a submit node's users are in the manager's.",
             ),
             Flag("address HOST", "Where nodes find the manager, in place of CONDOR_HOST.", repeats=True),
             Flag("group NAME", "Whose central settings its nodes get, if they consent."),
@@ -259,36 +263,13 @@ _ACTIONS: dict[str, tuple[Callable[[Options, list[str]], None], list[Flag]]] = {
 }
 
 
-def _run(options: Options) -> int:
-    action, *words = options.words or [""]
-    if action not in _ACTIONS:
-        remedy = suggestion(
-            action, _ACTIONS, "Choose create, list, renew, revoke, readmit, rotate or confirm."
-        )
-        raise UsageError(f"`pycondor token` has no action {shown(action)}. {remedy}" if action else remedy)
-    act, flags = _ACTIONS[action]
-    if stray := [name for name in options.uses if all(flag.name != name for flag in flags)]:
-        raise UsageError(f"`pycondor token {action}` has no flag -{stray[0]}. Remove it.")
-    if words and action not in ("revoke", "renew", "readmit"):
-        raise UsageError(
-            f"`pycondor token {action}` takes no arguments, but got {shown(one_line(words[0]))}."
-        )
-    act(options, words)
-    return 0
-
-
-def _labelled(flag: Flag) -> Flag:
-    actions = ", ".join(action for action, (_, flags) in _ACTIONS.items() if flag in flags)
-    return Flag(flag.spelling, f"{actions}: {flag.help}", also=flag.also, repeats=flag.repeats)
-
-
 TOKEN = Command(
     "token",
-    _run,
+    partial(run_action, "token", _ACTIONS, ("revoke", "renew", "readmit")),
     arguments="create | list | renew ID... | revoke ID-OR-NODE... | readmit NODE... | rotate | confirm",
     about="Run it on the manager, as the user that runs its master. Each machine trades a join token for an "
     "identity of its own. Revoking either cuts the nodes off at once, and workers' jobs run elsewhere.",
-    flags=[*map(_labelled, dict.fromkeys(flag for _, flags in _ACTIONS.values() for flag in flags))],
+    flags=flags_of(_ACTIONS),
     examples=[
         "create -expires 1h",
         "create -role submit -uses 1 -subnet 10.1.0.0/16",

@@ -49,6 +49,11 @@ class Queue:
     troubles: list[str]
 
 
+def usual_schedd(pool: Pool) -> str:
+    """The name of the one that a command would use here."""
+    return finish(query(pool._node, Service.SCHEDD, QueryJobs(Selection(clusters=[0])), len)).name
+
+
 def read_queue(pool: Pool, schedd: str, endings: Endings) -> Queue:
     ads: list[ClassAd] = []
     info = finish(

@@ -17,7 +17,7 @@ from . import jobs
 from .endings import Endings
 from .jobs import PAGE_SIZE, Json
 from .machines import Census, take_census
-from .queues import STATES, Batch, Queue, read_queue
+from .queues import STATES, Batch, Queue, read_queue, usual_schedd
 from .sharing import Questions, Shared
 from .timeline import SAMPLE_GAP_S, Timeline
 
@@ -125,7 +125,13 @@ class Views:
         }
 
     def _job(self, census: Census, query: Query) -> Json:
-        schedd, job, put = _schedd(census, query), _job_id(query.get("id", "")), self._questions.put
+        job, put = _job_id(query.get("id", "")), self._questions.put
+        if not query.get("schedd"):  # Not just any that is running, whose job of that number is another.
+            usual = put("usual schedd", lambda: usual_schedd(self._pool())).get()
+            if not usual.value:
+                return {"error": usual.error} if usual.error else {"pending": True}
+            query = {**query, "schedd": usual.value}
+        schedd = _schedd(census, query)
         pool = self._pool(schedd)
         if node := query.get("node"):
             found = put((schedd, job, "node", node), partial(jobs.job_of_node, pool, job.cluster, node)).get()

@@ -9,6 +9,7 @@ from ...protocol.commands.membership import CheckIn, PoolNews
 from ...protocol.commands.outages import Outages
 from ...protocol.connection import Connection, Incoming
 from ...protocol.errors import Cause, Refused
+from ...protocol.identity import Role
 from ...protocol.records import encode
 from ..core.context import Context, monotonic
 
@@ -45,6 +46,7 @@ class Roll:
         self._expected_until: dict[str, float] = {}
         self._key_ids: list[str] = []
         self._dismissed: set[str] = set()
+        context.disabled_users.on_change.append(self._tell_all)
         context.world.clock.follow(self._clock_was_set)
 
     def is_present(self, node: str) -> bool:
@@ -108,6 +110,8 @@ class Roll:
                 news = PoolNews(self._context.world.now(), self._key_ids, fresh, call.peer.ip, self.spread_s)
                 news.outages = self.outages_of(node)
                 news.manager_user = self.manager_user
+                if not call.peer.roles.isdisjoint((Role.MANAGER, Role.SUBMIT)):
+                    news.users = list(self._context.disabled_users.entries.values())
                 await call.send(encode(news))
                 if len(fresh) < _IDS_PER_ITEM:
                     await presence.has_news.wait()

@@ -9,7 +9,7 @@ only, on another submit node's word, is the stranger `name:domain:node`. So one 
 import zlib
 
 from ...config import knobs
-from .context import Context
+from .context import Context, monotonic
 from .keys import KEYS_FOLDER
 from .stored import damaged, read_stored, write_stored
 from .world import Account
@@ -41,7 +41,9 @@ class Accounts:
         self._context, self._world = context, context.world
         self._path = context.home / KEYS_FOLDER / f"{context.launch.service}-accounts.json"
         self._lent: dict[str, int] = {}
+        self._missing_since: dict[str, float | None] = {}
         self._spare = range(0)
+        self.withdrawn: set[str] = set()  # Deleted while they had jobs. A namesake must not act for those.
         if context.is_shared:
             spare = context.config[knobs.JOB_UID_RANGE] or self._world.spare_uids()
             self._spare = spare[len(spare) // 2 :] if half else spare[: len(spare) // 2]
@@ -53,11 +55,26 @@ class Accounts:
         account = self._world.find_account(name)
         return bool(account and account.is_ordinary)
 
+    def has_just_vanished(self, name: str) -> bool:
+        """Whether an account that was found before has been missing for under MISSING_ACCOUNT_PATIENCE."""
+        if self.can_run_as(name):
+            self._missing_since[name] = None
+            return False
+        if name not in self._missing_since:
+            return False
+        since = self._missing_since[name] = self._missing_since[name] or monotonic()
+        return monotonic() < since + self._context.config[knobs.MISSING_ACCOUNT_PATIENCE]
+
+    def is_missing(self, owner: str) -> bool:
+        if not self._context.is_shared or is_stranger(owner):
+            return False
+        return owner in self.withdrawn or not self._world.find_account(owner)
+
     def for_files(self, owner: str) -> Account | None:
         if not self._context.is_shared:
             return None
         account = self._lend(owner) if is_stranger(owner) else self._world.find_account(owner)
-        if not account:
+        if not account or owner in self.withdrawn:
             raise OSError(f"the account {owner} no longer exists")
         if account.needs_password:  # The queue was once a node's that served this person only.
             return self._lend(owner)

@@ -81,6 +81,14 @@ class Helpers:
     def registered(self) -> list[Helper]:
         return [helper for helper in self._helpers.values() if helper.connection and not helper.link.error]
 
+    def dismiss_if_renumbered(self, owner: str) -> None:
+        """Its helper may have the user id of a deleted account, whose name has passed to another."""
+        helper = self._helpers.get(owner)
+        if helper and (run_as := helper.launch.run_as) and run_as.is_ordinary and not run_as.sid:
+            account = self._context.world.find_account(owner)
+            if account and account.uid != run_as.uid:
+                self._dismiss(helper)
+
     async def stop(self) -> None:
         self._is_stopped = True
         helpers = list(self._helpers.values())
@@ -185,8 +193,17 @@ def _own_log(folders: Folders, log: LogSettings, account: Account) -> LogSetting
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     else:
         folders.make_room_for_users(folder.parent, "LOG")
+        _move_namesakes_folder(folder, account)
         folders.private_folder(folder, account)
     return dataclasses.replace(log, folder=str(folder))
+
+
+def _move_namesakes_folder(folder: Path, account: Account) -> None:
+    """It would be in the way for ever. Windows gives every folder the user id 0."""
+    with contextlib.suppress(FileNotFoundError):
+        found = folder.lstat()
+        if found.st_uid not in (0, account.uid):
+            folder.rename(folder.with_name(f"{folder.name}.{found.st_uid}.{found.st_ino}"))
 
 
 def serve_registrations(dispatcher: Dispatcher, *kinds: Helpers) -> None:

@@ -24,6 +24,7 @@ from ...protocol.commands.queue import (
     UNSENT_MAIL,
     ActOnJobs,
     AskMissingEvents,
+    ClusterReserved,
     EditJobs,
     MissingEvents,
     PeekJob,
@@ -36,6 +37,7 @@ from ...protocol.commands.queue import (
 )
 from ...protocol.commands.spool import AskSpoolRoom, FetchEvents, FetchOutputs, SpoolJobs
 from ...protocol.commands.usage import QueryUsage
+from ...protocol.commands.users import DescribeUser
 from ...protocol.connection import Incoming
 from ...protocol.identity import Service
 from ...protocol.queue_file import QUEUE_FILE
@@ -56,6 +58,7 @@ from .dags import Dags
 from .file_waits import FileWaits
 from .interactive import InteractiveJobs
 from .jobs import Claim, PendingEvents
+from .known_accounts import KnownAccounts
 from .logons import Keeper
 from .mail.notifier import Notifier
 from .orders import Orders
@@ -73,6 +76,7 @@ from .spool import Spool, set_files_aside
 from .stake import assess
 from .startd_calls import ask_access_back
 from .steering import steer
+from .user_holds import UserHolds
 from .visiting import Visiting
 
 _WIND_UP_S = 5.0
@@ -128,6 +132,9 @@ class Schedd:
         self._around.troubles.append(self._repairs.troubles)
         self._interactive = InteractiveJobs(self._around, self._claims)
         self._queue.on_interactive = self._interactive.watch
+        self._outbox.lacks_account = accounts.is_missing
+        self._known_accounts = KnownAccounts(self._around, self._forget_account)
+        self._user_holds = UserHolds(self._around, self._known_accounts)
         self._link.peers.on_move.append(self._tell_shadows_of_move)
         context.on_reconfig.append(self._reconfigured)
         context.metrics.sources.append(self._figures)
@@ -137,6 +144,7 @@ class Schedd:
         del self._recovered
         for cluster in recovered.clusters.values():
             self._queue.restore(cluster)
+        self._known_accounts.start()
         ClockSteps(context, self._queue, self._journal).start(
             recovered.claims, lambda: [runner.claim for runner in self._claims.runners.values()]
         )
@@ -176,7 +184,8 @@ class Schedd:
         await self._claims.adopt(recovered.claims)
         context.has_jobs = self._claims.has_any
         context.assess = lambda: assess(self._claims.runners.values(), self._queue)
-        context.spawn(self._claims.local_jobs.run(self._ad), "local jobs")
+        self._user_holds.start()
+        context.spawn(self._run_local_jobs(), "local jobs")
         context.spawn(apply_periodically(context, self._queue, self._around.system_rules), "periodic policy")
         self._spool.sweep(keeps_unknown=self._repairs.has_losses)
         context.spawn(self._run_history.take_in(), "history of temporary pools")
@@ -200,7 +209,8 @@ class Schedd:
         roles = self._link.standing.claims.roles
         CredentialDesk(self._context, self._around.keeper, self._owners, roles).serve(self._dispatcher)
         add = self._dispatcher.add
-        add(ReserveCluster, orders.reserve_cluster)
+        add(ReserveCluster, partial(self._reserve_cluster, orders))
+        add(DescribeUser, self._user_holds.describe_user)
         add(SubmitJobs, orders.submit_jobs)
         add(SpoolJobs, orders.spool_jobs)
         add(AskSpoolRoom, self._spool.give_room)
@@ -226,6 +236,21 @@ class Schedd:
         add(OfferSlots, self._claims.take_offers)
         add(YieldClaims, self._claims.reuse.yield_claims)
         add(ExplainWaits, self._claims.explain_waits)
+
+    async def _run_local_jobs(self) -> None:
+        await self._user_holds.await_news()
+        await self._claims.local_jobs.run(self._ad)
+
+    async def _reserve_cluster(
+        self, orders: Orders, request: ReserveCluster, call: Incoming
+    ) -> ClusterReserved:
+        await self._user_holds.await_news()
+        return await orders.reserve_cluster(request, call)
+
+    def _forget_account(self, name: str) -> None:
+        self._outbox.drop_all(name)
+        for helpers in (self._shadows, self._claims.local_jobs.starters):
+            helpers.dismiss_if_renumbered(name)
 
     async def _tell_missing_events(self, request: AskMissingEvents, call: Incoming) -> MissingEvents:
         lost = [each async for each in in_turns(request.clusters) if self._repairs.has_lost(each)]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ...classad import ClassAd, dags
 from ...classad.vocabulary import JobId, JobStatus
-from ...protocol.commands.attempts import Outcome, Post
+from ...protocol.commands.attempts import Hold, Outcome, Post
 from ...protocol.commands.claims import ClaimKey
 from ...protocol.commands.spool import SPOOL_NAME, SUBMIT_LOG
 from ...protocol.transfer.checkpoints import CheckpointPlan
@@ -36,6 +36,13 @@ class Extra(IntEnum):
 
 Count = JobStatus | Extra
 _REMOVED, _KEPT = JobStatus.REMOVED, (JobStatus.REMOVED, Extra.KEPT_REMOVED)
+
+
+class Bar(NamedTuple):
+    """Why none of a cluster's jobs may start."""
+
+    reason: str
+    hold: Hold | None = None  # Without one they stay idle. With one, none of them can be released.
 
 
 class Allowance(NamedTuple):

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from ...classad import ClassAd, Expr
 from ...classad.job_attributes import DATES
-from ...classad.vocabulary import HoldCode
+from ...classad.vocabulary import HoldCode, JobStatus
 from ...config import knobs
 from ...protocol.cluster_numbers import ClusterNumbers
 from ...protocol.command import Done
@@ -74,7 +74,7 @@ class Orders:
         self._context, self._queue, self._owners = around.context, around.queue, around.owners
         self._outbox, self._reports, self._spool, self._ad = outbox, reports, spool, ad
         self._journal, self._numbers = around.journal, numbers
-        self._quota = around.quota
+        self._quota, self._hand_over = around.quota, around.hand_over
         self._kinship = Kinship()
         self._reserved: WeakKeyDictionary[Connection, list[int]] = WeakKeyDictionary()
 
@@ -191,7 +191,7 @@ class Orders:
         reason = (request.reason or default)[:_MAX_REASON_CHARACTERS]
         if request.action in STEERING:
             return await self._steer_jobs(request.selection, call, request.action, reason)
-        act = partial(self._act, request.action, reason)
+        act = partial(self._act, request.action, reason, self._owners.is_admin(call.peer))
         return await self._change(request.selection, call, act, Caller.is_user_of)
 
     async def edit_jobs(self, request: EditJobs, call: Incoming) -> JobsEdited:
@@ -279,12 +279,13 @@ class Orders:
                 reply.running.append(job.id)
         return objection
 
-    def _act(self, action: JobAction, reason: str, job: Job, now: float) -> str | None:
+    def _act(self, action: JobAction, reason: str, is_admin: bool, job: Job, now: float) -> str | None:
         match action:
             case JobAction.HOLD:
                 return self._queue.hold(job, Hold(HoldCode.USER_REQUEST.value, 0, reason), now)
             case JobAction.RELEASE:
-                return self._queue.release(job, reason, now)
+                refusal = self._hand_over(job.cluster) if is_admin and job.status is JobStatus.HELD else None
+                return refusal or self._queue.release(job, reason, now)
             case JobAction.REMOVE:
                 return self._queue.remove(job, reason, now)
             case _:

@@ -5,8 +5,10 @@ more, and in the end the events are dropped.
 """
 
 import asyncio
+import errno
 import itertools
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -64,6 +66,7 @@ class Outbox:
         self._queue, self._holds = queue, LogHolds(context, queue)
         self._complaints = Complaints(context.log)
         self._stepped_s = 0
+        self.lacks_account: Callable[[str], bool] = lambda owner: False
         context.world.clock.follow(self._count_step)
 
     def post(self, events: list[PendingEvents], *, recovered: bool = False) -> None:
@@ -79,6 +82,12 @@ class Outbox:
             log.size_bytes += event.size_bytes
             log.doubtful += recovered
             log.may_have_held_jobs |= recovered
+
+    def drop_all(self, owner: str) -> None:
+        """Its name has passed to another account, which must not be given these events."""
+        for (each, _), log in self._logs.items():
+            if each == owner:
+                self._drop_first(log, len(log.events))
 
     def has_events_of(self, owner: str) -> bool:
         return any(owner == each for each, _ in self._logs)
@@ -145,8 +154,10 @@ class Outbox:
                 log.doubtful = max(log.doubtful, len(batch))
                 failure = (await (await self._shadows.get(owner)).link.call(request, timeout_s=None)).failure
             except PeerError:
-                await asyncio.sleep(backoff.next_s())  # The shadow's fate is logged where it is seen.
-                continue
+                if not self.lacks_account(owner):
+                    await asyncio.sleep(backoff.next_s())  # The shadow's fate is logged where it is seen.
+                    continue
+                failure = LogFailure(errno.ENOENT, f"there is no account {owner}", is_passing=True)
             log.is_stuck = failure is not None
             if failure:
                 self._failed(owner, path, failure)
@@ -171,7 +182,7 @@ class Outbox:
         return min(backoff.next_s(), max(_PROMPT_RETRY_S, len(self._logs) / _RETRIES_PER_S))
 
     def _drop_first(self, log: _Log, count: int) -> None:
-        dropped = [log.events.popleft() for _ in range(count)]
+        dropped = [log.events.popleft() for _ in range(min(count, len(log.events)))]
         log.size_bytes -= sum(row.size_bytes for row in dropped)
         log.doubtful = max(0, log.doubtful - count)
         self._journal.drop_events(dropped)

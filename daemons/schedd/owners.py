@@ -63,15 +63,20 @@ class Owners:
         account = peer.account if peer.by_name_only and self._has_account(peer) else ""
         return Caller(owner, person_of(owner, self._domain), account, peer.by_name_only)
 
+    def is_named_as_account(self, peer: Peer) -> bool:
+        """Whether the caller is the local account of their name, if there is one."""
+        return not peer.by_name_only and peer.domain.lower() == self._domain
+
     def _as_stranger(self, peer: Peer) -> str:
         return stranger(f"{peer.account}@{peer.domain.lower()}")
 
     def _has_account(self, peer: Peer) -> bool:
-        return peer.domain.lower() == self._domain and self._accounts.can_run_as(peer.account)
+        is_ours = peer.domain.lower() == self._domain and peer.account not in self._accounts.withdrawn
+        return is_ours and self._accounts.can_run_as(peer.account)
 
     def _can_act_as(self, name: str) -> bool:
         account = self._context.world.find_account(name)
-        return account is not None and not account.needs_password
+        return account is not None and not account.needs_password and name not in self._accounts.withdrawn
 
     def is_admin(self, peer: Peer) -> bool:
         return self._has_level(peer, Access.ADMINISTRATOR)

@@ -43,6 +43,7 @@ from .jobs import (
     UNBORN_MARK,
     Allowance,
     Attempt,
+    Bar,
     Cluster,
     Count,
     Extra,
@@ -91,6 +92,8 @@ class JobQueue:
         self.may_grow: Callable[[Job, int], bool] = lambda job, size_bytes: True  # Within the spool quota.
         self.is_over_quota: Callable[[str], bool] = lambda owner: False
         self.objection_to_release: Callable[[Job], str | None] = lambda job: None
+        self.bar: Callable[[Cluster], Bar | None] = lambda cluster: None
+        self.on_barred: Callable[[Cluster], None] = lambda cluster: None  # It has a job that should be held.
         self._recorder, self._log = recorder, log
 
     def find(self, job_id: JobId) -> Job | None:
@@ -123,6 +126,8 @@ class JobQueue:
             cluster.counts[Extra.KEPT_REMOVED] = sum(Extra.KEPT_REMOVED in job.counted_as for job in jobs)
         self.counts.update(cluster.counts)
         idle = JobStatus.IDLE
+        if self._is_barred(cluster):
+            return
         if cluster.owner in self.full_spools:
             jobs = [job for job in jobs if not job.would_add_to_spool]
         if waiting := [job for job in jobs if job.status is idle and not job.attempt]:
@@ -187,7 +192,14 @@ class JobQueue:
                         self._sort(job)
             self.on_waiting()
 
+    def sort_again(self, job: Job) -> None:
+        """For an idle job whose cluster's bar may have changed."""
+        if bool(job.shape) == bool(self.why_kept_back(job)):
+            self._sort(job)
+
     def why_kept_back(self, job: Job) -> str | None:
+        if bar := self.bar(job.cluster):
+            return bar.reason
         reason = self.full_spools.get(job.cluster.owner)
         return reason if reason and job.would_add_to_spool else None
 
@@ -205,6 +217,8 @@ class JobQueue:
     def release(self, job: Job, reason: str, now: float) -> str | None:
         if job.status is not JobStatus.HELD:
             return "not held to be released"
+        if (bar := self.bar(job.cluster)) and bar.hold:
+            return f"not released: {bar.reason}"
         if objection := self.objection_to_release(job):
             return objection
         job.ad["ReleaseReason"] = reason = self._fitted(job, reason)
@@ -480,6 +494,7 @@ class JobQueue:
 
     def _sort(self, job: Job) -> None:
         is_ready = job.status is JobStatus.IDLE and not job.attempt and not job.is_unborn
+        is_ready = is_ready and not self._is_barred(job.cluster)
         if is_ready and not (self.full_spools and self.why_kept_back(job)):
             self.waiting.add(job)
             self.on_waiting()
@@ -487,6 +502,12 @@ class JobQueue:
             self.waiting.discard(job)
             if shape.has_room_kept:
                 self.on_waiting()
+
+    def _is_barred(self, cluster: Cluster) -> bool:
+        bar = self.bar(cluster)
+        if bar and bar.hold:
+            self.on_barred(cluster)
+        return bar is not None
 
     def _retire(self, job: Job) -> None:
         self._recorder.move_to_history(job)

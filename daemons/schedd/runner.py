@@ -15,20 +15,21 @@ import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar, cast
 
 from ...classad import ClassAd, Expr
 from ...classad.sharing import reads_only
 from ...classad.vocabulary import HoldCode, VacateCode
 from ...config import knobs
 from ...protocol.addresses import Address
-from ...protocol.command import Command
+from ...protocol.command import Command, Done
 from ...protocol.commands.attempts import (
     Assignment,
     DiscardOutputs,
     Hold,
     Outcome,
     Progress,
+    Published,
     PublishOutputs,
     RunAttempt,
     Step,
@@ -53,7 +54,7 @@ from . import accounting
 from .claim_failures import ClaimFailure
 from .contact import Contact, work_at_stake_s
 from .file_records import record_files
-from .jobs import Attempt, Claim, Job
+from .jobs import Attempt, Claim, Cluster, Job
 from .journal import Journal
 from .last_checkpoint import last_report
 from .logons import Keeper
@@ -102,10 +103,12 @@ class Surroundings:
     expect_outputs: Callable[[Job], None] = lambda job: None
     # Whether the negotiator wants the claim's slot for other jobs.
     must_yield: Callable[[Claim], bool] = lambda claim: False
+    # An administrator releases one of its jobs, which may be a deleted account's. Gives why they cannot.
+    hand_over: Callable[[Cluster], str | None] = lambda cluster: None
 
     def __post_init__(self) -> None:
         self.metering = Metering(self.context.world, self.queue, self.journal)
-        self.quota = SpoolQuota(self.context, self.queue, self.journal)
+        self.quota = SpoolQuota(self.context, self.queue, self.journal, self.link.standing.claims.domain)
         self.queue.on_attempt_end.append(record_files)
 
 
@@ -524,7 +527,7 @@ class ClaimRunner:
 async def ask_shadow(
     around: Surroundings, owner: str, request: Command[Reply], items: Sequence[object] | None = None
 ) -> Reply:
-    """Until one answers."""
+    """Sends a request to the owner's shadow, retrying until one answers or the account is deleted."""
     backoff = Backoff(0.05, 30.0)
     while True:
         try:
@@ -535,8 +538,15 @@ async def ask_shadow(
                     call.end()
                 return await call.reply()
         except PeerError as error:
+            if owner in around.accounts.withdrawn:
+                return cast(Reply, _without_account(owner) if request.reply_type is Published else Done())
             around.context.log.info("%s will be asked again: %s", type(request).__name__, error)
             await asyncio.sleep(backoff.next_s())
+
+
+def _without_account(owner: str) -> Published:
+    reason = f"Its outputs could not be put in place, as the account {owner} was deleted."
+    return Published(Hold(HoldCode.FAILED_TO_ACCESS_USER_ACCOUNT.value, 0, reason))
 
 
 @reads_only(PATH_ATTRIBUTES)

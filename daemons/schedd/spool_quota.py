@@ -20,6 +20,7 @@ from ...classad.wire import to_wire
 from ...config import knobs
 from ...protocol.errors import Cause, Refused
 from ...protocol.frames import pack
+from ..core.accounts import person_of
 from ..core.context import Context, monotonic, wait_for
 from ..core.spool_layout import item_bytes, measure_folder, owner_folder, shown_size
 from .jobs import Job
@@ -62,10 +63,13 @@ class _Use:
 
 
 class SpoolQuota:
-    def __init__(self, context: Context, queue: JobQueue, journal: Journal) -> None:
+    def __init__(self, context: Context, queue: JobQueue, journal: Journal, domain: str) -> None:
+        """`domain` is that of this node's accounts."""
         self.clearing: dict[str, asyncio.Task[None]] = {}  # What deletes each owner's unwanted files.
         self._context, self._queue, self._journal = context, queue, journal
         self._uses: defaultdict[str, _Use] = defaultdict(_Use)
+        self._domain = domain
+        self._by_person: defaultdict[str, dict[str, _Use]] = defaultdict(dict)
         self._waits: dict[JobId, list[str]] = {}  # A parallel job may have several.
         queue.may_grow = lambda job, size: not self._objection_to_growth(job, size)
         queue.is_over_quota = lambda owner: bool(self.why_exceeded(owner))
@@ -210,13 +214,20 @@ class SpoolQuota:
     def has_waits(self) -> bool:
         return bool(self._waits)
 
+    def _sharing_with(self, owner: str) -> dict[str, _Use]:
+        """All the owners that are the same person, and so have one quota."""
+        sharing = self._by_person[person_of(owner, self._domain)]
+        sharing[owner] = self._uses[owner]
+        return sharing
+
     def _row_bytes(self, owner: str) -> int:
-        stored = self._journal.stored_bytes[owner] + self._uses[owner].arriving_row_bytes
+        sharing = self._sharing_with(owner).items()
+        stored = sum(self._journal.stored_bytes[each] + use.arriving_row_bytes for each, use in sharing)
         return max(0, stored - _UNCOUNTED_ROW_BYTES)
 
     def _used_bytes(self, owner: str) -> int:
-        use = self._uses[owner]
-        return use.file_bytes + sum(use.uploads.values()) + self._row_bytes(owner)
+        uses = self._sharing_with(owner).values()
+        return sum(use.file_bytes + sum(use.uploads.values()) for use in uses) + self._row_bytes(owner)
 
     def _most_bytes(self, used_bytes: int) -> int:
         if most := self._context.config[knobs.MAX_SPOOL_PER_OWNER]:
@@ -294,15 +305,17 @@ class SpoolQuota:
         use.is_stale = None
 
     def _judge(self, owner: str) -> None:
-        self._queue.set_spool_full(owner, self._why_full(owner))
+        for each in list(self._sharing_with(owner)):
+            self._queue.set_spool_full(each, self._why_full(each))
 
     def _why_full(self, owner: str) -> str | None:
         """With only inputs there, nothing can be fetched, and running the jobs is the way to free them."""
-        use = self._uses[owner]
-        for_results = max(0, self.room_bytes(owner) + use.result_bytes)
-        if not use.waiting_jobs and use.result_bytes <= for_results * _SHARE_FOR_RESULTS:
+        result_bytes = sum(use.result_bytes for use in self._sharing_with(owner).values())
+        for_results = max(0, self.room_bytes(owner) + result_bytes)
+        if not self._uses[owner].waiting_jobs and result_bytes <= for_results * _SHARE_FOR_RESULTS:
             return None
+        user = "@".join(owner.split(":")[:2])
         return (
-            f"{owner.replace(':', '@')} keeps {shown_size(self._used_bytes(owner))}, which leaves too little "
+            f"{user} keeps {shown_size(self._used_bytes(owner))}, which leaves too little "
             f"of their {self.described(owner)}, so jobs that would add to it wait. {REMEDY}"
         )

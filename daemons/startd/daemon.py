@@ -220,6 +220,7 @@ class Startd:
             request.claim, request.slot, request.job, request.lease_s, now, monotonic(), ahead_s
         )
         if claim not in self._work:
+            self._starters.dismiss_if_renumbered(owner)
             self._work[claim] = _Work(call.peer.node, owner)
             self._context.log.info("%s: claimed for %s by %s", claim.slot.name, claim.owner, call.peer.host)
             self._link.changed(urgent=True)

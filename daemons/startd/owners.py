@@ -2,6 +2,7 @@
 
 from ...config import Config, knobs
 from ...protocol.commands.claims import RequestClaim
+from ...protocol.errors import Cause, Refused
 from ...protocol.identity import Peer
 from ...protocol.tokens import Claims, read_claims
 from ..core.accounts import Accounts, stranger
@@ -20,8 +21,11 @@ def job_owner(
     if domain.lower() != claims.domain.lower():
         return f"{stranger(user)}:{claims.host}"  # Apart from the same name on any other submit node.
     shares_accounts = schedd.node == own_node or _shares_accounts(context.config, claims)
-    if shares_accounts and not request.by_name_only and accounts.can_run_as(account):
-        return account
+    if shares_accounts and not request.by_name_only:
+        if accounts.has_just_vanished(account):  # Under a spare id the job could fail for want of its files.
+            raise Refused(Cause.DECLINED, f"the account {account} cannot be found just now")
+        if accounts.can_run_as(account):
+            return account
     return stranger(f"{account}@{domain.lower()}")
 
 

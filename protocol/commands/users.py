@@ -2,7 +2,7 @@
 
 from ..command import Command, command
 from ..identity import Access
-from ..light import dataclass
+from ..light import dataclass, field
 
 
 @dataclass
@@ -43,3 +43,18 @@ class EnableUser(Command[UserEntries]):
 @command(Access.ADMINISTRATOR)
 class ListDisabledUsers(Command[UserEntries]):
     """The oldest first."""
+
+
+@dataclass
+class UserDescribed:
+    names: list[str] = field(default_factory=list)  # With domains: who has jobs or an account there.
+    held: int = 0  # Jobs that are held because their user is disabled.
+    running: int = 0
+
+
+@command(Access.ADMINISTRATOR)
+class DescribeUser(Command[UserDescribed]):
+    """To a schedd. It answers once it has heard of these `changes`, and has saved what follows from them."""
+
+    name: str  # As UserEntry.id.
+    changes: list[UserEntry] = field(default_factory=list)

@@ -1,12 +1,14 @@
-"""How people are named, in a new pool and in one that 0.1.0 founded, and which queue a command means."""
+"""People's names in a new pool and an old one, disabling them, and which queue a command means."""
 
 import dataclasses
 
 import pytest
 
+from pycondor.classad.vocabulary import HoldCode, JobStatus
 from pycondor.daemons.core import keys
 from pycondor.protocol.commands.master import Reach
 from pycondor.protocol.commands.membership import RevokeToken
+from pycondor.protocol.commands.users import DisableUser, EnableUser
 from pycondor.protocol.errors import Refused
 from pycondor.protocol.identity import Role, Service
 from pycondor.protocol.tokens import Kind, sign
@@ -48,3 +50,46 @@ def test_a_submit_node_that_is_off_still_makes_the_queue_a_choice(sim):
         sim.run_for(15)
     sim.administer(RevokeToken("submit2"))
     assert sim.manager.ask(Service.MASTER, Reach(Service.SCHEDD)).name == "submit1"
+
+
+def is_held_as_disabled(job):
+    return job.ad().get("HoldReasonCode") == HoldCode.USER_DISABLED
+
+
+def test_a_submit_node_that_was_off_holds_her_jobs_and_remembers_that_without_the_manager(sim):
+    user, other = sim.add_user(), sim.add_user()
+    job, others = user.submit(runs_for_s=5), other.submit(runs_for_s=5)
+    user.node.stop()
+    sim.administer(DisableUser("user1", "has left"))
+    sim.manager.kill(Service.COLLECTOR)
+    user.node.start()
+    sim.add_machine()
+    sim.run_until(lambda: others.is_completed)
+    assert job.ad()["HoldReason"] == "user1@manager was disabled by condor@manager: has left"
+    sim.manager.stop()
+    user.node.kill(Service.SCHEDD)
+    sim.run_for(30)
+    with pytest.raises(Refused, match="was disabled"):
+        user.submit()
+    assert is_held_as_disabled(job)
+    sim.manager.start()
+    sim.administer(EnableUser("user1"))
+    sim.finish()
+
+
+def test_running_jobs_go_on_no_other_starts_and_enabling_releases_only_what_disabling_held(sim):
+    sim.add_machine(cores=2)
+    user = sim.add_user()
+    gradual = user.submit_many(3, runs_for_s=50, max_materialize=1)
+    evicted = user.submit(runs_for_s=500, periodic_release="true")
+    sim.run_until(lambda: gradual[0].is_running and evicted.is_running)
+    (own := user.submit()).hold()
+    sim.administer(DisableUser("user1@MANAGER"))
+    sim.run_until(lambda: gradual[0].is_completed)
+    sim.machines[0].stop()
+    sim.machines[0].start()
+    sim.run_for(200)
+    assert is_held_as_disabled(gradual[1]) and is_held_as_disabled(evicted) and not sim.machines[0].runs()
+    sim.administer(EnableUser("user1"))
+    sim.run_until(lambda: gradual[2].is_completed and evicted.is_completed)
+    assert (own.ad()["JobStatus"], own.ad()["HoldReasonCode"]) == (JobStatus.HELD, HoldCode.USER_REQUEST)

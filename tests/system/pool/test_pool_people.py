@@ -1,4 +1,4 @@
-"""Real Unix users in a pool with no settings: one name for each, on two submit nodes and a laptop."""
+"""Real Unix users on two submit nodes and a laptop: their names, disabling them, and deleting accounts."""
 
 import os
 import re
@@ -15,8 +15,11 @@ pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as 
 class Department:
     def __init__(self, site):
         self.site, self.users = site, UnixUsers(site, "user1", "user2", "user3")
-        self.cm = site.found("manager,submit,execute")
-        self.desk = site.join("desk", "submit")
+        self.users.let_run_python()
+        self.cm = site.found("manager,submit,execute", MAX_SPOOL_PER_OWNER="1 MB")
+        self.desk = site.join(
+            "desk", "submit,execute", MISSING_ACCOUNT_PATIENCE=3600, START="OnDesk =?= true"
+        )
         self.laptop = site.join("laptop", token=site.token("user", user="user1"), SCHEDD_HOST="desk")
 
     def say(self, name, node, *words, status=0):
@@ -30,6 +33,9 @@ class Department:
         lines = "".join(f"{command} = {value}\n" for command, value in commands.items())
         self.users.write(name, "job.sub", f"{lines}queue {count}\n")
         return int(re.search(r"cluster (\d+)", self.say(name, node, "submit", *flags, "job.sub"))[1])
+
+    def reasons(self, node, cluster):
+        return [ad.get("HoldReason") for ad in node.pool.jobs(cluster)]
 
     def spool_from_laptop(self, **commands):
         description = {"shell": "id -u", "initialdir": self.site.root, **commands}
@@ -81,6 +87,12 @@ def test_another_submit_node_gives_her_name_but_not_her_account(pool):
     assert [(row.user, row.runs) for row in pool.cm.pool.usage(by=["user"]).rows] == [("user1@cm", 2)]
 
 
+def test_she_has_one_spool_quota_from_wherever_she_submits(pool):
+    pool.users.write("user1", "data", os.urandom(300_000).hex())
+    pool.submit("user1", pool.cm, "-spool", hold=True, transfer_input_files="data")
+    assert "do not fit" in pool.say("user1", pool.desk, "submit", "-remote", "cm", "job.sub", status=1)
+
+
 def test_root_of_a_submit_node_is_no_administrator_though_a_rule_lists_its_name(pool):
     roots = pool.site.user(pool.cm).submit("true", hold="true").cluster
     pool.cm.configure("ALLOW_ADMINISTRATOR = root@cm, user2@cm/desk\n")
@@ -90,3 +102,90 @@ def test_root_of_a_submit_node_is_no_administrator_though_a_rule_lists_its_name(
     pool.say("user2", pool.desk, "rm", "-name", "cm", roots)
     pool.cm.configure("ALLOW_ADMINISTRATOR =\n")
     pool.say(None, pool.cm, "reconfig")
+
+
+def test_one_command_disables_her_everywhere_and_another_undoes_it(pool):
+    folder = pool.users.folder("user1")
+    waiting = pool.submit("user1", pool.cm, count=2, requirements="false")
+    own, others = (
+        pool.submit("user1", pool.cm, hold=True),
+        pool.submit("user2", pool.cm, requirements="false"),
+    )
+    pool.users.write("user1", "a.sub", "shell = true\nrequirements = Go =?= true\nqueue\n")
+    pool.users.write("user1", "b.sub", "shell = echo done\noutput = b.out\nqueue\n")
+    pool.users.write("user1", "two.dag", "JOB a a.sub\nJOB b b.sub\nPARENT a CHILD b\n")
+    pool.say("user1", pool.desk, "submit-dag", "two.dag")
+    until(lambda: len(pool.desk.pool.jobs()) == 2)
+    unused = pool.site.token("user", user="user1")
+
+    assert "Did you mean user1?" in pool.say(None, pool.cm, "user", "disable", "usre1", status=1)
+    assert "cannot be disabled" in pool.say(None, pool.cm, "user", "disable", "root", "-force", status=1)
+    assert "ADMINISTRATOR" in pool.say("user2", pool.cm, "user", "disable", "user1", status=1)
+    said = pool.say(None, pool.cm, "user", "disable", "user1", "-reason", "has left")
+    assert said == "Disabled user1 (user1@cm). 4 job(s) are held.\n"
+    reason = "user1@cm was disabled by root@cm: has left"
+    assert pool.reasons(pool.cm, [waiting, others]) == [reason, reason, None]
+    assert re.search(r"user1 .* root@cm +has left", pool.say(None, pool.cm, "user", "list"))
+    for node, words in (
+        (pool.cm, ["release", waiting]),
+        (pool.desk, ["submit", "job.sub"]),
+        (pool.desk, ["submit", "-remote", "cm", "job.sub"]),
+    ):
+        assert reason in pool.say("user1", node, *words, status=1)
+    assert reason in pool.say(None, pool.cm, "release", waiting, status=1)
+    assert reason in pool.say(None, pool.laptop, "q", status=1)
+    assert reason in pool.site.node("laptop2").refusal("--join", unused.text)
+
+    assert pool.cm.pool.enable_user("user1").jobs == 4
+    assert "is not disabled" in pool.say(None, pool.cm, "user", "enable", "user1", status=1)
+    assert pool.reasons(pool.cm, [waiting, own]) == [None, None, "submitted on hold at user's request"]
+    pool.laptop.pool.edit(None, {"Go": True}, constraint='DAGNodeName == "a"')
+    pool.desk.pool.wait(timeout_s=PATIENCE_S)
+    assert (folder / "b.out").read_text() == "done\n"
+
+
+def set_patience(pool, seconds):
+    pool.desk.configure(f"SCHEDD.MISSING_ACCOUNT_PATIENCE = {seconds}\n")
+    pool.say(None, pool.desk, "reconfig")
+
+
+def test_an_account_that_is_missing_for_a_moment_loses_nothing(pool):
+    uid, folder = pool.users.uids["user2"], pool.users.folder("user2")
+    on_desk = {"+OnDesk": "true", "requirements": 'Machine == "desk"'}
+    pool.desk.pool.wait(pool.submit("user2", pool.desk, **on_desk), timeout_s=PATIENCE_S)
+    job = pool.submit("user2", pool.desk, "-spool", hold=True, **on_desk)
+    pool.users.set_uid("user2", None)
+    set_patience(pool, 3600)  # Which has it look at once.
+    until(lambda: list(pool.desk.home.glob("spool/jobs.without-account/user2.*")))
+    pool.desk.pool.release(job)
+    assert "cannot be found" in pool.desk.pool.why(f"{job}.0").reason
+    pool.users.set_uid("user2", uid)
+    (folder / "out").unlink()
+    pool.say("user2", pool.desk, "prio", "+1", job)
+    pool.desk.pool.wait(job, timeout_s=PATIENCE_S)
+    pool.say("user2", pool.desk, "transfer-data", job)
+    assert int((folder / "out").read_text()) == uid
+
+
+def test_a_deleted_accounts_jobs_are_held_and_a_namesake_does_not_inherit_them(pool):
+    uid, folder = pool.users.uids["user3"], pool.users.folder("user3")
+    on_desk = {"+OnDesk": "true", "requirements": 'Machine == "desk"', "log": "log"}
+    pool.desk.pool.wait(pool.submit("user3", pool.desk, **on_desk), timeout_s=PATIENCE_S)
+    job = pool.submit(
+        "user3", pool.desk, requirements="false", environment="KEY=secret", periodic_release=True
+    )
+    pool.users.set_uid("user3", None)
+    set_patience(pool, 1)
+    assert "user3 was deleted" in until(lambda: pool.reasons(pool.desk, job)[0])
+    assert "no account user3" in pool.say(None, pool.desk, "release", job, status=1)
+
+    pool.users.set_uid("user3", uid)
+    assert "An administrator can" in pool.say("user3", pool.desk, "release", job, status=1)
+    pool.users.set_uid("user3", uid + 500)
+    assert "secret" not in pool.say("user3", pool.desk, "q", "-allusers", "-long")
+    for words in (["release", job], ["submit", "job.sub"]):
+        assert "an earlier account" in pool.say("user3", pool.desk, *words, status=1)
+
+    pool.say(None, pool.desk, "rm", "user3")
+    pool.desk.pool.wait(pool.submit("user3", pool.desk, **on_desk), timeout_s=PATIENCE_S)
+    assert int((folder / "out").read_text()) == uid + 500

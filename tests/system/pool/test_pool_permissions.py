@@ -65,6 +65,9 @@ ALLOWED = {
     Service.SCHEDD: {
         **dict.fromkeys(("QueryJobs", "QueryHistory", "WatchJobs", "QueryUsage"), MEMBERS),
         "AskMissingEvents": MEMBERS,
+        "DescribeUser": ADMINS,
+        "AskAccessBack": {"execute"},
+        "AskSpoolRoom": WITH_A_SECRET,
         **dict.fromkeys(("ReserveCluster", "SubmitJobs", "ActOnJobs", "EditJobs", "PeekJob"), SUBMITTERS),
         **dict.fromkeys(("SpoolJobs", "FetchOutputs", "FetchEvents", "VisitJob", "FollowDag"), SUBMITTERS),
         **dict.fromkeys(("AwaitSlot", "StoreCredential", "DeleteCredential", "QueryCredentials"), SUBMITTERS),

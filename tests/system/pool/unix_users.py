@@ -57,6 +57,24 @@ class UnixUsers:
             (site.root / name).chmod(0o644)
         site.prefix = ["unshare", "--mount", "sh", "-c", _ENTER, "sh", site.root]
 
+    def let_run_python(self):
+        """On the nodes that are made from now on, as a DAG's job needs."""
+        opening = _opened_for_users(self._site.root / "hidden")
+        self._site.prefix = [*self._site.prefix, "sh", "-ec", f'{opening}; exec "$@"', "sh"]
+
+    def set_uid(self, name, uid):
+        """None deletes the account. The file is rewritten in place, as it is mounted."""
+        path = self._site.root / "passwd"
+        lines = [line for line in path.read_text().splitlines(True) if not line.startswith(f"{name}:")]
+        if uid:
+            lines.append(f"{name}:x:{uid}:{uid}::{self.folder(name)}:/bin/sh\n")
+            self.uids[name] = uid
+            for each in (self.folder(name), *self.folder(name).iterdir()):
+                os.chown(each, uid, uid)
+        with path.open("r+") as file:
+            file.write("".join(lines))
+            file.truncate()
+
     def folder(self, name):
         return self._site.root / name
 
