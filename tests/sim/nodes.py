@@ -37,7 +37,8 @@ class Node:
         return self.sim.now - self.booted + self.slept_s
 
     def config(self, subsystem=None):
-        knobs = {"ENFORCE_LIMITS": "none", **self._knobs}  # Simulated jobs use no memory or disk.
+        # Simulated jobs use no memory or disk, and have no kernel to confine them.
+        knobs = {"ENFORCE_LIMITS": "none", "UNCONFINED_USERS": "*", **self._knobs}
         environ = {f"_CONDOR_{name}": str(value) for name, value in knobs.items()}
         facts = {"FULL_HOSTNAME": self.name, "ARCH": "X86_64", "OPSYS": "LINUX"}
         facts |= {"DETECTED_CPUS": str(self.cores), "DETECTED_MEMORY": str(self.memory_mib)}

@@ -39,8 +39,6 @@ from tests.sim.users import User
 _MEMORY_FOLDER = "/dev/shm"
 _SHOWN_ENTRIES = 400
 
-_ONE_ACCOUNT = {"UNCONFINED_USERS": "*"}  # Simulated processes have no kernel to confine them.
-
 
 class Simulation:
     def __init__(self, seed=0, **knobs):
@@ -207,7 +205,7 @@ class Simulation:
     def _add_node(self, name, account, roles, cores, memory_mib, knobs):
         if not self.manager and name != "manager":
             self.manager = self._add_node("manager", "condor", [Role.MANAGER], 1, 1, {})
-        node = Node(self, name, account, cores, memory_mib, _ONE_ACCOUNT | self._knobs | knobs)
+        node = Node(self, name, account, cores, memory_mib, self._knobs | knobs)
         self.nodes.append(node)
         if self.manager:
             assert node.join(self.new_token(*roles).token)

@@ -58,10 +58,10 @@ def scripts(monkeypatch):
 
 
 def test_slow_scripts_run_around_each_job_of_a_claim_and_cost_it_nothing(sim, scripts):
-    scripts.ways = {"prolog": (200, 0), "epilog": (250, 0)}
+    scripts.ways = {"prolog": (60, 0), "epilog": (70, 0)}
     sim.add_machine(**BOTH)
     jobs = sim.add_user().submit_many(2, runs_for_s=10)
-    sim.run_until(lambda: jobs[0].is_completed, within_s=220)
+    sim.run_until(lambda: jobs[0].is_completed, within_s=80)
     sim.run_until(lambda: len(scripts.endings()) == 2)
     sim.finish()
     steps = [scripts[0], jobs[0].runs[0], scripts[1], scripts[2], jobs[1].runs[0], scripts[3]]
@@ -83,18 +83,16 @@ def test_slow_scripts_run_around_each_job_of_a_claim_and_cost_it_nothing(sim, sc
     ("way", "reason"),
     [
         ((1, 3), "the prolog exited with code 3: scratch is not mounted"),
-        ((9999, 0), "the prolog was killed after 300 s"),
+        ((9999, 0), "the prolog was killed after 60 s"),
         (None, "the prolog /site/prolog cannot be run: No such file or directory"),
     ],
 )
 def test_a_prolog_that_fails_takes_the_machine_out_and_not_the_job(sim, scripts, way, reason):
     sim.fault("the prolog is broken")
     scripts.ways["prolog"] = way
-    broken, job = (
-        sim.add_machine(**BOTH),
-        sim.add_user().submit(max_retries=0, runs_for_s=5, allowed_job_duration=30),
-    )
-    sim.run_for(400)
+    broken = sim.add_machine(**BOTH, JOB_SCRIPT_TIMEOUT=60)
+    job = sim.add_user().submit(max_retries=0, runs_for_s=5, allowed_job_duration=30)
+    sim.run_for(80)
     broken.crash()
     broken.start()
     sim.run_for(100)
@@ -113,9 +111,9 @@ def test_an_epilog_that_fails_loses_no_result_and_keeps_the_next_job_off(sim, sc
     sim.fault("the epilog is broken")
     scripts.ways["epilog"] = (30, 1)
     sim.add_machine(cores=2, JOB_EPILOG="/site/epilog")
-    long = running(sim, runs_for_s=500)
+    long = running(sim, runs_for_s=100)
     first, second = long.user.submit_many(2, runs_for_s=10)
-    sim.run_for(600)
+    sim.run_for(150)
     assert first.is_completed and long.is_completed and len(long.runs) == 1 and not second.runs
     assert listed(sim) == [("machine1", "Failed", "the epilog exited with code 1: scratch is not mounted")]
     sim.add_machine()
@@ -171,7 +169,7 @@ def test_a_prolog_runs_once_through_a_restart_of_the_schedd(sim, scripts):
 
 
 def test_a_parallel_job_waits_for_each_nodes_prolog(sim, scripts):
-    scripts.ways["prolog"] = (200, 0)
+    scripts.ways["prolog"] = (80, 0)
     sim.add_machine(**BOTH)
     sim.add_machine()
     job = sim.add_user().submit_parallel(2, runs_for_s=5, allowed_job_duration=30)

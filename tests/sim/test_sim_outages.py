@@ -49,9 +49,9 @@ def restart_collector(sim):
 
 def test_a_plain_drain_lets_every_job_finish_or_leave_with_all_its_work(sim):
     machine = sim.add_machine(cores=4, MachineMaxVacateTime=5, MaxJobRetirementTime=60)
-    plain = running(sim, runs_for_s=3000)
-    asked = running(sim, runs_for_s=3000, saves_every_s=9000, saving_takes_s=90, checkpoint_interval=5000)
-    unasked = running(sim, runs_for_s=3000, saves_every_s=500, saving_takes_s=3)
+    plain = running(sim, runs_for_s=600)
+    asked = running(sim, runs_for_s=600, saves_every_s=9000, saving_takes_s=90, checkpoint_interval=5000)
+    unasked = running(sim, runs_for_s=600, saves_every_s=300, saving_takes_s=3)
     sim.add_machine(cores=4)
     sim.run_for(100)
     assert machine.ask(Service.STARTD, Drain()).jobs == 3
@@ -59,10 +59,10 @@ def test_a_plain_drain_lets_every_job_finish_or_leave_with_all_its_work(sim):
     assert asked.runs[-1].node is not machine and asked.runs[-1].resumed_from_s >= 100
     assert [(ad["State"], ad["RunningJobs"]) for ad in outages(sim)] == [("Draining", 2)]
     assert not machine.ask(Service.STARTD, AskDrain()).is_empty
-    sim.run_for(3100)
+    sim.run_for(600)
     assert plain.is_completed and asked.is_completed and unasked.is_completed
     assert len(plain.runs) == 1 and not plain.runs[0].signals and not unasked.runs[0].signals
-    assert unasked.runs[1].node is not machine and unasked.runs[1].resumed_from_s == 500
+    assert unasked.runs[1].node is not machine and unasked.runs[1].resumed_from_s == 300
     assert unasked.evictions[0].startswith("(1) Job was checkpointed.")
     assert machine.ask(Service.STARTD, AskDrain()).is_empty
 
@@ -88,7 +88,7 @@ def test_a_second_drain_can_only_hurry_the_first_and_keeps_its_reason(sim):
     machine = sim.add_machine()
     job = running(sim, runs_for_s=5000, ignores_signals=True)
     machine.ask(Service.STARTD, Drain(reason="new\ndisk \x1b[2J"))
-    sim.run_for(1000)
+    sim.run_for(200)
     assert not job.runs[0].signals
     machine.ask(Service.STARTD, Drain(Pace.QUICK))
     machine.ask(Service.STARTD, Drain())
@@ -98,7 +98,7 @@ def test_a_second_drain_can_only_hurry_the_first_and_keeps_its_reason(sim):
     sim.run_for(100)
     (ad,) = outages(sim)
     assert (ad["State"], ad["Reason"], ad["User"]) == ("Drained", "new disk [2J", "condor@machine1")
-    assert ad["Since"] < EPOCH + sim.now - 1100 and len(job.runs) == 1 and not job.runs[0].is_running
+    assert ad["Since"] < EPOCH + sim.now - 300 and len(job.runs) == 1 and not job.runs[0].is_running
 
 
 @pytest.mark.parametrize("how", ["Drained", "Off"])
