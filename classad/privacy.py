@@ -26,6 +26,7 @@ _URL_IN = {
     "transferinput": r"://[^,\n]*",
     **dict.fromkeys(("in", "containerimage"), r"(?s)://.*"),
 }
+_PARAMETERS = r"(?s)^([^/?#;]*);\w+=.*"  # As in sqlserver://host;password=x
 _STRING_LITERAL = r"""(?s)"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _CLOSING_MARKS = "'\".,;:)"
 
@@ -47,10 +48,11 @@ def public_text(text: str) -> str:
 
 
 def public_url(url: str) -> str:
-    """Hides its query, and the name and password before its host."""
+    """Hides its query and parameters, and the name and password before its host."""
     scheme, separator, rest = url.partition("://")
     if not separator:
         return url
+    rest = re.sub(_PARAMETERS, rf"\1;{HIDDEN}", rest)
     if length := _credentials_length(rest):
         rest = HIDDEN + rest[length:]
     if query := re.search("[?#]", rest):
@@ -66,11 +68,12 @@ def _credentials_length(address: str) -> int:
     """Of what comes before the host's @, in a URL without its scheme. 0 if there is nothing."""
     address = re.sub(r"@sha\d+:[0-9a-f]+\W*$", "", address)  # An image's digest.
     authority = re.split("[/?#]", address, maxsplit=1)[0]
-    # A password with a bare / ? or # looks like a port that is no number.
-    has_odd_port = ":" in authority and not re.fullmatch(r"(?:\[[^]]*\]|[^:]*)(?::\d*)?", authority)
-    if "@" not in authority and not has_odd_port:
-        return 0
     before_query = address.partition("?")[0]
+    # A name and a password with a bare / ? or # look like a host and a port.
+    if re.fullmatch(r"[\w-]+:\d*", authority) and not authority.startswith("localhost:"):
+        return max(0, before_query.rfind("@"))
+    if "@" not in authority and re.fullmatch(r"(?:\[[^]]*\]|[^:]*)(?::\d+)?", authority):
+        return 0
     return max(0, (before_query if "@" in before_query else address).rfind("@"))
 
 

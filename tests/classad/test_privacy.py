@@ -17,6 +17,10 @@ from pycondor.classad.privacy import public_text, public_view
         ("https://ann:p/w@host/f", "https://***@host/f"),
         ("https://ann:p?w@host/f", "https://***@host/f"),
         ("https://ann:p#w@[::1]:80/f", "https://***@[::1]:80/f"),
+        ("https://ann:/pw@host/f", "https://***@host/f"),
+        ("https://ann:12/pw@host/f", "https://***@host/f"),
+        ("http://host:80/f?to=a@b&sig=1", "http://host:80/f?***"),
+        ("jdbc:sqlserver://db:1433;user=ann;password=p@w -v", "jdbc:sqlserver://db:1433;*** -v"),
         ("s3://bucket/f#token=1", "s3://bucket/f#***"),
         ("http://host/f?next=http://other/g,h&sig=1 -v", "http://host/f?*** -v"),
         ("a=http://host/f;b=ftp://ann:pw@other/g", "a=http://host/f;b=ftp://***@other/g"),
@@ -33,7 +37,8 @@ def test_a_urls_credentials_and_query_are_hidden(text, shown):
 @pytest.mark.parametrize(
     "text",
     [
-        "https://host:8443/npm/package@1.0/f.js",
+        "https://example.org:8443/npm/package@1.0/f.js",
+        "http://localhost:8080/a@b",
         "http://[::1]:80/a@b",
         "docker://ubuntu:22.04",
         "docker://ubuntu:22.04@sha256:0a1b",
