@@ -1,5 +1,6 @@
 """Reads the join token that `--join` names: from its value, a file, standard input or a prompt."""
 
+import contextlib
 import getpass
 import os
 import sys
@@ -15,8 +16,8 @@ _COPY_IT = "Copy the whole line that `pycondor token create` printed on the mana
 def read_join_token(value: str, place: str = "--join") -> JoinToken:
     """`value` is the token, `@FILE`, or empty to ask for it. Raises ConfigError."""
     if value.startswith("@"):
-        place = value[1:]
-        text = _read(os.path.expanduser(place), place)
+        place = value[1:] or place
+        text = _read(os.path.expanduser(value[1:]), place)
     elif value:
         text = value
     elif sys.stdin is not None and sys.stdin.isatty():
@@ -40,10 +41,21 @@ def _prompt(place: str) -> str:
 
 
 def _read(source: str | int, place: str) -> str:
+    """Stops at a whole token, as a pipe may stay open: under `ssh` with no terminal, say."""
+    data = b""
     try:
-        with open(source, "rb", closefd=isinstance(source, str)) as file:
-            return decode_text(file.read(_MOST_BYTES), place)
+        with open(source, "rb", buffering=0, closefd=isinstance(source, str)) as file:
+            while not _is_whole(data) and (more := file.read(_MOST_BYTES - len(data))):
+                data += more
+        return decode_text(data, place)
     except OSError as error:
         raise ConfigError(place, f"the token cannot be read from it ({error.strerror}).") from None
     except SourceError as error:
         raise ConfigError(error.place, error.message) from None
+
+
+def _is_whole(data: bytes) -> bool:
+    with contextlib.suppress(SourceError, ValueError):
+        JoinToken.parse(decode_text(data, ""))
+        return True
+    return False

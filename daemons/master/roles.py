@@ -15,9 +15,7 @@ from ..core.manager_address import condor_host
 from ..core.world import World
 
 NODE_ROLES = (Role.MANAGER, Role.SUBMIT, Role.EXECUTE)
-HOW_TO_JOIN = (
-    "on the manager, run `pycondor token create --role execute`; then here, `pycondor-master --join`"
-)
+HOW_TO_JOIN = "on the manager, run `pycondor token create --expires 1h`; then here, `pycondor-master --join`"
 
 # In the order of stopping: no more matches, and the schedd is still there to hear how the jobs ended.
 DAEMONS = {

@@ -95,6 +95,16 @@ def test_join_with_no_value_reads_a_pipe(site, piped, words):
     assert ran.returncode == 1 and words in ran.stderr and "Traceback" not in ran.stderr
 
 
+def test_join_with_no_value_does_not_wait_for_a_pipe_to_close(site):
+    site.found()
+    token, worker = site.token().text, site.node("worker")
+    worker.launch("--join", tied=False)
+    for line in (token[:76], token[76:]):  # As mail breaks it.
+        worker.master.stdin.write(f"{line}\n".encode())
+        worker.master.stdin.flush()
+    until(lambda: "is ready" in (worker.home / "stdout").read_text())
+
+
 def test_starting_again_with_the_same_token_keeps_the_identity_and_another_token_replaces_it(site):
     site.found()
     token = site.token(max_uses=1)
