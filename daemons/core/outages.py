@@ -20,6 +20,7 @@ from .pool_link import PoolLink
 from .stored import TooNew, read_stored, write_stored
 
 DRAIN_FILE, OFF_FILE = "drain.json", "off.json"
+BEING_DRAINED = "the machine is being drained"  # Begins the DrainReason of its slots.
 _MANAGER_PATIENCE_S = 3.0
 _RETRY_S = 10.0
 _BY_HASTE = list(Pace)
@@ -72,7 +73,7 @@ def _next_serial(earlier: Outage, now: float) -> int:
 def why_out(outages: Outages) -> str:
     """Why the machine takes no jobs, if that is for either of these."""
     if outages.drain.is_out:
-        return f"the machine is being drained ({outages.drain.why})"
+        return f"{BEING_DRAINED} ({outages.drain.why})"
     return f"the machine is turned off ({outages.off.why})" if Service.STARTD in outages.off.daemons else ""
 
 

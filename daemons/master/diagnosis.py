@@ -26,6 +26,7 @@ from ...protocol.tokens import Claims, Kind, sign
 from ..core import keys
 from ..core.context import CannotRun, Context, monotonic
 from ..core.manager_address import condor_host, manager_addresses
+from ..core.missing_scripts import missing_scripts
 from ..core.serving import load_policy
 from ..core.world import Launch, LogSettings, World
 from ..host.system import advice
@@ -228,10 +229,13 @@ class _Examination:
         broker, _ = await asyncio.gather(
             self._examine_broker(claims, collector), self._count_daemons(claims, collector)
         )
-        user = Locate(Service.SCHEDD, account=patient.account, is_admin=patient.is_admin)
         has_startd = (
             self._is_live and Service.STARTD in self._services and not found.has_failed(Check.DAEMONS)
         )
+        if Service.NEGOTIATOR not in self._services and not await _is_present(collector, Service.NEGOTIATOR):
+            detail = "The pool has no negotiator, so no job is given a machine."
+            found.fail(Check.DAEMONS, detail, "Run `pycondor doctor` on the manager.")
+        user = Locate(Service.SCHEDD, account=patient.account, is_admin=patient.is_admin)
         visits = Visits(self._context, claims, self._roles, collector, broker)
         tried = await visits.make(found, patient.machines, user, has_startd=has_startd)
         await self._examine_slots(claims.token_id, tried, collector)
@@ -241,7 +245,8 @@ class _Examination:
         machines = await read_slots(collector, [own_node, *tried], 2 * ANSWER_S)
         if own := machines.pop(own_node, None):
             config = (self._patient.config or self._config).seen_by(Service.STARTD)
-            found.observations.append(examine_machine(own, now, config[knobs.IS_OWNER]))
+            missing = await self._context.world.offload(partial(missing_scripts, config))
+            found.observations.append(examine_machine(own, now, config[knobs.IS_OWNER], missing))
         if self._patient.machines:
             found.observations += [examine_machine(slots, now) for slots in machines.values()]
         elif machines:
@@ -329,7 +334,7 @@ class _Examination:
         )
 
 
-async def _is_present(collector: Connection, service: Service, node: str) -> bool:
+async def _is_present(collector: Connection, service: Service, node: str = "") -> bool:
     try:
         await collector.call(Locate(service, node), 2 * ANSWER_S)
     except Refused:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Sequence
 
 from ...classad import ClassAd, Expr
 from ...classad.printing import format_value
@@ -11,8 +12,10 @@ from ...protocol.commands.collector import QueryAds
 from ...protocol.commands.diagnosis import Check, Diagnosis, Observation, Status
 from ...protocol.connection import Connection
 from ..core.attributes import text
-from ..core.resources import offered
-from .start_analysis import Outlook, Verdict, judge
+from ..core.missing_scripts import SCRIPT_REMEDY
+from ..core.outages import BEING_DRAINED
+from ..core.resources import offered, requested
+from .start_analysis import ORDINARY_JOB, Outlook, Verdict, judge
 
 _MOST_SHOWN = 5
 _HEADINGS = {
@@ -36,11 +39,17 @@ async def read_slots(collector: Connection, nodes: list[str], patience_s: float)
     return slots
 
 
-def examine_machine(slots: list[ClassAd], now: float, is_owner: Expr | None = None) -> Observation:
-    """Judges a machine by its best slot. `is_owner` is its IS_OWNER, which only its own node knows."""
+def examine_machine(
+    slots: list[ClassAd], now: float, is_owner: Expr | None = None, missing_scripts: Sequence[str] = ()
+) -> Observation:
+    """Judges a machine by its best slot. Only its own node knows its IS_OWNER and its `missing_scripts`."""
+    machine = text(slots[0], "Machine")
     verdict = max((_judge_slot(slot, now, is_owner) for slot in slots), key=lambda each: each.outlook)
+    if missing_scripts and verdict.outlook is not Outlook.NEVER:
+        verdict = Verdict(Outlook.NEVER, "is no program, so the next job will drain it", SCRIPT_REMEDY)
+        verdict = _of_knob(missing_scripts[0], verdict, machine)
     status, heading = _HEADINGS[verdict.outlook]
-    detail = f"{text(slots[0], 'Machine')} {heading}{verdict.cause and ': '}{verdict.cause}."
+    detail = f"{machine} {heading}{verdict.cause and ': '}{verdict.cause}."
     return Observation(Check.JOBS, status, detail, verdict.remedy)
 
 
@@ -60,9 +69,12 @@ def examine_others(found: Diagnosis, machines: list[list[ClassAd]], now: float) 
 def _judge_slot(slot: ClassAd, now: float, is_owner: Expr | None) -> Verdict:
     machine = text(slot, "Machine")
     verdicts = [_of_knob("START", judge(slot.get("Start"), slot, now), machine)]
-    if not (size := offered(slot, "TotalSlot")).can_hold_a_job:
-        remedy = f"On {machine}, check NUM_CPUS, MEMORY, the RESERVED_ settings and the room in EXECUTE."
-        verdicts.append(Verdict(Outlook.NEVER, f"it has {size}", remedy))
+    if not requested(ORDINARY_JOB, slot).fits_in(size := offered(slot, "TotalSlot")):
+        remedy = (
+            f"On {machine}, check NUM_CPUS, MEMORY (in MiB), the RESERVED_ settings, "
+            "the number of slots and the room in EXECUTE."
+        )
+        verdicts.append(Verdict(Outlook.NEVER, f"its slot has only {size}", remedy))
     if is_owner is not None:
         verdict = judge(is_owner, slot, now, wanted=False)
         if verdict.outlook < Outlook.NOW:
@@ -70,7 +82,10 @@ def _judge_slot(slot: ClassAd, now: float, is_owner: Expr | None) -> Verdict:
         verdicts.append(_of_knob("IS_OWNER", verdict, machine))
     elif slot.get("State") == "Owner":
         verdicts.append(Verdict(Outlook.LATER, "its IS_OWNER is true"))
-    if reason := text(slot, "DrainReason"):
+    if (reason := text(slot, "DrainReason")).startswith(BEING_DRAINED):
+        remedy = f"When it is fit for jobs, run `pycondor drain -cancel {machine}`."
+        verdicts.append(Verdict(Outlook.NEVER, reason, remedy))
+    elif reason:  # It is closed or stopping, which ends by itself.
         verdicts.append(Verdict(Outlook.LATER, reason))
     if slot.get("IsQuarantined") is True:
         remedy = f"Mend that, and run `pycondor reconfig {machine}`."

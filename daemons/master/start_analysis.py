@@ -21,8 +21,9 @@ from ...config.errors import closest
 from ...config.submit.commands import BY_ATTRIBUTE
 from ..core.attributes import text
 from ..core.resources import extra_names
+from .start_ranges import why_impossible
 
-_ORDINARY_JOB = ClassAd({"JobUniverse": 5, "RequestCpus": 1, "RequestMemory": 128, "RequestDisk": 1024})
+ORDINARY_JOB = ClassAd({"JobUniverse": 5, "RequestCpus": 1, "RequestMemory": 128, "RequestDisk": 1024})
 _JOB_NAMES = (
     *("Owner", "ClusterId", "ProcId", "JobStatus", "Iwd", "AccountingGroup", "FileSystemDomain"),
     *("ExecutableSize", "TransferInputSizeMB", "MinHosts", "MaxHosts", "InteractiveJob"),
@@ -65,9 +66,11 @@ def judge(expression: object, slot: ClassAd, now: float, *, wanted: bool = True)
 
     def judge_part(node: tree.Node) -> Verdict:
         node = tree.without_parentheses(node)
-        value = from_tree(node).evaluate(slot, _ORDINARY_JOB, now=now)
+        value = from_tree(node).evaluate(slot, ORDINARY_JOB, now=now)
         if is_true(value):
             return Verdict(Outlook.NOW)
+        if cause := why_impossible(node, slot):
+            return Verdict(Outlook.NEVER, cause, "Change that")
         if next(parts) < _MOST_PARTS and (operands := _operands(node, slot)):
             choose = max if isinstance(node, tree.Chain) and node.operators[0] == "||" else min
             verdict = choose(map(judge_part, operands), key=lambda each: each.outlook)

@@ -21,6 +21,7 @@ from ...protocol.errors import Cause
 from ..core.attributes import number, text
 from ..core.context import CannotRun, Context, monotonic, wait_for
 from ..core.errands import run_to_end
+from ..core.missing_scripts import SCRIPT_REMEDY, missing_scripts
 from ..core.stored import TooNew, read_stored, write_stored
 from ..core.world import Account, Program
 from .slots import Claim
@@ -69,15 +70,9 @@ def end_variables(claim: Claim, removed: AttemptRemoved | None) -> Variables:
 
 def warn_of_missing_scripts(context: Context) -> None:
     """At `reconfig`, or it would show only when the next job takes the machine out."""
-    for knob in (knobs.JOB_PROLOG, knobs.JOB_EPILOG):
-        if (script := context.config[knob]) and not (script.is_file() and os.access(script, os.X_OK)):
-            place, cause = (
-                context.config.origin(knob.name),
-                "is no program, so the next job will drain this machine",
-            )
-            context.log.warning(
-                "%s: %s %s. Give a program's path, without arguments.", place, knob.name, cause
-            )
+    cause = "is no program, so the next job will drain this machine"
+    for name in missing_scripts(context.config):
+        context.log.warning("%s: %s %s. %s.", context.config.origin(name), name, cause, SCRIPT_REMEDY)
 
 
 class JobScripts:

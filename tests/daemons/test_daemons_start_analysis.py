@@ -23,6 +23,7 @@ def slot(start="true", **attributes):
             "KeyboardIdle": 3,
             "LoadAvg": 0.1,
             "ClockMin": 600,
+            "ClockDay": 2,
             "IsQuiet": Expr.parse("LodAvg < 0.3"),
             "Start": Expr.parse(start),
             **attributes,
@@ -39,7 +40,19 @@ def slot(start="true", **attributes):
         ('TARGET.Owner == "user1"', "ok", 'some jobs: its START needs TARGET.Owner == "user1"'),
         ('Owner == "user1" || IsGuest', "ok", "could take some jobs"),
         ("RequestLicences > 0", "ok", "could take some jobs"),
-        ("RequestGPUs > 0", "ok", "could take some jobs"),
+        ("RequestCpus >= 4 && RequestCpus <= 8", "ok", "could take some jobs"),
+        ("RequestCpus > 4 || RequestMemory > 4095", "ok", "could take some jobs"),
+        ("ClockMin > 1438", "warning", "just now"),
+        ("ClockMin >= 18 * 60 || ClockMin < 8 * 60", "warning", "just now"),
+        ("Disk > 2000000", "warning", "just now"),
+        ("ClockMin >= 18 * 60 && LoadAvg < 1 && (480 > MY.ClockMin)", "failed", "* 60 && 480 > MY.ClockMin,"),
+        ("ClockMin > 1800", "failed", "minutes since midnight"),
+        ("ClockDay == 7", "failed", "from 0, for Sunday, to 6"),
+        ("RequestGPUs > 0", "failed", "the slot has 0 GPUs"),
+        ("TARGET.RequestCpus > 4", "failed", "the slot has 4 cores"),
+        ("RequestLicences == 3", "failed", "the slot has 2 Licences"),
+        ("RequestMemory > 4000 && RequestMemory < 2000", "failed", "which nothing can meet"),
+        ("Memory > 2 * 1024 * 1024 * 1024", "failed", "the slot has 4096 MiB of memory"),
         ('TARGET.Project == "x"', "warning", "so a job must set +Project"),
         ("KeyboardIdle > 900 && LoadAvg < 0.5", "warning", "just now: its START needs KeyboardIdle > 900"),
         ("ClockMin > 1080 || IsShortJob", "warning", "just now"),
@@ -74,6 +87,16 @@ def test_idle_time_that_cannot_be_read_fails_only_a_policy_that_has_no_other_way
     found = examine_machine([slot("KeyboardIdle > 900 && LoadAvg < 0.5", **blind)], NOW)
     assert found.status == "failed" and "it has no keyboard" in found.detail and "dedicated" in found.fix
     assert examine_machine([slot("KeyboardIdle > 900 || ClockMin > 1080", **blind)], NOW).status == "warning"
+
+
+def test_a_slot_must_hold_a_job_that_states_no_request():
+    found = examine_machine([slot(TotalSlotMemory=16)], NOW)
+    assert found.status == "failed" and "16 MiB of memory" in found.detail
+    assert examine_machine([slot(TotalSlotMemory=128)], NOW).status == "ok"
+
+
+def test_a_machine_that_is_closed_for_the_night_has_not_failed():
+    assert examine_machine([slot(DrainReason="the machine closes at 21:45")], NOW).status == "warning"
 
 
 def test_a_machine_is_as_good_as_its_best_slot():

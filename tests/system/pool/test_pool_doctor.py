@@ -142,6 +142,7 @@ def test_a_worker_that_shuts_out_the_only_submit_node_is_told_so(pool):
     [
         ("START = KeybordIdle > 900", "Write KeyboardIdle"),
         ("use POLICY : Desktop\nCONSOLE_DEVICES = no-such-keyboard", "--policy dedicated"),
+        ("JOB_PROLOG = /bin/true --with-an-argument", "JOB_PROLOG is no program"),
     ],
 )
 def test_a_worker_whose_policy_can_never_start_a_job_fails(pool, setting, words):
@@ -152,11 +153,31 @@ def test_a_worker_whose_policy_can_never_start_a_job_fails(pool, setting, words)
         until(lambda: any(each.status == "failed" for each in pool.worker.pool.doctor()))
         said, failed = findings(pool.worker)
         assert failed == {"jobs"} and words in said["jobs"]
-        assert "warning: worker can take no job" in findings(pool.manager)[0]["jobs"]
+        if "PROLOG" not in setting:  # Which only the worker can look for.
+            assert "warning: worker can take no job" in findings(pool.manager)[0]["jobs"]
     finally:
         pool.worker.configure(config)
         pool.worker.pool.control("reconfig")
         until(lambda: all(each.status == "ok" for each in pool.worker.pool.doctor()))
+
+
+def test_a_worker_fails_while_it_is_drained_and_while_the_pool_has_no_negotiator(pool):
+    def order(*words):
+        assert pool.manager.command("pycondor", *words).returncode == 0
+
+    def failures():
+        found = pool.worker.pool.doctor()
+        return " ".join(f"{each.detail} {each.fix}" for each in found if each.status == "failed")
+
+    try:
+        order("drain", "worker", "-reason", "new disk")
+        assert re.search("new disk.*pycondor drain -cancel worker", until(failures))
+        order("off", "-negotiator")
+        until(lambda: "no negotiator" in failures())
+    finally:
+        order("on", "-negotiator")
+        order("drain", "-cancel", "worker")
+    until(lambda: not failures())
 
 
 def test_a_running_master_that_the_manager_denies_and_then_revokes(pool):
