@@ -72,7 +72,7 @@ def when_ready(
     if read_consent(context.home):
         yield "It takes central settings from its manager. `pycondor central refuse` ends that."
     if Role.MANAGER in roles:
-        yield "To add a machine, run: pycondor token create --role execute"
+        yield "To add a machine, run: pycondor token create --expires 1h"
     if Role.EXECUTE in roles and not context.is_shared:
         yield _whose_jobs(account, context.config[knobs.UNCONFINED_USERS], slots[0] if slots else ClassAd())
 
