@@ -284,8 +284,8 @@ class Steward:
         machine, is_owner = self._machine.copy(), self._context.config[knobs.IS_OWNER]
         machine.update(self._containers.attributes | self._standard.attributes)
         machine.update(self._cron.attributes())
-        machine.update(self._confinements.attributes(machine))
         machine.update(self._closing.attributes() if self._closing else {})
+        machine.update(self._confinements.attributes(machine))
         machine.update(self._quarantine.attributes(machine["Requirements"], monotonic()))
         if self._disk_full_since:
             machine["DiskFullSince"] = self._disk_full_since

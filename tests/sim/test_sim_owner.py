@@ -200,6 +200,13 @@ def test_before_closing_a_machine_takes_only_what_can_finish_or_checkpoint_and_t
     sim.run_until(lambda: all(job.is_completed for job in refused), within_s=40)
 
 
+def test_a_machine_with_a_closing_time_is_not_matched_with_jobs_that_it_cannot_confine(sim):
+    sim.add_machine(CLOSING_TIME=clock(36000), UNCONFINED_USERS="someone@elsewhere")
+    job = sim.add_user().submit(**{"+DockerImage": '"image"'})
+    sim.run_for(30)
+    assert not job.runs and "cannot confine this one" in job.ad()["LastRejMatchReason"]
+
+
 @pytest.mark.parametrize("cause", ["closing", "keyboard", "vacate-job", "drain", "shutdown"])
 def test_whatever_evicts_a_job_its_checkpoint_comes_home(sim, cause):
     knobs = {"CLOSING_TIME": clock(180), "CLOSING_DRAIN_TIME": 60} if cause == "closing" else {}
