@@ -22,6 +22,7 @@ _HEADINGS = {
     Outlook.NEVER: (Status.FAILED, "can take no job"),
     Outlook.LATER: (Status.WARNING, "takes no job just now"),
     Outlook.MARKED_JOBS: (Status.WARNING, "takes no ordinary job"),
+    Outlook.OWN_JOBS: (Status.WARNING, "takes few users' jobs"),
     Outlook.SOME_JOBS: (Status.OK, "could take some jobs"),
     Outlook.NOW: (Status.OK, "could take a job"),
 }
@@ -92,6 +93,9 @@ def _judge_slot(slot: ClassAd, now: float, is_owner: Expr | None) -> Verdict:
         verdicts.append(
             Verdict(Outlook.LATER, f"it is in quarantine, as {text(slot, 'QuarantineReason')}", remedy)
         )
+    if (error := text(slot, "ConfinementError")) and isinstance(users := slot.get("UnconfinedUsers"), list):
+        cause = f"only those of {', '.join(map(str, users)):.200}, as it cannot confine others' ({error})"
+        verdicts.append(Verdict(Outlook.OWN_JOBS, cause, f"Run the master on {machine} as root."))
     return min(verdicts, key=lambda each: each.outlook)
 
 

@@ -45,8 +45,9 @@ class Outlook(IntEnum):
     NEVER = 0
     LATER = 1
     MARKED_JOBS = 2  # Only jobs that set an attribute of the site's own.
-    SOME_JOBS = 3
-    NOW = 4
+    OWN_JOBS = 3  # Only the jobs of users whom the machine need not confine.
+    SOME_JOBS = 4
+    NOW = 5
 
 
 class Verdict(NamedTuple):

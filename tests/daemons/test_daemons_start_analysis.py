@@ -99,6 +99,12 @@ def test_a_machine_that_is_closed_for_the_night_has_not_failed():
     assert examine_machine([slot(DrainReason="the machine closes at 21:45")], NOW).status == "warning"
 
 
+def test_a_machine_that_cannot_confine_jobs_says_whose_it_takes():
+    found = examine_machine([slot(ConfinementError="no Landlock", UnconfinedUsers=["user1@cm"])], NOW)
+    assert found.status == "warning" and "only those of user1@cm" in found.detail
+    assert "no Landlock" in found.detail
+
+
 def test_a_machine_is_as_good_as_its_best_slot():
     assert examine_machine([slot("false"), slot()], NOW).status == "ok"
     assert examine_machine([slot("false"), slot(TotalSlotMemory=0)], NOW).status == "failed"
