@@ -240,9 +240,10 @@ class Collector:
                 self._sleepers.refuse_if_asleep(request.name)
             raise
         claims = ticket_claims(token_of(call.peer), token_of(callee.peer), request, now)
-        self._admissions.users.check(claims.user)
-        if request.service is Service.CCB:
+        if request.service is Service.CCB:  # Which leads nowhere without another ticket.
             claims = replace(claims, subnets=" ".join(self._admissions.subnets_of(call.peer)))
+        else:
+            self._admissions.users.check(claims.user)
         ticket = sign(Kind.TICKET, self._admissions.secret_of(callee.peer), claims)
         return Located(callee.peer.node, callee.peer.host, *callee.address, ticket)
 

@@ -11,11 +11,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from ...classad import ClassAd
 from ...classad.vocabulary import HoldCode
 from ...config import knobs
 from ...protocol.commands.attempts import Hold
 from ...protocol.identity import Peer
 from ..core.accounts import is_stranger
+from ..core.attributes import number
 from ..core.context import monotonic
 from ..core.spool_layout import OWNERS_FOLDER, owner_folder
 from ..core.world import Account
@@ -34,6 +36,7 @@ class KnownAccount:
     uid: int | None = None  # None until it has been found.
     last_deleted: int = 0  # Its clusters up to this one were submitted before it was deleted.
     aside: str = ""  # Where in _ASIDE_FOLDER its spooled files are, out of reach of its user id.
+    since: int = 0  # Jobs that were submitted earlier, which the history keeps, were another account's.
 
 
 class KnownAccounts:
@@ -47,6 +50,7 @@ class KnownAccounts:
         self._missing_since: dict[str, float] = {}
         self._host = around.link.standing.claims.host
         around.hand_over = self._hand_over
+        around.owners.is_from_namesake = self._is_from_namesake
 
     def start(self) -> None:
         if self._context.is_shared:
@@ -64,6 +68,10 @@ class KnownAccounts:
             )
             return Bar(reason, Hold(HoldCode.FAILED_TO_ACCESS_USER_ACCOUNT.value, 0, reason))
         return Bar(self._why_missing(name)) if name in self._missing_since else None
+
+    def _is_from_namesake(self, owner: str, job: ClassAd) -> bool:
+        known = self._known.get(owner)
+        return bool(known and known.since and number(job, "QDate") < known.since)
 
     def _why_missing(self, name: str) -> str:
         return f"the account {name} cannot be found on {self._host}; its directory service may be down"
@@ -108,14 +116,20 @@ class KnownAccounts:
         elif clusters := self._clusters_of(name):
             self._lost(known or KnownAccount(name), clusters, is_replaced=account is not None)
         else:
-            self._missing_since.pop(name, None)
-            self._around.accounts.withdrawn.discard(name)
-            if account:
-                self._on_new_account(name)
-                self._leave_files(name)
-                self._save(KnownAccount(name, account.uid))
-            elif known and known.aside:  # They are no job's any more, so no account gets them back.
-                self._save(KnownAccount(name, known.uid))
+            self._ended(known or KnownAccount(name), account)
+
+    def _ended(self, known: KnownAccount, successor: Account | None) -> None:
+        """The account is gone, and has no jobs. So no account gets its files back."""
+        name = known.name
+        had_jobs = self._missing_since.pop(name, None) is not None or name in self._around.accounts.withdrawn
+        self._around.accounts.withdrawn.discard(name)
+        if successor:
+            self._on_new_account(name)
+            self._leave_files(name)
+            self._save(KnownAccount(name, successor.uid, since=int(self._context.world.now())))
+        elif had_jobs or known.aside:
+            self._leave_files(name)
+            self._save(KnownAccount(name, known.uid, since=known.since))
 
     def _found(self, known: KnownAccount, account: Account) -> None:
         self._around.accounts.withdrawn.discard(known.name)
@@ -141,7 +155,7 @@ class KnownAccounts:
             return
         self._around.accounts.withdrawn.add(name)
         if (last := max(cluster.id for cluster in clusters)) > known.last_deleted:
-            known.last_deleted = last
+            known.last_deleted, known.since = last, int(self._context.world.now())
             self._save(known)
             self._context.log.warning("The account %s has been deleted, so its jobs are held", name)
             self.on_change(name)
@@ -160,7 +174,7 @@ class KnownAccounts:
                     "Give the account that id again, or remove the jobs"
                 )
             self._on_new_account(name)
-        known.uid, known.last_deleted = account.uid, 0
+        known.uid, known.last_deleted, known.since = account.uid, 0, 0
         self._found(known, account)
         self._save(known)
         return None

@@ -47,6 +47,8 @@ class Owners:
     def __init__(self, context: Context, accounts: Accounts, node: Claims, dispatcher: Dispatcher) -> None:
         self._context, self._accounts, self._dispatcher = context, accounts, dispatcher
         self._domain = node.domain.lower()
+        # Whether the job was submitted by an earlier account of its owner's name.
+        self.is_from_namesake: Callable[[str, ClassAd], bool] = lambda owner, job: False
 
     def owner(self, peer: Peer) -> str:
         """From afar, only an ordinary user of this node's own domain acts as the local account."""
@@ -89,7 +91,9 @@ class Owners:
         if Role.USER not in peer.roles and not self._has_level(peer, Access.WRITE):
             return lambda owner, ad: public_view(ad)
         owns = cache(self.caller(peer).owns)
-        return lambda owner, ad: ad if owns(owner) else public_view(ad)
+        return lambda owner, ad: (
+            ad if owns(owner) and not self.is_from_namesake(owner, ad) else public_view(ad)
+        )
 
     def _has_level(self, peer: Peer, level: Access) -> bool:
         policy = self._dispatcher.policy

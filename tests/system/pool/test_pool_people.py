@@ -189,3 +189,5 @@ def test_a_deleted_accounts_jobs_are_held_and_a_namesake_does_not_inherit_them(p
     pool.say(None, pool.desk, "rm", "user3")
     pool.desk.pool.wait(pool.submit("user3", pool.desk, **on_desk), timeout_s=PATIENCE_S)
     assert int((folder / "out").read_text()) == uid + 500
+    assert "secret" in pool.say(None, pool.desk, "history", job, "-long")
+    assert "secret" not in pool.say("user3", pool.desk, "history", job, "-long")
