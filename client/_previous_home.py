@@ -15,6 +15,7 @@ from ..protocol.cluster_numbers import ClusterNumbers
 from ..protocol.commands.membership import TokenEntry
 from ..protocol.errors import PeerError
 from ..protocol.frames import unpack
+from ..protocol.locks import RESTORED_FILE
 from ..protocol.queue_file import MARK_SUFFIX, find_damage, open_to_read, read_damaged_queue, unsealed
 from ..protocol.records import decode
 from ..protocol.sqlite_pages import Row
@@ -97,6 +98,8 @@ class PreviousHome:
     def _is_latest(self, restored: sqlite3.Connection, tables: dict[str, list[Row]]) -> bool:
         """Whether it has all the commits that the backup has, and all that were made after them."""
         assert self.queue
+        if self.queue.with_name(RESTORED_FILE).exists():  # It came from a backup itself, and is unreviewed.
+            return False
         with contextlib.suppress(*_UNREADABLE):
             ((commits,),) = tables["commits"]
             marked = json.loads(self.queue.with_suffix(MARK_SUFFIX).read_bytes())["commits"]

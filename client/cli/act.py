@@ -12,6 +12,7 @@ from .selectors import CONSTRAINT, JOBS, NAME, constraint, schedd_name, selector
 from .terminal import complain, one_line, say
 
 _MAX_REFUSALS_SHOWN = 3
+_RESTORED = " held by a restore"
 _REASON = Flag("reason TEXT", "Why, for the job's ad and event log.")
 
 
@@ -22,9 +23,10 @@ class _Wording(NamedTuple):
 
 
 def _act(
-    options: Options, wording: _Wording, method: Callable[..., ActionResult], among: str | None = None
+    options: Options, wording: _Wording, method: Callable[..., ActionResult], *, is_restored: bool = False
 ) -> int:
-    """`among` is a further constraint."""
+    """With `is_restored`, only among the jobs that a restore has held."""
+    among = f"HoldReasonCode == {HoldCode.RESTORED_FROM_BACKUP.value}" if is_restored else None
     named, narrowing = selectors(options.words), constraint(options, among)
     if "all" in options and named:
         raise UsageError(f"-all and {options.words[0]!r} cannot be used together. Choose one.")
@@ -34,8 +36,9 @@ def _act(
         )
     reason = {"reason": options.value("reason")} if "reason" in options else {}
     apply = partial(method, constraint=narrowing or (None if named else "true"), **reason)
-    texts = [*options.values("constraint"), *filter(None, [among])]
+    texts = options.values("constraint")
     matching = f" matching constraint ({') && ('.join(texts)})" if texts else ""
+    matching = _RESTORED * is_restored + matching
     succeeded = []
     if jobs := list(dict.fromkeys(selector for selector in named if isinstance(selector, JobId))):
         succeeded.append(_report_each(jobs, apply(jobs), wording, matching))
@@ -61,6 +64,9 @@ def _report_group(which: str, result: ActionResult, wording: _Wording) -> bool:
     """As in HTCondor, a group succeeds if any of it changed: the rest may well be in that state already."""
     if result.changed:
         say(f"All jobs{which} have been {wording.done}")
+        return True
+    if which == _RESTORED and all(why.startswith("owned by ") for why in result.refused.values()):
+        say(f"You have no jobs{which}")
         return True
     if not which and not result.refused:
         say("There are no jobs in the queue")
@@ -88,8 +94,8 @@ def _remove(options: Options) -> int:
 
 
 def _release(options: Options) -> int:
-    among = f"HoldReasonCode == {HoldCode.RESTORED_FROM_BACKUP.value}" if "restored" in options else None
-    return _act(options, _Wording("release", "release", "released"), _pool(options).release, among)
+    wording = _Wording("release", "release", "released")
+    return _act(options, wording, _pool(options).release, is_restored="restored" in options)
 
 
 def _vacate(options: Options) -> int:

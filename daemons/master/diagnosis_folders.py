@@ -10,6 +10,7 @@ from ...protocol.identity import Service
 from ..core.files import nearest_existing
 from ..core.keys import KEYS_FOLDER
 from ..core.losses import losses_in
+from ..core.unconfirmed import Unconfirmed
 from ..host.system import advice, folders, mounts
 
 _MIB = 2**20
@@ -44,6 +45,10 @@ def examine_folders(config: Config, services: list[Service], *, has_role: bool, 
         with contextlib.suppress(OSError):  # It may be private from this user.
             for loss in losses_in(folder):
                 found.warn(Check.FOLDERS, f"T{loss.summary[1:]}.", f"{loss.remedy}.")
+    with contextlib.suppress(OSError):
+        if Unconfirmed(home).why():
+            cause = "The keys came from a backup, so this manager admits no other node or user yet."
+            found.fail(Check.FOLDERS, cause, "Run `pycondor token confirm`.")
     return found
 
 

@@ -219,7 +219,10 @@ def test_each_owners_log_is_read_as_that_owner_and_each_releases_only_their_own(
         return {f"{ad['ClusterId']}.{ad['ProcId']}": ad["JobStatus"] for ad in node.pool.jobs()}
 
     assert statuses() == {"1.1": 5, "2.0": 5, "2.1": 5}
-    assert users.pycondor("user1", node, "release", "-restored").returncode == 0
+    node.pool.confirm_restore()
+    for said in ("All jobs held by a restore have been released", "You have no jobs held by a restore"):
+        released = users.pycondor("user1", node, "release", "-restored")
+        assert (released.returncode, released.stdout) == (0, f"{said}\n")
     assert statuses() == {"1.1": 1, "2.0": 5, "2.1": 5}
     os.chown(users.folder("user2") / "log", users.uids["user2"], -1)
     assert node.command("pycondor", "release", "-restored").returncode == 0

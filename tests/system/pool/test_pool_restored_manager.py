@@ -6,10 +6,7 @@ import shutil
 import pytest
 
 from pycondor.client import PoolError
-from pycondor.client._tokens import ask
-from pycondor.client._transport import finish
 from pycondor.daemons.core.keys import read_collector_address
-from pycondor.protocol.commands.users import DisableUser
 from tests.pool.harness import SANDBOXED, until
 from tests.system.pool.test_pool_backup import lose
 from tests.system.pool.unix_users import UnixUsers
@@ -41,7 +38,7 @@ def test_nobody_is_admitted_until_it_is_confirmed_and_running_nodes_tell_who_sta
         process.suspend()
     manager.pool.revoke_token("thief")
     manager.pool.revoke_token(leaked.id)
-    finish(ask(manager.pool._node, DisableUser("user2")))
+    manager.pool.disable_user("user2")
     site.join("laptop", token=once).stop()
     lose(manager)
     for process in frozen:
@@ -59,6 +56,9 @@ def test_nobody_is_admitted_until_it_is_confirmed_and_running_nodes_tell_who_sta
     assert "staying out: thief" in shown.stdout and "Disabled users: user2" in shown.stdout
     assert "returned their list of revocations: worker." in shown.stdout
     assert not machines(manager)
+    for node in (manager, worker):
+        checked = node.command("pycondor", "doctor")
+        assert checked.returncode == 1 and "token confirm" in checked.stdout, checked.stdout
 
     assert manager.command("pycondor", "token", "confirm", "-yes").returncode == 0
     user.resume()
@@ -68,6 +68,7 @@ def test_nobody_is_admitted_until_it_is_confirmed_and_running_nodes_tell_who_sta
     ]
     assert (machines(manager), worker.master.poll()) == ({"worker"}, None)
     assert users.pycondor("user1", manager, "submit", "job.sub").returncode == 0
+    assert "was disabled" in users.pycondor("user2", manager, "submit", "job.sub").stderr
     assert manager.pool.confirm_restore() is None
 
 
