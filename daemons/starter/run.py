@@ -217,12 +217,13 @@ class Run:
             await self._full_disk.note(for_s)
 
     def leave_when_saved(self, reason: str) -> None:
-        """Unlike an eviction this has no deadline: a job that cannot be saved runs on."""
+        """Has the job leave at its next stored checkpoint or, with no reason, stay after all.
+
+        A job that saves itself gets no early signal, as it may not be ready to catch one.
+        """
         self._leaves_for = reason
         if self._imager:
             self._imager.leave_when_saved(reason)
-        elif self._self_saver:
-            self._self_saver.want_checkpoint(is_wanted=bool(reason))
 
     def _leave(self, reason: str) -> None:
         if not self._eviction:
@@ -494,8 +495,6 @@ class Run:
         obstacle = (
             "it went over a limit" if self._overrun else DISK_WAS_FULL if self._full_disk.was_met() else ""
         )
-        if saver.was_asked_too_soon(ending):
-            self._leave(self._leaves_for or "the machine was being drained")
         if not await saver.save(ending, obstacle, self._cut_short):
             self.progress.hold = saver.hold
             return False

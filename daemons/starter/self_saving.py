@@ -1,8 +1,9 @@
 """A job that saves itself: asking it to, and judging by how it ends whether it has."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ...classad.vocabulary import HoldCode
 from ...config.host import ON_CATCHING_SIGNALS
@@ -10,11 +11,8 @@ from ...config.signals import SIGKILL, signal_number
 from ...protocol.commands.attempts import Checkpointing, Exit, Hold
 from ...protocol.transfer import Source
 from ...protocol.transfer.checkpoints import CheckpointPlan
-from ..core.context import wait_for
 from ..core.world import JobProcess
 from .saving import Saver
-
-_START_UP_S = 10.0  # In which a program may have yet to catch its signal.
 
 
 @dataclass
@@ -27,19 +25,6 @@ class SelfSaver:
     sources: Callable[[], Awaitable[list[Source]]] | None  # None if its files are at home already.
     hold: Hold | None = None  # Why the last `save` stopped the job, if that was its own fault.
     _is_asked: bool = False
-    _is_asked_early: bool = False
-    _wanted: asyncio.Event = field(default_factory=asyncio.Event)
-
-    def want_checkpoint(self, *, is_wanted: bool) -> None:
-        """Brings the next signal of checkpoint_interval forward. Any other job may not expect one."""
-        if is_wanted:
-            self._wanted.set()
-        else:
-            self._wanted.clear()
-
-    def was_asked_too_soon(self, ending: Exit) -> bool:
-        """Whether a signal that was brought forward has killed it, which is not the job's fault."""
-        return self._is_asked_early and ending.signal == signal_number(self.plan.signal or "")
 
     def ask(self, process: JobProcess) -> None:
         """Once only: a second signal might kill a program that is in the middle of saving."""
@@ -48,20 +33,12 @@ class SelfSaver:
             self.signal(process, self.plan.signal)
 
     async def see_out(self, process: JobProcess) -> Exit:
-        if not (self.plan.interval_s and self.plan.signal):
-            return await process.wait()
-        asking = asyncio.create_task(self._ask_when_due(process, self.plan.interval_s))
-        try:
-            return await process.wait()
-        finally:
-            asking.cancel()
-
-    async def _ask_when_due(self, process: JobProcess, interval_s: float) -> None:
-        await asyncio.sleep(min(interval_s, _START_UP_S))
-        if interval_s > _START_UP_S:
-            self._is_asked_early = await wait_for(self._wanted, interval_s - _START_UP_S)
-        self._wanted.clear()  # If this checkpoint cannot be stored, the next try comes after the interval.
-        self.ask(process)
+        if self.plan.interval_s and self.plan.signal:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self.plan.interval_s):
+                    return await process.wait()
+            self.ask(process)
+        return await process.wait()
 
     def is_code_for_saved(self, ending: Exit) -> bool:
         return ending.signal is None and ending.code == self.plan.exit_code
@@ -94,7 +71,7 @@ class SelfSaver:
         return True
 
     def restarted(self) -> None:
-        self._is_asked = self._is_asked_early = self.news.is_current = False
+        self._is_asked = self.news.is_current = False
 
     def _why_not(self, ending: Exit, cut_short: str | None) -> str:
         plan = self.plan

@@ -50,12 +50,12 @@ def restart_collector(sim):
 def test_a_plain_drain_lets_every_job_finish_or_leave_with_all_its_work(sim):
     machine = sim.add_machine(cores=4, MachineMaxVacateTime=5, MaxJobRetirementTime=60)
     plain = running(sim, runs_for_s=600)
-    asked = running(sim, runs_for_s=600, saves_every_s=9000, saving_takes_s=90, checkpoint_interval=5000)
+    asked = running(sim, runs_for_s=600, saves_every_s=9000, saving_takes_s=20, checkpoint_interval=180)
     unasked = running(sim, runs_for_s=600, saves_every_s=300, saving_takes_s=3)
     sim.add_machine(cores=4)
     sim.run_for(100)
     assert machine.ask(Service.STARTD, Drain()).jobs == 3
-    sim.run_for(100)
+    sim.run_for(110)
     assert asked.runs[-1].node is not machine and asked.runs[-1].resumed_from_s >= 100
     assert [(ad["State"], ad["RunningJobs"]) for ad in outages(sim)] == [("Draining", 2)]
     assert not machine.ask(Service.STARTD, AskDrain()).is_empty
@@ -67,12 +67,12 @@ def test_a_plain_drain_lets_every_job_finish_or_leave_with_all_its_work(sim):
     assert machine.ask(Service.STARTD, AskDrain()).is_empty
 
 
-def test_a_job_that_dies_of_a_drains_early_request_to_save_is_not_held(sim):
+def test_a_plain_drain_does_not_signal_a_job_before_its_checkpoint_interval(sim):
     machine = sim.add_machine()
     job = running(sim, runs_for_s=100, checkpoint_exit_code=85, checkpoint_interval=5000)
     machine.ask(Service.STARTD, Drain(resumes=True))
     sim.finish()
-    assert [run.signals for run in job.runs] == [["SIGTERM"], []] and job.runs[0].ended >= 10
+    assert [run.signals for run in job.runs] == [[]] and job.is_completed
 
 
 def test_a_job_stays_at_its_checkpoint_once_the_drain_is_cancelled(sim):
