@@ -114,6 +114,9 @@ def requests(job: Job) -> Attributes:
         if not attributes.get("RequestGPUs"):
             command = next(filter(job.text, ("require_gpus", *_GPU_BOUNDS)))
             job.warn(command, "none", f"{command} has no effect on a job without GPUs. Add request_gpus = 1.")
+    if job.text("concurrency_limits") and job.derive(universe) in ("local", "scheduler"):
+        advice = "concurrency_limits has no effect on a job that takes no slot. Use the vanilla universe."
+        job.warn("concurrency_limits", "local", advice)
     return attributes
 
 

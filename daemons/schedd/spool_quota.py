@@ -315,7 +315,8 @@ class SpoolQuota:
         if not self._uses[owner].waiting_jobs and result_bytes <= for_results * _SHARE_FOR_RESULTS:
             return None
         user = "@".join(owner.split(":")[:2])
-        return (
-            f"{user} keeps {shown_size(self._used_bytes(owner))}, which leaves too little "
-            f"of their {self.described(owner)}, so jobs that would add to it wait. {REMEDY}"
-        )
+        if self._uses[owner].waiting_jobs:
+            state = "has outputs that wait for room in"
+        else:
+            state = f"keeps {shown_size(self._used_bytes(owner))}, which leaves too little of"
+        return f"{user} {state} their {self.described(owner)}, so jobs that would add to it wait. {REMEDY}"

@@ -131,6 +131,7 @@ def test_a_dry_run_skips_file_checks_and_only_warns_of_the_unsupported(folder):
 
 
 WARNINGS = {
+    "concurrency_limits = matlab\nuniverse = local": "no effect on a job that takes no slot",
     "ouptut = x": "Did you mean output?",
     "memory = 2GB": "Did you mean request_memory?",
     "output = o.$(Proces).txt": "Did you mean $(process)?",

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tests.pool.harness import until
+from tests.pool.harness import PATIENCE_S, until
 from tests.pool.site import Site
 from tests.system.pool.unix_users import UnixUsers
 
@@ -41,7 +41,7 @@ class Node:
         def find():
             return next((ad for ad in self.pool.jobs(cluster) if text in str(ad.get(attribute))), None)
 
-        return until(find)
+        return until(find, 2 * PATIENCE_S)
 
     def count(self, cluster, status):
         return len(self.pool.jobs(cluster, constraint=f"JobStatus == {status}", attributes=["ProcId"]))
@@ -78,6 +78,15 @@ def test_outputs_wait_for_room_in_the_quota_while_another_user_finishes_and_none
     assert node.pool.jobs(second)[0]["NumJobStarts"] == 1
     node.said("greedy", "transfer-data", second)
     assert (node.users.folder("greedy") / "resultB").stat().st_size == 40_000_000
+
+
+def test_outputs_that_can_never_fit_give_up_their_machine_only_to_another_users_job(node):
+    whole_machine = {"request_cpus": 4, "job_lease_duration": 20}
+    large = node.submit("greedy", "mkdir d; cd d; seq 16000 | xargs touch", "-spool", **whole_machine)
+    node.job_with(large, "WaitReason", "have the quota raised")
+    other = node.submit("modest", "true")
+    assert "other jobs needed its machine" in node.job_with(large, "HoldReason", QUOTA)["HoldReason"]
+    until(lambda: node.pool.history(other))
 
 
 def test_large_ads_count_whether_they_are_submitted_or_edited(node):
