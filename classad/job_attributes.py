@@ -75,7 +75,7 @@ RECORDED = (*INITIAL, *DATES, *_COUNTERS, *_DURATIONS, *_MEASUREMENTS, *EXIT, *_
 # All that a job may gain after it is submitted, apart from the families in config/submit/policy_names.py.
 SET_LATER = (
     *RECORDED,
-    *("User", "TotalSubmitProcs", "JobMaterializeNextProcId", "Scheduler"),
+    *("User", "TotalSubmitProcs", "JobMaterializeNextProcId", "Scheduler", "JobUmask"),
     *("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "ReleaseReason", "VacateReason"),
     *("LastHoldReason", "LastHoldReasonCode", "LastHoldReasonSubCode"),
     *("CpusUsage", "DiskUsage", "ImageSize", "CpusProvisioned", "MemoryProvisioned", "DiskProvisioned"),
