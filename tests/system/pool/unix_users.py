@@ -45,6 +45,7 @@ def _opened_for_users(spare):
 class UnixUsers:
     def __init__(self, site, *names):
         self._site, taken = site, {entry.pw_uid for entry in pwd.getpwall()}
+        self._may_run_python = False
         self.uids = dict(zip(names, (uid for uid in range(41000, 42000) if uid not in taken), strict=False))
         passwd, group = (Path("/etc", name).read_text() for name in ("passwd", "group"))
         for name, uid in self.uids.items():
@@ -58,7 +59,8 @@ class UnixUsers:
         site.prefix = ["unshare", "--mount", "sh", "-c", _ENTER, "sh", site.root]
 
     def let_run_python(self):
-        """On the nodes that are made from now on, as a DAG's job needs."""
+        """On the nodes that are made from now on, as a DAG's job needs. Commands then start sooner, too."""
+        self._may_run_python = True
         opening = _opened_for_users(self._site.root / "hidden")
         self._site.prefix = [*self._site.prefix, "sh", "-ec", f'{opening}; exec "$@"', "sh"]
 
@@ -91,16 +93,22 @@ class UnixUsers:
         for path in (node.home, *node.home.rglob("*")):
             os.chown(path, uid, uid)
         opening = _opened_for_users(self._site.root / "hidden")
-        as_user = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
+        as_user = self._as_user(name)
         node.prefix = [*self._site.prefix, "sh", "-ec", f'{opening}; cd /; exec "$@"', "sh", *as_user]
         node.environment = {"HOME": str(self.folder(name))}
         return node
 
+    def _as_user(self, name):
+        return ["setpriv", f"--reuid={self.uids[name]}", f"--regid={self.uids[name]}", "--clear-groups"]
+
     def pycondor(self, name, node, *words):
+        command = [sys.executable, "-c", _AS_USER, name]
+        if self._may_run_python:
+            command = [*self._as_user(name), sys.executable, "-m", "pycondor.client"]
         return subprocess.run(
-            [*self._site.prefix, sys.executable, "-c", _AS_USER, name, *map(str, words)],
+            [*self._site.prefix, *command, *map(str, words)],
             cwd=self.folder(name),
-            env={**os.environ, "PYCONDOR_HOME": str(node.home)},
+            env={**os.environ, "PYCONDOR_HOME": str(node.home), "HOME": str(self.folder(name))},
             capture_output=True,
             text=True,
             timeout=PATIENCE_S,
