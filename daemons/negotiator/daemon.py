@@ -1,9 +1,12 @@
 import asyncio
+import contextlib
 from dataclasses import replace
 
+from ...classad import ClassAd, Expr
 from ...classad.vocabulary import AdType
+from ...classad.wire import from_wire
 from ...config import knobs
-from ...protocol.commands.collector import AdChanges, WatchAds
+from ...protocol.commands.collector import AdChanges, QueryAds, WatchAds
 from ...protocol.commands.matching import ListDemand, Wait
 from ...protocol.complaints import Complaints
 from ...protocol.errors import PeerError, Unreachable
@@ -15,6 +18,7 @@ from ..core.pool_link import PoolLink, daemon_ad
 from ..core.serving import public_dispatcher, serve_locally, serve_network
 from .canvass import Answer, Canvass
 from .cycle import Cycle, Memory
+from .explanation import NO_MACHINES, why_no_machines
 from .groups import Groups
 from .inquiries import Inquiries
 from .ledger import StoredLedger
@@ -30,6 +34,8 @@ _SAVING_GAP_S = 60.0
 _GATHERING_S = 2.0  # Daemons that have lost the collector try again every second.
 _TRIES_IN_A_ROW, _LEAST_IN_A_ROW = 1000, 4
 _FEW_JOBS = 50
+_OUTAGES_CHECK_S = 15.0  # No change of theirs starts a round.
+_OF_MACHINES = Expr.parse('IsExecuteNode && (State != "Off" || regexp("startd", Daemons))')
 _TOO_SLOW = "its expressions are so slow to evaluate that it is tried only now and then; simplify them"
 
 
@@ -175,12 +181,26 @@ class Negotiator:
             each: Wait(each.demand.shape, _TOO_SLOW, could_run=False, is_untried=True)
             for each in self._sieve.untried(listed)
         }
-        waits |= cycle.waits
+        waits |= cycle.waits if sample else await self._explain_empty_pool(cycle)
         has_room = bool(view.free_slots() or view.offline)
         for answer in answers.values():
             theirs = [waits[each] for each in answer.requests if each in waits]
             self._offers.explain(answer.schedd, theirs, has_room=has_room)
         return cycle
+
+    async def _explain_empty_pool(self, cycle: Cycle) -> dict[Request, Wait]:
+        """Gives the round's waits, with the reason that the pool has no slots."""
+        outages: list[ClassAd] = []
+        with contextlib.suppress(PeerError, TimeoutError):
+            async with asyncio.timeout(_RETRY_S):
+                with (await self._link.collector()).open(QueryAds(AdType.OUTAGE, _OF_MACHINES)) as call:
+                    outages = [from_wire(wire) async for batch in call for wire in batch]
+        reason = why_no_machines(outages)
+        cycle.look_again_s = min(cycle.look_again_s, _OUTAGES_CHECK_S)
+        return {
+            request: replace(wait, reason=wait.reason.replace(NO_MACHINES, reason))
+            for request, wait in cycle.waits.items()
+        }
 
     def _most_in_a_row(self, view: PoolView, idle_jobs: int) -> int:
         """Each shape is tried on each kind of slot. New jobs may tell all slots apart, as by their names."""

@@ -19,6 +19,7 @@ from .shares import Shares
 from .survey import Survey
 
 BUSY = "the machines that can run it are busy"
+NO_MACHINES = "the pool has no machines"
 _SAMPLED_KINDS = 20
 _SMALL_WHEN_SO_MANY_FIT = 32
 _TOOLS = {"HasCheckpointing": "CRIU", "HasContainer": "Apptainer", "HasDocker": "Apptainer"}
@@ -61,6 +62,16 @@ def _size_class(request: Request, survey: Survey) -> list[int]:
 def being_woken(machines: set[str]) -> str:
     who = min(machines) + (f" and {len(machines) - 1} more are" if len(machines) > 1 else " is")
     return f"{who} being woken from sleep for it"
+
+
+def why_no_machines(outages: list[ClassAd]) -> str:
+    """`outages` are the ads of `status -out`. It names the latest that someone or something took out."""
+    if not outages:
+        return NO_MACHINES
+    ad = max(outages, key=lambda ad: (bool(text(ad, "User")), number(ad, "Since")))
+    reason = text(ad, "Reason") or f"by {text(ad, 'User')}"
+    example = f"{text(ad, 'Machine')} ({shown(reason)})"
+    return f"every machine is out of service, such as {example}; see `pycondor status -out`"
 
 
 def _kept_for(own: Reservation) -> str:
@@ -119,7 +130,7 @@ def obstacle(request: Request, slots: list[ClassAd], now: float) -> tuple[str, b
     """For a job that none of these would run. Also gives whether it is hopeless to wait."""
     job = request.demand.ad
     if not slots:
-        return "the pool has no machines", True
+        return NO_MACHINES, True
     if excess := _excess(job, slots):
         return excess, True
     if acceptable := [slot for slot in slots if request.clocks(slot, now).job_accepts(job, slot)]:

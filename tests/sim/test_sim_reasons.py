@@ -4,6 +4,7 @@ import pytest
 
 from pycondor.protocol.commands.inquiries import AnalyseJob, AnalyseMachine
 from pycondor.protocol.commands.machine import Drain
+from pycondor.protocol.commands.master import TurnOff
 from pycondor.protocol.identity import Service
 from tests.sim.processes import EPOCH
 from tests.sim.simulation import Simulation
@@ -222,17 +223,25 @@ def unreachable(sim, user):
     return {}, "failed at connecting to the startd", "suit it"
 
 
-def no_machines(sim, user):
+def all_stopped(sim, user):
     for machine in sim.machines:
         machine.stop()
-    return {}, "the pool has no machines", "of the pool's 0 cores"
+    return {}, "(its master was stopped); see `pycondor status -out`", "of the pool's 0 cores"
+
+
+def all_off(sim, user):
+    sim.machines[0].ask(Service.MASTER, TurnOff(reason="new disk"))
+    sim.run_for(5)
+    for machine in sim.machines[1:]:
+        machine.stop()
+    return {}, "every machine is out of service, such as machine1 (new disk)", "of the pool's 0 cores"
 
 
 @pytest.mark.parametrize(
     "arrange",
     [
         *(busy, behind_a_better_user, limit_in_use, quota_in_use, parallel_in_line, kept_for_another),
-        *(drained, unreachable, no_machines),
+        *(drained, unreachable, all_stopped, all_off),
     ],
 )
 def test_a_job_that_waits_for_the_pool_says_for_what(sim, arrange):
