@@ -20,6 +20,10 @@ _DATES_OF_THE_RUN = (
     *("JobCurrentStartTransferInputDate", "JobCurrentFinishTransferInputDate"),
     *("TransferInStarted", "TransferInFinished"),
 )
+_DATES_OF_A_SLOT = (
+    *("JobStartDate", "JobCurrentStartDate", "LastMatchTime"),
+    *("JobCurrentStartTransferInputDate", "TransferInStarted"),
+)
 _ASKED_FOR_HOLDS = (HoldCode.USER_REQUEST, HoldCode.JOB_POLICY, HoldCode.SYSTEM_POLICY)
 
 
@@ -57,6 +61,34 @@ def attempt_began(ad: ClassAd, attempt: Attempt, slot: ClassAd, now: float) -> N
     if _transfers_files(attempt):
         add(ad, "NumInputTransferStarts", 1)
         ad["JobCurrentStartTransferInputDate"] = ad["TransferInStarted"] = date
+
+
+def waiting_for_script(ad: ClassAd, now: float) -> dict[str, object]:
+    """What to record while the machine runs a prolog or an epilog, which no limit on the job should count."""
+    first = ["JobStartDate"] if ad.get("JobRunCount") == 1 else []
+    return dict.fromkeys(["JobCurrentStartDate", "EnteredCurrentStatus", *first], int(now))
+
+
+def attempt_declined(ad: ClassAd, attempt: Attempt) -> None:
+    """Takes back what `attempt_began` counted, so that no policy takes the attempt for a run."""
+    for name in ("NumShadowStarts", "JobRunCount", "NumJobMatches"):
+        _take_one(ad, name)
+    if _transfers_files(attempt):
+        _take_one(ad, "NumInputTransferStarts")
+    if "JobLastStartDate" in ad:
+        ad["JobCurrentStartDate"] = ad.pop("JobLastStartDate")
+    for name in ("RemoteHost", "CurrentHosts", DATES_IN_DOUBT):
+        ad.pop(name, None)
+    if "JobRunCount" not in ad:
+        for name in _DATES_OF_A_SLOT:
+            ad.pop(name, None)
+
+
+def _take_one(ad: ClassAd, name: str) -> None:
+    if (count := int(number(ad, name))) > 1:
+        ad[name] = count - 1
+    else:
+        ad.pop(name, None)
 
 
 def job_started(ad: ClassAd, attempt: Attempt, progress: Progress, now: float) -> None:

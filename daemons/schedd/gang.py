@@ -294,4 +294,4 @@ class Gang:
         else:
             for each in self._staged():
                 await ask_shadow(self._around, self.job.cluster.owner, DiscardOutputs(each.attempt, each.job))
-        return Outcome(progress)
+        return Outcome(progress, is_declined=index is not None and self._outcomes()[index].is_declined)

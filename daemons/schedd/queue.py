@@ -355,7 +355,11 @@ class JobQueue:
         self._count(job, -1)
         job.attempt = None
         self._count(job, +1)
-        accounting.attempt_ended(job.ad, attempt, outcome, now)
+        is_declined = outcome.is_declined and not progress.started
+        if is_declined:
+            accounting.attempt_declined(job.ad, attempt)
+        else:
+            accounting.attempt_ended(job.ad, attempt, outcome, now)
         for tell in self.on_attempt_end:
             tell(job, attempt, outcome, was_wanted)
         run_bytes = (outcome.output_bytes, outcome.input_bytes)
@@ -372,6 +376,8 @@ class JobQueue:
             self._hold(job, progress.hold, now)
         elif progress.exit:
             self._exited(job, progress.exit, run_bytes, now)
+        elif is_declined:
+            self._enter(job, JobStatus.IDLE, now, progress.evicted or "its machine declined it")
         else:
             self._evicted(job, attempt, progress, run_bytes, progress.evicted or "its machine was lost", now)
 

@@ -265,6 +265,7 @@ class ClaimRunner:
         elif not outcome or not queue.is_wanted(job, attempt):
             outcome = await self._abandon(job, attempt, loss)
             self._around.metering.hear(job, attempt, outcome.progress)
+        outcome.is_declined = is_declined
         if outcome.staged:
             await self._deliver(job, attempt, outcome)
         queue.end(job, attempt, outcome, self._context.world.now())
@@ -440,8 +441,9 @@ class ClaimRunner:
             while not activated.starter_port:  # The machine is running a prolog or an epilog.
                 self._trouble = None
                 self.contact.heard_at = self.renewal_sent = monotonic()
-                if self._job:  # Or a script that hangs would use up the job's allowed_job_duration.
-                    self._overseer.record(self._job, {"JobCurrentStartDate": int(self._context.world.now())})
+                if job := self._job:
+                    now = self._context.world.now()
+                    self._overseer.record(job, accounting.waiting_for_script(job.ad, now))
                 activated = await call_startd(link, node, request, _ACTIVATION_PATIENCE_S)
         except Refused as refusal:
             raise (_Declined if refusal.cause is Cause.DECLINED else Lost)(str(refusal)) from None

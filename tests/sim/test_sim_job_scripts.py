@@ -57,6 +57,12 @@ def scripts(monkeypatch):
     return found
 
 
+def assert_ran_once(job):
+    ad = job.ad()
+    assert {ad[name] for name in ("NumJobStarts", "JobRunCount", "NumShadowStarts", "NumJobMatches")} == {1}
+    assert not any(name in ad for name in ("NumVacates", "NumClaimFailures", "JobLastStartDate"))
+
+
 def test_slow_scripts_run_around_each_job_of_a_claim_and_cost_it_nothing(sim, scripts):
     scripts.ways = {"prolog": (60, 0), "epilog": (70, 0)}
     sim.add_machine(**BOTH)
@@ -91,7 +97,10 @@ def test_a_prolog_that_fails_takes_the_machine_out_and_not_the_job(sim, scripts,
     sim.fault("the prolog is broken")
     scripts.ways["prolog"] = way
     broken = sim.add_machine(**BOTH, JOB_SCRIPT_TIMEOUT=60)
-    job = sim.add_user().submit(max_retries=0, runs_for_s=5, allowed_job_duration=30)
+    policy = "JobRunCount > 1 || time() - JobStartDate > 30 || (JobStatus == 1 && NumShadowStarts > 0)"
+    policy += " || (JobStatus == 2 && time() - EnteredCurrentStatus > 30)"
+    user = sim.add_user(PERIODIC_EXPR_INTERVAL=2)
+    job = user.submit(max_retries=0, runs_for_s=5, allowed_job_duration=30, periodic_remove=policy)
     sim.run_for(80)
     broken.crash()
     broken.start()
@@ -101,7 +110,7 @@ def test_a_prolog_that_fails_takes_the_machine_out_and_not_the_job(sim, scripts,
     sim.add_machine()
     sim.run_until(lambda: job.is_completed)
     assert job.events == [Event.SUBMIT, Event.EXECUTE, Event.JOB_TERMINATED]
-    assert (job.ad()["NumJobStarts"], job.ad().get("NumClaimFailures")) == (1, None)
+    assert_ran_once(job)
     broken.ask(Service.STARTD, CancelDrain())
     sim.finish()
     assert not listed(sim)
@@ -118,7 +127,7 @@ def test_an_epilog_that_fails_loses_no_result_and_keeps_the_next_job_off(sim, sc
     assert listed(sim) == [("machine1", "Failed", "the epilog exited with code 1: scratch is not mounted")]
     sim.add_machine()
     sim.run_until(lambda: second.is_completed)
-    assert "NumClaimFailures" not in second.ad()
+    assert_ran_once(second)
 
 
 @pytest.mark.parametrize(
@@ -175,3 +184,28 @@ def test_a_parallel_job_waits_for_each_nodes_prolog(sim, scripts):
     job = sim.add_user().submit_parallel(2, runs_for_s=5, allowed_job_duration=30)
     sim.finish()
     assert scripts.endings() == ["exited"] and job.runs[0].began >= scripts[0].ended
+
+
+def test_a_failed_prolog_on_one_node_counts_against_no_parallel_job(sim, scripts):
+    sim.fault("the prolog is broken")
+    scripts.ways["prolog"] = (20, 1)
+    sim.add_machine()
+    sim.add_machine(**BOTH)
+    job = sim.add_user().submit_parallel(2, runs_for_s=5)
+    sim.run_until(lambda: scripts.endings())
+    sim.add_machine()
+    sim.run_until(lambda: job.is_completed)
+    assert_ran_once(job)
+
+
+def test_a_failed_prolog_leaves_the_counts_of_earlier_runs(sim, scripts):
+    sim.fault("the prolog is broken")
+    machine = sim.add_machine(**BOTH)
+    job = running(sim, runs_for_s=100)
+    sim.run_for(30)
+    scripts.ways["prolog"], began = (1, 1), job.ad()["JobStartDate"]
+    machine.ask(Service.STARTD, Vacate())
+    sim.run_until(lambda: len(scripts.endings()) == 2)
+    sim.run_for(1)
+    names = ("JobRunCount", "NumVacates", "JobStartDate", "JobCurrentStartDate")
+    assert [job.ad()[name] for name in names] == [1, 1, began, began]
