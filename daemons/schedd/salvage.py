@@ -41,13 +41,14 @@ def salvage_queue(world: World, path: Path, cause: str, memory: Batch | None = N
     """`memory` is what a running schedd knows, which fills the gaps. Raises OSError or sqlite3.Error."""
     check_queue(path)
     salvage = _Salvage(path, memory or Batch(), world.now())
-    return replace_damaged(world, path, salvage.write, cause, salvage.lost, _spans(salvage.lost_clusters))
+    return replace_damaged(world, path, salvage.write, cause, salvage.lost, salvage.lost_spans())
 
 
 class _Salvage:
     def __init__(self, path: Path, memory: Batch, now: float) -> None:
         self.lost: list[str] = []
         self.lost_clusters: set[int] = set()  # Those with jobs that vanish without a last event.
+        self._lost_latest: list[tuple[int, int]] = []  # After a restore, it may span a billion numbers.
         self._path, self._memory, self._now = path, memory, now
         self._found, self._remains = read_damaged_queue(path)
         self._has_wal_damage = find_damage(path) is not None
@@ -68,6 +69,9 @@ class _Salvage:
         self._last_cluster = self._account_for_clusters()
         self._account_for_jobs()
         self._account_for_the_rest()
+
+    def lost_spans(self) -> list[tuple[int, int]]:
+        return _spans(self.lost_clusters) + self._lost_latest
 
     def write(self, database: sqlite3.Connection) -> None:
         create_queue(database, self._path)
@@ -185,9 +189,8 @@ class _Salvage:
         if not mark:  # Nothing says how many numbers went with what was lost.
             return (last // _NUMBERS_TO_SKIP + 2) * _NUMBERS_TO_SKIP - 1
         if mark.last_cluster > last:
-            latest = range(last + 1, mark.last_cluster + 1)
-            self.lost.append(f"the jobs of cluster(s) {_ranges(latest)}")
-            self.lost_clusters.update(latest)
+            self._lost_latest = [(last + 1, mark.last_cluster)]
+            self.lost.append(f"the jobs of cluster(s) {_in_words(self._lost_latest)}")
         self._lacks_commits = commits is not None and mark.commits > commits
         return max(last, mark.last_cluster)
 
@@ -270,10 +273,13 @@ def _by_cluster(jobs: Iterable[JobId]) -> list[str]:
 
 
 def _ranges(numbers: Iterable[int], prefix: str = "") -> str:
+    return _in_words(_spans(numbers), prefix)
+
+
+def _in_words(spans: list[tuple[int, int]], prefix: str = "") -> str:
     """Such as `4, 7 to 9`."""
     return ", ".join(
-        f"{prefix}{first}" if first == last else f"{prefix}{first} to {prefix}{last}"
-        for first, last in _spans(numbers)
+        f"{prefix}{first}" if first == last else f"{prefix}{first} to {prefix}{last}" for first, last in spans
     )
 
 
