@@ -69,7 +69,7 @@ class PreviousHome:
                 for id, entry in earlier.items()
                 if not entry.node_lifetime_s  # Pilots are forgotten.
             )
-            return bool(key_ids and later) and all(is_kept)
+            return bool(key_ids) and (self.keys / REGISTRY_FILE).exists() and all(is_kept)
         return False
 
     def compare_queue(self, restored: sqlite3.Connection) -> dict[str, dict[str, Any]]:

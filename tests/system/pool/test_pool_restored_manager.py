@@ -6,7 +6,10 @@ import shutil
 import pytest
 
 from pycondor.client import PoolError
+from pycondor.daemons.collector.token_store import REGISTRY_FILE, TokenStore
 from pycondor.daemons.core.keys import read_collector_address
+from pycondor.daemons.core.unconfirmed import Unconfirmed
+from tests.daemons.test_daemons_store import Disk
 from tests.pool.harness import SANDBOXED, until
 from tests.system.pool.test_pool_backup import lose
 from tests.system.pool.unix_users import UnixUsers
@@ -104,6 +107,20 @@ def test_the_previous_homes_keys_need_no_confirmation_and_without_them_a_rotatio
     until(lambda: retire_keys(manager))
     manager.pool.confirm_restore()
     assert states(manager)[spare.id] == "retired"
+
+
+def test_the_previous_home_keeps_a_user_disabled_in_a_pool_that_never_made_a_token(site):
+    manager = site.found("manager")
+    manager.pool.backup(archive := site.root / "backup")
+    manager.pool.disable_user("user2", force=True)
+    manager.stop()
+    manager.home.rename(old := site.root / "old")
+
+    manager.pool.restore(archive, previous=old)
+    assert not Unconfirmed(manager.home).why()
+    with Disk() as disk:
+        (user,) = TokenStore(disk, manager.home / REGISTRY_FILE).load_users()
+    assert (user.id, user.is_disabled) == ("user2", True)
 
 
 def retire_keys(manager):
