@@ -17,6 +17,7 @@ from pathlib import Path
 from ..config import ConfigError, knobs
 from ..config.home import ROLES_FILE, machine_home
 from ..config.paths import HERE
+from ..protocol.cluster_numbers import last_possible
 from ..protocol.host import long_path, make_private, remove_tree, replace, sync
 from ..protocol.identity import Role
 from ..protocol.locks import MASTER_LOCK, RESTORE_MARK, RESTORED_FILE, RESTORED_FORMAT, locked
@@ -29,10 +30,6 @@ from ._previous_home import NODE_FILE, POOL_KEY_FILE, REGISTRY_FILE, PreviousHom
 from ._results import Backup
 
 _MARK_FORMAT = 1
-_DAY_S = 86400
-# How many cluster numbers may have been given out since a backup. A burst does not last for days.
-_LEAST_SKIPPED, _SKIPPED_PER_S_AT_FIRST, _SKIPPED_PER_S_LATER = 100_000, 100, 5
-_MOST_SKIPPED = 5 * 10**8  # Whatever the clocks say, numbers that fit 32 bits are left for further restores.
 
 Folders = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -217,9 +214,10 @@ class _Restoration:
             (last,) = database.execute(LAST_CLUSTER).fetchone()
             jobs = self._previous.compare_queue(database)
             # A number that was given out since the backup names outputs, which a new job would overwrite.
-            last = max(last + _most_clusters_in(_age_s(self._manifest)), self._previous.last_cluster)
-            first = (last // 100 + 1) * 100
-            database.execute("UPDATE forgotten SET last_cluster = ?", (first - 1,))
+            last = max(
+                last_possible(last, _age_s(self._manifest)), last_possible(self._previous.last_cluster, 0)
+            )
+            database.execute("UPDATE forgotten SET last_cluster = ?", (last,))
         sync(queue)
         note = queue.with_name(RESTORED_FILE)
         note.unlink(missing_ok=True)  # Of a queue that has been moved away.
@@ -229,7 +227,7 @@ class _Restoration:
             "which jobs have ended. Jobs that are still running go on.",
             "Jobs that cannot be shown to be still wanted come back held. `pycondor q -hold` says why, "
             "and `pycondor release -restored` releases them all.",
-            f"Jobs submitted since are lost: submit them again. Cluster numbers go on from {first}.",
+            f"Jobs submitted since are lost: submit them again. Cluster numbers go on from {last + 1}.",
         ]
 
     def _prepare_membership(self, keys: Path) -> list[str]:
@@ -296,10 +294,3 @@ def _age_s(manifest: Manifest) -> int:
 def _age(manifest: Manifest) -> str:
     minutes = _age_s(manifest) // 60
     return f"The backup is {f'{minutes} min' if minutes < 120 else f'{minutes // 60} h'} old."
-
-
-def _most_clusters_in(age_s: int) -> int:
-    """It grows by the second, so that another restore passes the numbers given out after this one."""
-    at_first, later = min(age_s, _DAY_S), max(0, age_s - _DAY_S)
-    count = _LEAST_SKIPPED + at_first * _SKIPPED_PER_S_AT_FIRST + later * _SKIPPED_PER_S_LATER
-    return min(count, _MOST_SKIPPED)

@@ -19,6 +19,23 @@ FORMAT = 1
 _NUMBERS_PER_SYNC = 100
 _FILE_BYTES = 256  # Always the same, and within one sector, so that a write is whole or not at all.
 
+# HTCondor's tools keep a cluster number in 32 bits. What is left above this is for submits.
+SKIPS_END = 2 * 10**9
+_DAY_S = 86400
+# How many numbers may have been given out since a backup. A burst does not last for days.
+_LEAST_SKIPPED, _SKIPPED_PER_S_AT_FIRST, _SKIPPED_PER_S_LATER = 100_000, 100, 5
+
+
+def last_possible(last: int, age_s: int) -> int:
+    """The highest number that a queue may have given out by now, if it was at `last` so long ago.
+
+    It grows with every second of any age, so that another restore of the same backup passes the numbers given
+    out after this one. To stay within 32 bits, it grows more slowly as it nears `SKIPS_END`.
+    """
+    wanted = min(age_s, _DAY_S) * _SKIPPED_PER_S_AT_FIRST + max(0, age_s - _DAY_S) * _SKIPPED_PER_S_LATER
+    room = max(1, SKIPS_END - last)
+    return last + _LEAST_SKIPPED + wanted * room // (wanted + room)
+
 
 @dataclass
 class _Count:

@@ -17,7 +17,7 @@ from ...classad import ClassAd, dags
 from ...classad.job_attributes import UNCONFIRMED, submitted_at
 from ...classad.vocabulary import HoldCode, JobId, JobStatus
 from ...protocol import events
-from ...protocol.cluster_numbers import ClusterNumbers
+from ...protocol.cluster_numbers import SKIPS_END, ClusterNumbers
 from ...protocol.command import Command
 from ...protocol.commands.attempts import Exit, Hold
 from ...protocol.commands.restoring import LastState, LogRead, ReadDagEndings, ReadLastStates
@@ -36,6 +36,7 @@ Reply = TypeVar("Reply")
 _ENDED = (JobStatus.COMPLETED, JobStatus.REMOVED)
 _HELD_BY_RESTORE = "held until someone releases them (`pycondor release -restored`)"
 _PATIENCE_S = 600.0  # For all the logs. Those that have not been read by then show nothing.
+_RETRIES = 2
 _MOST_WAITING_ROWS = 50_000
 _LONGEST_SUBMIT_S = 600  # From a job's date to its submit event.
 _NUMBERS_TO_SKIP = 1000
@@ -53,7 +54,7 @@ class AfterRestore:
         self._in_dags: dict[Job, LastState] = {}
         self._with_readable_log: set[Job] = set()
         self._ended_dags: set[tuple[str, int]] = set()
-        self._last_cluster = 0
+        self._last_clusters: set[int] = set()  # The highest number in each log.
 
     @property
     def is_due(self) -> bool:
@@ -131,7 +132,7 @@ class AfterRestore:
         summary: LogRead,
         unwritten: list[PendingEvents],
     ) -> None:
-        self._last_cluster = max(self._last_cluster, summary.last_cluster)
+        self._last_clusters.add(summary.last_cluster)
         if summary.is_readable:
             self._with_readable_log.update(jobs)
         # For these jobs the log is older than the backup.
@@ -150,14 +151,23 @@ class AfterRestore:
                 self._in_dags[job] = state
 
     async def _ask(self, owner: str, request: Command[Reply]) -> tuple[dict[JobId, LastState], Reply]:
+        """Asks the owner's shadow, and a new one if that dies. Raises PeerError."""
+        for _ in range(_RETRIES):
+            with contextlib.suppress(PeerError):
+                return await self._ask_once(owner, request)
+        return await self._ask_once(owner, request)
+
+    async def _ask_once(self, owner: str, request: Command[Reply]) -> tuple[dict[JobId, LastState], Reply]:
         with (await self._around.shadows.get(owner)).link.open(request) as call:
             states = [decode(LastState, fields) async for item in call for fields in item]
             return {state.job: state for state in states}, await call.reply()
 
     def _skip_numbers(self) -> None:
         with contextlib.suppress(OSError):  # The next submit meets the fault, and reports it.
-            if 0 < self._last_cluster - self._numbers.last() < _MOST_SKIPPED:
-                self._numbers.skip_past(self._last_cluster + _NUMBERS_TO_SKIP)
+            last = self._numbers.last()
+            limit = min(last + _MOST_SKIPPED, SKIPS_END)
+            if later := [each for each in self._last_clusters if last < each < limit]:
+                self._numbers.skip_past(max(later) + _NUMBERS_TO_SKIP)
 
     def _review(self, job: Job, now: float) -> str:
         """Gives its fate, in words for the report."""
@@ -242,6 +252,9 @@ class AfterRestore:
         if job in self._in_logs:
             cause = "it may have finished or been removed since, though its event log shows no end"
             return restore_hold(self._backup_date, cause, NO_END_IN_LOG)
+        if job.event_log and not job.cluster.spool and job not in self._with_readable_log:
+            cause = f"its event log {job.event_log} could not be read, so it may have ended since"
+            return restore_hold(self._backup_date, cause)
         return restore_hold(self._backup_date, "no event log shows whether it has finished or been removed")
 
     def _report(self, fates: Counter[str]) -> None:

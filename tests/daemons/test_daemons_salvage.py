@@ -12,13 +12,14 @@ from pycondor.daemons.core import losses
 from pycondor.daemons.core.losses import losses_in
 from pycondor.daemons.schedd.repair import open_queue
 from pycondor.daemons.schedd.store import Batch, Store
-from pycondor.protocol.cluster_numbers import ClusterNumbers
+from pycondor.protocol.cluster_numbers import ClusterNumbers, last_possible
 from pycondor.protocol.frames import pack
 from pycondor.protocol.sqlite_pages import read_remains
 from pycondor.protocol.stored_history import StoredHistory
 from tests.daemons.test_daemons_store import Disk
 
 PAGE = 4096
+DAY_S, YEAR_S = 86400, 365 * 86400
 CLUSTERS, JOBS, FINISHED = range(1, 5), 120, 50
 
 
@@ -137,6 +138,32 @@ def test_numbers_skip_ahead_if_nothing_says_how_many_were_lost(world, stopped_qu
     path = tmp_path / "queue.sqlite"
     path.write_bytes(stopped_queue.read_bytes()[:5000])
     assert open_queue(world, path)[2].last_cluster == 1999
+
+
+def test_a_loss_may_span_the_numbers_that_a_restore_has_skipped(world, stopped_queue, tmp_path):
+    path = tmp_path / "queue.sqlite"
+    path.write_bytes(stopped_queue.read_bytes()[:5000])
+    (tmp_path / "queue.mark").write_text('{"format": 1, "commits": 9, "last_cluster": 1500000000}')
+    assert open_queue(world, path)[2].last_cluster == 1_500_000_000
+    (loss,) = losses_in(tmp_path)
+    assert "the jobs of cluster(s) 1 to 1500000000" in loss.lost
+    assert [tuple(span) for span in loss.clusters] == [(1, 1_500_000_000)]
+
+
+@pytest.mark.parametrize(
+    ("age_s", "least_skipped"),
+    [(0, 100_000), (3600, 459_000), (DAY_S, 8_700_000), (4 * YEAR_S, 4 * 10**8), (57 * YEAR_S, 10**9)],
+)
+def test_a_backup_of_any_age_skips_further_each_time_that_it_is_restored(age_s, least_skipped):
+    assert 50 + least_skipped <= last_possible(50, age_s) < last_possible(50, age_s + 10) < 2**31
+
+
+@pytest.mark.parametrize("age_s", [0, DAY_S, 10 * YEAR_S])
+def test_numbers_stay_within_32_bits_through_a_thousand_backups_and_restores(age_s):
+    last = 0
+    for _ in range(1000):
+        before, last = last, last_possible(last, age_s)
+        assert before + 100_000 <= last < 2**31
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -5,14 +5,17 @@ import os
 import shutil
 import socket
 import sqlite3
+import time
+from unittest import mock
 
 import pytest
 
-from pycondor.client import PoolError
+from pycondor.client import PoolError, _restoring
 from pycondor.protocol.commands.attempts import Exit, Outcome, Progress
 from pycondor.protocol.frames import pack, unpack
 from pycondor.protocol.queue_file import sealed, unsealed
 from pycondor.protocol.records import encode
+from pycondor.protocol.stored_history import StoredHistory
 from tests.pool.harness import SANDBOXED, lines, until
 from tests.system.pool.test_pool_backup import lose, spooled
 from tests.system.pool.unix_users import UnixUsers
@@ -38,6 +41,11 @@ def hold_of(user, job):
 def stored(node, query, *values):
     with contextlib.closing(sqlite3.connect(node.home / "spool" / "queue.sqlite")) as database, database:
         return database.execute(query, values).fetchall()
+
+
+def restore_years_later(node, archive):
+    with mock.patch.object(_restoring, "time", mock.Mock(time=lambda: time.time() + 5 * 365 * 86400)):
+        node.pool.restore(archive)
 
 
 def stage_outputs(node, user, job):
@@ -71,6 +79,7 @@ def test_with_the_whole_disk_lost_only_what_is_released_runs(new_node, user_of, 
     stopped = submit("stopped", **NEVER)
     retried = submit("retried", hold="true", periodic_release="time() > QDate + 1e6 || Due =?= true")
     wanted = submit("wanted", request_cpus=5, periodic_release="true", periodic_remove="JobStatus == 5")
+    unreadable = submit("unreadable", **NEVER)
     in_spool = spooled(user, "true", log="spooled.log", **NEVER)
     (user.folder / "away").mkdir()
     late = submit("late", log="away/log", **NEVER)
@@ -90,13 +99,17 @@ def test_with_the_whole_disk_lost_only_what_is_released_runs(new_node, user_of, 
     since = user.submit("true", **NEVER).cluster
     lose(node)
     (user.folder / "retried.log").unlink()
+    (user.folder / "unreadable.log").unlink()
 
-    node.pool.restore(archive)
+    restore_years_later(node, archive)
+    note = (node.home / "spool" / "restored.json").read_bytes()
     stale = stage_outputs(node, user, staged)
     ended_logs = [f"{name}.log" for name in ("finished", "removed", "parallel", "gradual", "stopped")]
     logs_before = [user.read(name) for name in (*ended_logs, "away/log")]
     runs_before = lines(user.signs / "runs")
-    node.start()
+    node.launch()
+    until(lambda: node.daemons().get("shadow")).kill()  # The one that was to read the logs.
+    until(lambda: "is ready" in (node.home / "stdout").read_text())
 
     assert node.pool.history(finished)[0]["ExitCode"] == 3
     assert [node.pool.history(job)[0]["JobStatus"] for job in (removed, late, parallel)] == [3, 3, 4]
@@ -107,14 +120,17 @@ def test_with_the_whole_disk_lost_only_what_is_released_runs(new_node, user_of, 
     until(lambda: hold_of(user, retried) == (RESTORED, 0))  # Which shows that the policies have been applied.
     holds = [hold_of(user, job) for job in (unlogged, in_spool, wanted, staged)]
     assert holds == [(RESTORED, 0), (RESTORED, 0), (RESTORED, 1), (RESTORED, 2)]
+    assert "unreadable.log could not be read" in user.held(unreadable)["HoldReason"]
     assert "pycondor release -restored" in user.held(wanted)["HoldReason"]
     assert (user.read("removed.out"), user.read("staged.out"), stale.exists()) == ("good\n", "newer\n", True)
     assert lines(user.signs / "runs") == runs_before
     assert not stored(node, "SELECT 1 FROM mail")
     assert any("is not sent again" in entry for entry in node.complaints())
 
+    # As after a crash between the commit of the review and the deletion of its note.
     node.stop()
-    node.start().pool.remove([unlogged.cluster, staged.cluster, retried.cluster])
+    (node.home / "spool" / "restored.json").write_bytes(note)
+    node.start().pool.remove([job.cluster for job in (unlogged, staged, retried, unreadable)])
     node.pool.edit(wanted, {"PeriodicRemove": False})
     assert node.command("pycondor", "release", "-restored").returncode == 0
     user.finished(wanted)
@@ -126,8 +142,8 @@ def test_with_the_whole_disk_lost_only_what_is_released_runs(new_node, user_of, 
     assert first > since
 
     lose(node)
-    node.pool.restore(archive)
-    assert node.start().pool.submit({"executable": "/bin/true", "hold": "true"}).cluster > first
+    restore_years_later(node, archive)
+    assert first < StoredHistory(node.home / "spool" / "queue.sqlite").last_cluster() < 2**31
 
 
 def test_a_dag_takes_up_where_its_progress_file_is_and_one_that_has_ended_stays_so(
@@ -166,6 +182,9 @@ def test_the_previous_home_shows_what_no_log_does(new_node, user_of, tmp_path):
     user = user_of(node)
     finished = user.submit("pause gate; exit 7")
     waiting, removed, held = (user.submit("true", **NEVER) for _ in range(3))
+    for cluster in (5_000_000, 2**31 - 1):  # As if other queues had used these logs.
+        user.write(f"{cluster}.log", f"009 ({cluster}.000.000) 2026-01-01 00:00:00 Job was aborted.\n...\n")
+        user.submit("true", log=f"{cluster}.log", **NEVER)
     fetched, unfetched = (spooled(user, "pause gate") for _ in range(2))
     user.started(finished)
     node.pool.backup(archive := tmp_path / "backup")
@@ -188,6 +207,7 @@ def test_the_previous_home_shows_what_no_log_does(new_node, user_of, tmp_path):
     assert [node.pool.history(job)[0]["JobStatus"] for job in (removed, fetched, since)] == [3, 4, 4]
     assert node.pool.jobs(waiting)[0]["JobStatus"] == 1
     assert (user.held(held)["HoldReason"], hold_of(user, unfetched)) == ("later", (RESTORED, 2))
+    assert 5_000_000 < user.submit("true", **NEVER).cluster < 6_000_000
 
     # One that has lost its last commits still shows what has ended, but vouches for no job.
     node.stop()
