@@ -12,7 +12,8 @@ import pytest
 from pycondor.daemons.core.wardens import CannotConfine, Caps, Reading
 from pycondor.daemons.host.linux.cgroups import Cgroup, own_cgroup
 from pycondor.daemons.host.linux.confining import CgroupWarden
-from pycondor.daemons.host.linux.marks import RLIMIT_LOCKS, mark_of
+from pycondor.daemons.host.linux.kernel import RLIMIT_LOCKS
+from pycondor.daemons.host.linux.marks import mark_of
 from tests.pool.harness import until
 
 FILES = {

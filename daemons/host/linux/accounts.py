@@ -7,14 +7,13 @@ import os
 import pkgutil
 import pwd
 import re
+from collections.abc import Callable
 from functools import cache
 
 from ....classad import __name__ as _CLASSAD
 from ...core.world import Account
-from . import kernel
 
 _NOBODY = 65534
-_PR_SET_KEEPCAPS = 8
 _SPARE = range(2_000_000_000, 2_000_100_000)  # Above what systemd, subuid and directory services hand out.
 _SPARE_IN_16_BITS = range(60706, 61184)  # A gap in systemd's table of ranges.
 
@@ -61,22 +60,19 @@ def spare_uids() -> range:
     )
 
 
-def become(account: Account, *, may_mount: bool = False) -> None:
+def become(account: Account, before_user_id: Callable[[], None] = lambda: None) -> None:
     """For good. The kernel then also keeps the account from reading this process's memory and environment."""
     load_late_imports()
+    home = {}
     try:
-        os.environ["HOME"] = pwd.getpwuid(account.uid).pw_dir
+        home["HOME"] = pwd.getpwuid(account.uid).pw_dir
         os.initgroups(account.name, account.gid)
     except KeyError:
         os.setgroups([])
     os.setgid(account.gid)
-    kernel.call("prctl", _PR_SET_KEEPCAPS, may_mount, 0, 0, 0)
+    before_user_id()
     os.setuid(account.uid)
-    if may_mount:
-        try:
-            kernel.set_capabilities(effective=0, permitted=kernel.MOUNTING)
-        except PermissionError:  # In a container, root may lack them itself.
-            kernel.set_capabilities(effective=0, permitted=0)
+    os.environ |= home  # Only now: a Python that was started as root would import modules from there.
     os.chdir("/")
 
 

@@ -31,7 +31,7 @@ from . import criu_images, procfs, snapshots
 from .children import send_signal
 from .dumpability import checkpoint_platform, obstacle
 from .jobs import Jobs, LinuxJob
-from .marks import RLIMIT_LOCKS
+from .kernel import RLIMIT_LOCKS
 
 SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin:/usr/local/bin:/usr/local/sbin"
 _FORMAT = 1

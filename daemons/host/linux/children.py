@@ -6,8 +6,8 @@ import ctypes
 import os
 import resource
 import signal
-import subprocess
 from collections.abc import Callable
+from typing import Protocol
 
 from ....protocol.commands.attempts import Exit
 from . import procfs
@@ -19,6 +19,11 @@ _STUCK_POLLS = 100  # Enough, if all that are left have only waited for that lon
 _STUCK_LOOK_S = 0.25
 
 OnExit = Callable[[Exit, resource.struct_rusage], None]
+
+
+class Child(Protocol):
+    pid: int
+    returncode: int | None
 
 
 def send_signal(pids: list[int], number: int) -> None:
@@ -48,7 +53,7 @@ class Children:
         # Called with an orphan's pid while it can still be examined; gives who should hear of its end.
         self.claim_orphan: Callable[[int], OnExit | None] = lambda pid: None
         self.after_reaping: Callable[[], None] = lambda: None
-        self._started: dict[int, tuple[subprocess.Popen[bytes] | None, OnExit]] = {}
+        self._started: dict[int, tuple[Child | None, OnExit]] = {}
         self._signalled: set[int] = set()
         self._inherited = set(procfs.children(os.getpid()))  # From a shell that became us: not ours to end.
         loop = asyncio.get_running_loop()
@@ -56,7 +61,7 @@ class Children:
         signal.signal(signal.SIGCHLD, lambda *_: loop.is_closed() or loop.call_soon_threadsafe(self._reap))
         signal.siginterrupt(signal.SIGCHLD, False)
 
-    def watch(self, process: subprocess.Popen[bytes], on_exit: OnExit) -> None:
+    def watch(self, process: Child, on_exit: OnExit) -> None:
         self._started[process.pid] = process, on_exit
 
     def redirect(self, pid: int, on_exit: OnExit) -> None:

@@ -3,7 +3,7 @@
     the node's cgroup       Holds no process: only then may its children have limits.
         daemons-NODE        The master and the other daemons.
         jobs-NODE
-            starter-PID     A starter, and its jobs in their first moment.
+            starter-PID     A starter, its mounter, and its jobs in their first moment.
             job-ATTEMPT
 
 All of it belongs to the startd's account, so a job of another can neither raise its limits nor leave. For
@@ -21,7 +21,7 @@ from ...core.wardens import CannotConfine, Caps, Reading
 from . import procfs
 from .cgroups import Cgroup
 from .children import send_signal
-from .marks import Owners
+from .marks import Owners, is_mounter
 from .watching import TreeWarden
 
 _CONTROLLERS = ("memory", "pids")
@@ -51,6 +51,9 @@ class CgroupWarden(TreeWarden):
         group.create()
         _set_caps(group, caps)
         group.take(pid)
+        for child in procfs.children(pid):
+            if is_mounter(child, pid):  # Jobs begin in its cgroup.
+                group.take(child)
 
     def dismiss_starter(self, pid: int) -> None:
         self._starters_group(pid).destroy()

@@ -9,16 +9,15 @@ import contextlib
 import os
 import resource
 import signal
-import subprocess
 from typing import TypeVar
 
 from ....protocol.commands.attempts import Exit, Usage
 from ....protocol.commands.queue import Terminal
 from ...core.world import Program
-from . import forking, procfs
+from . import procfs, spawning
 from .children import Children, OnExit, send_signal
-from .marks import RLIMIT_LOCKS, mark_of
-from .private_folders import seen_by
+from .kernel import RLIMIT_LOCKS
+from .marks import mark_of
 from .procfs import TICK_S, uptime_s
 from .visitors import LinuxVisitor
 
@@ -141,7 +140,6 @@ class Jobs:
         self._jobs: dict[int, LinuxJob] = {}
         self._starting: set[int] = set()  # The marks of jobs whose exec we have yet to hear of.
         self._recheck: asyncio.TimerHandle | None = None
-        self._null = os.open(os.devnull, os.O_RDWR)
         children.claim_orphan, children.after_reaping = self._account_for, self._sweep
 
     def start(self, program: Program) -> LinuxJob:
@@ -150,21 +148,7 @@ class Jobs:
     def start_as(self, kind: type[J], program: Program) -> J:
         _pass_on(mark := mark_of(program.attempt))
         started_s = uptime_s()
-        stdin, stdout, stderr = (
-            file if isinstance(file, int) else self._null
-            for file in (program.stdin, program.stdout, program.stderr)
-        )
-        with seen_by(program):
-            process = subprocess.Popen(
-                [program.path, *program.arguments],
-                stdin=stdin,
-                stdout=stdout,
-                stderr=stderr,
-                cwd=program.folder,
-                env=program.environment,
-                start_new_session=True,
-                umask=-1 if program.umask is None else program.umask,
-            )
+        process = spawning.spawn(program)
         if program.is_paused:
             _signal_group(process.pid, signal.SIGSTOP)
         self._jobs[mark] = job = kind(self, process.pid, mark, started_s)
@@ -173,13 +157,12 @@ class Jobs:
 
     async def start_off_loop(self, program: Program) -> LinuxJob:
         _pass_on(mark := mark_of(program.attempt))
-        with seen_by(program):
-            pid, report = forking.fork_program(program)
+        pid, report = spawning.fork_program(program)
         ends: list[tuple[Exit, resource.struct_rusage]] = []  # It may end before we learn that it began.
         self.children.redirect(pid, lambda ending, usage: ends.append((ending, usage)))
         self._starting.add(mark)
         try:
-            await forking.until_started(report)
+            await spawning.until_started(report)
         except BaseException:
             if not ends:
                 self.children.write_off(pid)

@@ -11,8 +11,6 @@ from typing import NamedTuple
 from ...core.wardens import Caps
 from . import procfs
 
-RLIMIT_LOCKS = 10
-
 
 class Ward(NamedTuple):
     attempt: str
@@ -23,6 +21,11 @@ class Ward(NamedTuple):
 
 def mark_of(attempt: str) -> int:
     return int.from_bytes(hashlib.blake2b(attempt.encode(), digest_size=7).digest())
+
+
+def is_mounter(pid: int, parent: int) -> bool:
+    """Whether a process is the child that a starter started before it gave up root."""
+    return procfs.real_uid(pid) == 0 and bool(procfs.real_uid(parent))
 
 
 class Owners:
@@ -42,7 +45,7 @@ class Owners:
     def _by_age(self, pid: int) -> Ward | None:
         """A process that has shed both signs still counts, against one of the same user's jobs."""
         facts = procfs.facts(pid)
-        if not facts or not self._wards or procfs.footprint(pid).is_dying:
+        if not facts or not self._wards or procfs.footprint(pid).is_dying or is_mounter(pid, facts.parent):
             return None
         earlier = [ward for ward in self._wards if ward.added_s <= facts.started_s + procfs.TICK_S]
         return earlier[-1] if earlier else self._wards[0]

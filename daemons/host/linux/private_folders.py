@@ -1,7 +1,7 @@
 """Giving a job a /tmp of its own, in a mount namespace.
 
-Code in the child would rule out vfork. So the starter's main thread makes the namespace, starts the program
-in it, and goes back. For that a starter keeps two capabilities, which are in effect only during those calls.
+A starter that has given up root has its mounter do that. One that is root, or confined in a user namespace of
+its own, makes the namespace in its main thread, starts the program there, and goes back, which allows vfork.
 The job's account can change the sandbox meanwhile, so every mount is made between open descriptors.
 """
 
@@ -12,28 +12,34 @@ import re
 import sys
 from collections.abc import Iterator
 from functools import cache
+from typing import TYPE_CHECKING
 
 from ....protocol.host import file_server_of
-from ...core.isolation import FOR_ALL, PRIVATE_FOLDER, SHARED_MEMORY, PrivateFolders, name_in_sandbox
-from ...core.world import Program
+from ...core.isolation import FOR_ALL, PRIVATE_FOLDER, SHARED_MEMORY, name_in_sandbox
 from . import kernel
 from .programs import LinuxPrograms
 
+if TYPE_CHECKING:  # The less the mounter loads, the faster it forks.
+    from ...core.world import Program
+
 _PLACE = os.O_PATH | os.O_NOFOLLOW
 _FOLDER = _PLACE | os.O_DIRECTORY
+# Where programs look for the X server and for NVIDIA's Multi-Process Service without being told.
+_SOCKET_FOLDERS = ("/tmp/.X11-unix", "/tmp/nvidia-mps")
+_PATH_START = r"(?:(?<![\w/.])|(?<=-\w)|(?<=file://))"  # Also as in -I/tmp/include.
 
 
 @contextlib.contextmanager
-def seen_by(program: Program) -> Iterator[None]:
+def seen_by(program: "Program") -> Iterator[None]:
     """A process that is started in this block has the program's private folders. Raises OSError."""
     if not program.private or (home := _own_namespace()) is None:
         yield
         return
-    words = _words_of(program, program.private)
+    shown = entries_to_show(program)
     try:
         with _capabilities():
-            _enter_new_namespace()
-            _cover(program.private, words)
+            enter_new_namespace()
+            cover(program.private.sandbox, shown)
         yield
     finally:
         with _capabilities():
@@ -51,7 +57,7 @@ def _own_namespace() -> int | None:
                 os.fchdir(root)
                 os.chroot(".")
                 return None
-            _enter_new_namespace()
+            enter_new_namespace()
         finally:
             os.close(root)
         _enter(home)
@@ -71,7 +77,7 @@ def _capabilities() -> Iterator[None]:
         kernel.set_capabilities(effective=0, permitted=kernel.MOUNTING)
 
 
-def _enter_new_namespace() -> None:
+def enter_new_namespace() -> None:
     kernel.call("unshare", kernel.CLONE_NEWNS)
     kernel.mount("", "/", kernel.MS_REC | kernel.MS_SLAVE)  # The machine's later mounts still arrive.
 
@@ -81,17 +87,21 @@ def _enter(namespace: int) -> None:
     kernel.call("setns", namespace, kernel.CLONE_NEWNS)
 
 
-def _words_of(program: Program, private: PrivateFolders) -> str:
-    """All the text in which the job may name a path, one word a line."""
-    paths = [program.path, sys.prefix, __file__]
-    if not file_server_of(program.path):
-        paths.append(LinuxPrograms().interpreter_of(program.path))
-    return "\n".join(
-        (*paths, private.sandbox, *private.named, *program.arguments, *program.environment.values())
-    )
+def entries_to_show(program: "Program") -> dict[str, list[str]]:
+    """For each private folder, the entries of the machine's that the program may need."""
+    private = program.private
+    assert private
+    paths = [program.path, private.sandbox]
+    if not file_server_of(program.path) and (interpreter := LinuxPrograms().interpreter_of(program.path)):
+        paths.append(interpreter)
+    paths += [os.path.realpath(path) for path in paths if not file_server_of(path)]
+    paths += [sys.prefix, __file__, *_SOCKET_FOLDERS, *private.named]
+    words = "\n".join((*paths, *program.arguments, *program.environment.values()))
+    return {folder: sorted(_names_in(folder, words)) for folder in private.folders}
 
 
-def _cover(private: PrivateFolders, words: str) -> None:
+def cover(sandbox: str, shown: dict[str, list[str]]) -> None:
+    """Mounts the job's own over each of these folders, with the named entries of the machine's in it."""
     with contextlib.ExitStack() as opened:
 
         def held(descriptor: int) -> int:
@@ -99,20 +109,19 @@ def _cover(private: PrivateFolders, words: str) -> None:
             return descriptor
 
         # Everything is opened first, as the sandbox may be in a folder that is about to be covered.
-        store = held(_own_folder(os.path.join(private.sandbox, PRIVATE_FOLDER), None, 0o700))
-        originals = {each: held(os.open(each, _FOLDER)) for each in private.folders}
+        store = held(_own_folder(os.path.join(sandbox, PRIVATE_FOLDER), None, 0o700))
+        originals = {each: held(os.open(each, _FOLDER)) for each in shown}
         for folder, original in originals.items():
             if folder == SHARED_MEMORY:
-                kernel.mount_tmpfs(folder, FOR_ALL)
+                kernel.mount_tmpfs(kernel.path_of(original), FOR_ALL)
             else:
                 own = held(_own_folder(name_in_sandbox(folder), store, FOR_ALL))
-                kernel.mount(kernel.path_of(own), folder, kernel.MS_BIND)
-            if names := _names_in(folder, words):
-                cover = held(os.open(folder, _FOLDER))
-                for name in names:
-                    # Most often the job is to create it, and it is then the job's own.
-                    with contextlib.suppress(OSError):
-                        _show(name, original, cover)
+                kernel.mount(kernel.path_of(own), kernel.path_of(original), kernel.MS_BIND)
+            mounted = held(os.open(folder, _FOLDER))
+            for name in shown[folder]:
+                # Most often the job is to create it, and it is then the job's own.
+                with contextlib.suppress(OSError):
+                    _show(name, original, mounted)
 
 
 def _own_folder(name: str, parent: int | None, mode: int) -> int:
@@ -133,15 +142,17 @@ def _names_in(folder: str, words: str) -> set[str]:
     """The entries of a folder that the words may mean. A name may have spaces, or end at one."""
     if folder not in words:
         return set()
-    whole = set(re.findall(rf"(?<![\w/.]){re.escape(folder)}/+([^/\n]+)", words))
-    first = re.findall(rf"(?<![\w/.]){re.escape(folder)}/+([^/\s:;,'\"]+)", words)
-    return whole.union(first) - {os.curdir, os.pardir}
+    whole = set(re.findall(rf"{_PATH_START}{re.escape(folder)}/+([^/\n]+)", words))
+    first = re.findall(rf"{_PATH_START}{re.escape(folder)}/+([^/\s:;,'\"]+)", words)
+    return whole.union(first)
 
 
-def _show(name: str, original: int, cover: int) -> None:
+def _show(name: str, original: int, mounted: int) -> None:
     """Makes an entry of the machine's folder appear in the job's."""
+    if os.sep in name or name in (os.curdir, os.pardir):
+        return
     with contextlib.suppress(OSError):  # Unless it is a link.
-        os.symlink(os.readlink(name, dir_fd=original), name, dir_fd=cover)
+        os.symlink(os.readlink(name, dir_fd=original), name, dir_fd=mounted)
         return
     with contextlib.ExitStack() as opened:
         try:
@@ -150,7 +161,7 @@ def _show(name: str, original: int, cover: int) -> None:
             source, make = os.open(name, _PLACE, dir_fd=original), os.mknod
         opened.callback(os.close, source)
         with contextlib.suppress(FileExistsError):
-            make(name, dir_fd=cover)
-        target = os.open(name, _PLACE, dir_fd=cover)
+            make(name, dir_fd=mounted)
+        target = os.open(name, _PLACE, dir_fd=mounted)
         opened.callback(os.close, target)
         kernel.mount(kernel.path_of(source), kernel.path_of(target), kernel.MS_BIND | kernel.MS_REC)

@@ -7,7 +7,7 @@ import os
 import resource
 import signal
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 
 import uvloop
 
@@ -18,6 +18,8 @@ from . import accounts
 from .confinement import confine
 from .daemon_process import STACK_SIGNAL
 from .hiding import token_warnings
+from .mounter import Settings
+from .spawning import start_mounter
 
 __all__ = [
     "allow_stack_dumps",
@@ -34,7 +36,7 @@ _OPEN_FILES = 2**17
 
 def become(account: Account, launch: Launch) -> None:
     if not account.confinement:
-        accounts.become(account, may_mount=bool(launch.private_folders))
+        accounts.become(account, partial(start_mounter, Settings(account.uid, launch.private_folders)))
         return
     accounts.load_late_imports()
     confine(account.confinement)

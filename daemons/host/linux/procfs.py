@@ -81,6 +81,11 @@ def _as_owner_of(pid: int) -> Iterator[None]:
         libc.setfsgid(gid)
 
 
+def real_uid(pid: int) -> int | None:
+    status = _read(f"/proc/{pid}/status")
+    return _sum(status, b"Uid") if status else None
+
+
 def children(pid: int) -> list[int]:
     if not _HAS_CHILDREN_FILES:
         return _children_by_scanning(pid)

@@ -1,11 +1,11 @@
 """A command beside a job, on pipes or a terminal."""
 
 import contextlib
+import dataclasses
 import fcntl
 import os
 import signal
 import struct
-import subprocess
 import termios
 
 from ....protocol.commands.queue import Terminal
@@ -14,7 +14,7 @@ from ...core.world import Program
 from ..pumps import Pumps
 from . import procfs
 from .children import send_signal
-from .private_folders import seen_by
+from .spawning import spawn
 
 # A session's leader takes the first terminal that it opens as its own.
 _ON_TERMINAL = ("/bin/sh", "-c", 'exec "$@" <>"$0" >&0 2>&0')
@@ -43,17 +43,9 @@ class LinuxVisitor(Pumps):
             else:
                 pairs = [share(*reversed(os.pipe())), share(*os.pipe()), share(*os.pipe())]
                 ends = [other for _, other in pairs]
-            with seen_by(program):
-                self.process = subprocess.Popen(
-                    words,
-                    stdin=ends[0],
-                    stdout=ends[1],
-                    stderr=ends[2],
-                    cwd=folder,
-                    env=program.environment,
-                    start_new_session=True,
-                    umask=-1 if program.umask is None else program.umask,
-                )
+            visit = dataclasses.replace(program, path=words[0], arguments=words[1:], folder=folder)
+            visit.stdin, visit.stdout, visit.stderr = ends
+            self.process = spawn(visit)
             ours.pop_all()
         if self._terminal is None:
             super().__init__(pairs[0][0], {1: pairs[1][0], 2: pairs[2][0]})

@@ -1,7 +1,10 @@
 """A sandboxed job's own /tmp, under a master that is root."""
 
+import contextlib
 import os
 import secrets
+import socket
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -58,6 +61,65 @@ def test_a_job_sees_what_it_names_in_the_machines_tmp_and_nothing_else(user):
         os.chmod(named.name, 0o644)
         ad = user.run(f'cat "$DATA"; test ! -e {other}', environment=f"\"DATA='{named.name}'\"", **SANDBOXED)
         assert (user.read("out"), ad["ExitCode"], Path(named.name).read_text()) == ("data", 0, "data")
+
+
+def test_a_job_finds_what_it_reaches_in_tmp_by_a_link_an_option_or_a_variable(user):
+    with contextlib.ExitStack() as made:
+        built, included, agent = (
+            Path(made.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))) for _ in range(3)
+        )
+        listener = made.enter_context(socket.socket(socket.AF_UNIX))
+        listener.bind(str(agent / "socket"))
+        (built / "tool").write_text('#!/bin/sh\ntest -d "${1#-I}" -a -S "$SSH_AUTH_SOCK"')
+        for path in (built, included, agent, built / "tool"):
+            path.chmod(0o755)
+        (link := user.folder.with_name("tool")).symlink_to(built / "tool")
+        named = {"arguments": f"-I{included}", "environment": f"SSH_AUTH_SOCK={agent}/socket"}
+        assert user.run(executable=link, transfer_executable=False, **named, **SANDBOXED)["ExitCode"] == 0
+
+
+def test_the_starter_keeps_no_capability_and_the_job_is_its_child(user):
+    body = "grep -h ^Cap[IPEA] /proc/$PPID/task/*/status | cut -f2 | sort -u; echo $PPID; ls /proc/$$/fd"
+    user.run(body, **SANDBOXED)
+    capabilities, parent, *files = user.read("out").split()
+    assert (int(capabilities, 16), int(parent)) == (0, user.node.daemons()["starter"].pid)
+    assert set(files) - {"10"} == {"0", "1", "2"}  # The shell reads its script on that one.
+
+
+def test_a_job_sees_a_file_system_that_was_mounted_after_its_starter_began(node):
+    worker = node.node("mounts")
+    worker.prefix = ["unshare", "--mount", "sh", "-c", 'mount --make-rshared / && exec "$@"', "sh"]
+    worker.start("--join", node.token().text)
+    user = node.user(node.manager)
+    before, during = (user.signs / name for name in ("before", "during"))
+
+    def mount(folder):
+        folder.mkdir()
+        words = ["nsenter", "--mount", "-t", str(worker.master.pid), "mount", "-t", "tmpfs", "tmpfs", folder]
+        subprocess.run(words, check=True)
+
+    there = {"requirements": 'Machine == "mounts"', **SANDBOXED}
+    user.run("true", **there)
+    mount(before)
+    job = user.submit(f"pause gate; mountpoint -q {before} && mountpoint -q {during}", **there)
+    user.paused()
+    mount(during)
+    user.resume()
+    assert user.finished(job)["ExitCode"] == 0
+    worker.stop()
+
+
+def test_a_program_that_cannot_start_is_held_with_the_cause(user):
+    job = user.submit(executable=user.write("tool", "#!/no/such/shell\n", 0o755), **SANDBOXED)
+    assert "/no/such/shell" in user.held(job)["HoldReason"]
+    user.pool.remove(job)
+
+
+def test_jobs_still_run_after_the_mounter_is_killed(user):
+    user.run("true", **SANDBOXED)
+    [mounter] = user.node.daemons()["starter"].children()
+    mounter.kill()
+    assert user.run("test -O /tmp", **SANDBOXED)["ExitCode"] == 0
 
 
 def test_a_job_that_runs_in_place_has_the_machines_tmp(user):

@@ -11,7 +11,7 @@ import pytest
 
 import pycondor.daemons
 from pycondor.daemons.host.linux.accounts import LATE_IMPORTS
-from tests.pool.harness import PATIENCE_S, is_alive, until
+from tests.pool.harness import PATIENCE_S, SANDBOXED, is_alive, until
 from tests.pool.site import Site
 from tests.system.pool.unix_users import UnixUsers
 
@@ -70,6 +70,14 @@ def test_in_the_uid_domain_a_job_runs_as_its_owner_and_its_files_are_theirs(lab,
     ]
     assert {path.stat().st_uid for path in lab.users.folder("user1").iterdir()} == {uid}
     assert lab.site.complaints() == []
+
+
+def test_what_a_starter_leaves_running_as_root_takes_nothing_from_the_owners_home(lab):
+    assert lab.output("user1", "test -O /tmp && echo own", on="inside", **SANDBOXED) == "own\n"
+    uid = lab.users.uids["user1"]
+    [starter] = (each for each in lab.inside.daemons()["startd"].children() if each.uids().real == uid)
+    [mounter] = starter.children()
+    assert mounter.environ().get("HOME") == lab.inside.daemons()["startd"].environ().get("HOME")
 
 
 def test_elsewhere_and_for_root_each_owner_keeps_a_spare_id_of_their_own(lab):

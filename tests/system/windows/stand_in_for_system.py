@@ -90,4 +90,4 @@ if sys.orig_argv[-1].endswith((".starter", ".shadow")):
     from pycondor.daemons.host.windows import process
 
     become = process.become
-    process.become = lambda account: account.sid and become(account)
+    process.become = lambda account, launch: account.sid and become(account, launch)

@@ -1,0 +1,150 @@
+"""Starting a job's program, or a command beside it, as a child of this process.
+
+`subprocess` is quickest, but stops its caller until the child's exec has returned. So a program with a path
+on a file server gets a real fork, which opens the streams itself: its parent waits without blocking, can kill
+it, and never holds a file of that server's. A starter that has given up root leaves any program with private
+folders to its mounter.
+"""
+
+import asyncio
+import json
+import os
+import resource
+import socket
+import subprocess
+import sys
+from dataclasses import dataclass
+from typing import NoReturn
+
+from ....protocol.host import python_command
+from ...core.world import Program
+from . import mounter, private_folders
+from .children import Child
+from .executing import Invocation, check_report, execute
+from .marks import mark_of
+
+_mounter: socket.socket | None = None
+
+
+@dataclass
+class _Forked:
+    pid: int
+    returncode: int | None = None
+
+
+def start_mounter(settings: mounter.Settings) -> None:
+    """While this process is still root. The mounter exits at once if root may not mount."""
+    global _mounter
+    if not settings.folders:
+        return
+    command = [*python_command(mounter.__name__)[0], json.dumps(settings)]
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs:
+        pid = os.posix_spawn(
+            command[0], command, os.environ, file_actions=[(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)]
+        )
+    if ours.recv(len(mounter.READY)):
+        _mounter = ours
+    else:
+        ours.close()
+        os.waitpid(pid, 0)
+
+
+def spawn(program: Program) -> Child:
+    """Returns once the program runs. Its streams must be open already. Raises OSError or ValueError."""
+    if _mounter and program.private:
+        pid, report = fork_program(program)
+        try:
+            check_report(report)
+        except OSError:
+            os.waitpid(pid, 0)
+            raise
+        finally:
+            os.close(report)
+        return _Forked(pid)
+    words, environment, folder, streams, umask = _invocation(program)
+    stdin, stdout, stderr = (each if isinstance(each, int) else subprocess.DEVNULL for each in streams)
+    with private_folders.seen_by(program):
+        return subprocess.Popen(
+            words,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            cwd=folder,
+            env=environment,
+            start_new_session=True,
+            umask=-1 if umask is None else umask,
+        )
+
+
+def fork_program(program: Program) -> tuple[int, int]:
+    """Gives the child's pid, and a descriptor for `until_started`. Raises OSError or ValueError."""
+    invocation = _invocation(program)
+    _check_words(invocation)
+    reader, writer = os.pipe()
+    try:
+        with open(writer, "wb", buffering=0):
+            if _mounter and program.private:
+                _ask_mounter(_mounter, program, writer)
+            else:
+                with private_folders.seen_by(program):
+                    return os.fork() or execute(lambda: invocation, writer), reader
+        return _pid_from_mounter(reader), reader
+    except OSError:
+        os.close(reader)
+        raise
+
+
+async def until_started(reader: int) -> None:
+    """Waits for the child's exec or its end, and closes the descriptor. Raises the child's OSError."""
+    loop, is_readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(reader, is_readable.set)
+    try:
+        await is_readable.wait()
+        check_report(reader)
+    finally:
+        loop.remove_reader(reader)
+        os.close(reader)
+
+
+def _invocation(program: Program) -> Invocation:
+    words, streams = [program.path, *program.arguments], [program.stdin, program.stdout, program.stderr]
+    return Invocation(words, program.environment, program.folder, streams, program.umask)
+
+
+def _check_words(invocation: Invocation) -> None:
+    environment = invocation.environment
+    if any(not name or "=" in name for name in environment):
+        raise ValueError("illegal environment variable name")
+    if any(b"\0" in os.fsencode(word) for word in (*invocation.words, *environment, *environment.values())):
+        raise ValueError("embedded null byte")
+
+
+def _ask_mounter(link: socket.socket, program: Program, report: int) -> None:
+    assert program.private
+    invocation, open_files = _invocation(program), resource.getrlimit(resource.RLIMIT_NOFILE)
+    request = invocation, open_files, program.private.sandbox, private_folders.entries_to_show(program)
+    open_streams = [each for each in invocation.streams if isinstance(each, int)]
+    with open(os.memfd_create("request"), "wb") as file:
+        file.write(json.dumps(request).encode())
+        file.flush()
+        mark = mounter.NUMBER.pack(mark_of(program.attempt))
+        try:
+            socket.send_fds(link, [mark], [report, file.fileno(), *open_streams])
+        except ConnectionError:
+            _exit_without_mounter()
+
+
+def _pid_from_mounter(report: int) -> int:
+    if not (answer := os.read(report, mounter.NUMBER.size)):
+        _exit_without_mounter()
+    pid: int = mounter.NUMBER.unpack(answer)[0]
+    if pid < 0:
+        raise OSError(-pid, os.strerror(-pid))
+    return pid
+
+
+def _exit_without_mounter() -> NoReturn:
+    """Only a new starter can have another. An error would hold every later job, for no fault of theirs."""
+    print("A starter is exiting, as the process that mounts its jobs' /tmp has ended.", file=sys.stderr)
+    os._exit(1)
