@@ -1,7 +1,7 @@
 """Vacating and draining machines, written once for Pool and AsyncPool."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -28,9 +28,10 @@ _Deed = Callable[[Channel, str], Awaitable[NodeResult]]
 # Given the machine's name, and why its startd was not reached. Raises PoolError.
 _IfAway = Callable[[str, PoolError], Awaitable[NodeResult]]
 _EMPTY_CHECK_S = 0.5
+_EXIT_CHECKS = 4
 _OLD_DRAIN = (
     "it runs pycondor 0.1.0, where a drain evicts the jobs at once and cannot be waited for. "
-    "Use `pycondor off -peaceful -startd`, or `drain -quick` to evict them."
+    "Use `pycondor off -peaceful -startd MACHINE`, or `drain -quick` to evict them."
 )
 
 
@@ -102,10 +103,23 @@ async def _await_empty(node: Node, result: NodeResult, *, resumes: bool) -> Node
             while (state := await startd.call(AskDrain())).is_drained and not state.is_empty:
                 await node.transport.sleep(_EMPTY_CHECK_S)
     except PoolError as error:
+        if await _has_turned_off(node, result.node):
+            return replace(result, state="drained")
         return replace(result, state="failed", error=str(error))
     if not state.is_drained and not resumes:
         return replace(result, state="failed", error="its drain has been cancelled.")
     return replace(result, state="drained")
+
+
+async def _has_turned_off(node: Node, machine: str) -> bool:
+    """After `off`, a startd exits with its last job. The manager may learn that a moment after we do."""
+    with suppress(PoolError):
+        for _ in range(_EXIT_CHECKS):
+            await node.transport.sleep(_EMPTY_CHECK_S)
+            for ad in await outages(node, 'State == "Off" && regexp("startd", Daemons)'):
+                if ad["Machine"].lower() == machine:
+                    return bool(ad["Responding"])
+    return False
 
 
 async def cancel_drain(node: Node, names: Names, constraint: Constraint | None) -> list[NodeResult]:

@@ -77,9 +77,15 @@ def _report(action: str, result: NodeResult) -> None:
                 "off": f"stopped {what}.",
                 "restarted": f"restarted {what}.",
                 "draining": f"starts no more jobs, and will {'stop' if action == 'off' else action} {what} "
-                f"when the last has finished. `pycondor {action} -graceful` would evict them.",
+                f"when the last has finished. `{_to_hurry(action, result)}` would evict them.",
             }[result.state]
         )
+
+
+def _to_hurry(action: str, result: NodeResult) -> str:
+    """It names the node and the daemons, or it would stop all those of the node where it is typed."""
+    flags = (f"-{daemon}" for daemon in result.daemons)
+    return " ".join(["pycondor", action, "-graceful", *flags, result.node])
 
 
 def _report_changes(result: NodeResult) -> None:

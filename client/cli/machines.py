@@ -14,7 +14,7 @@ _TARGETS = [
     Flag("constraint EXPR", "Those with a slot whose ad satisfies it."),
 ]
 _WHO = "It is for the machine's owner, or the manager's."
-AWAY = "not in touch; the manager keeps the order, and the node obeys it when it is back."
+AWAY = "off or out of touch; the manager keeps the order, and the node obeys it when it is back."
 
 
 def _run(options: Options, method: Callable[..., list[NodeResult]], words: Callable[[str], str]) -> int:

@@ -41,6 +41,20 @@ def test_a_machine_is_emptied_stays_out_and_is_retired(site):
     assert not listed(manager)
 
 
+def test_a_drain_is_waited_for_on_a_machine_that_is_turning_off(site):
+    manager = site.found()
+    site.join("pc-17")
+    user = site.user(manager)
+    user.submit("pause gate", should_transfer_files="YES")
+    user.paused()
+    assert "`pycondor off -graceful -startd pc-17` would evict them" in told(manager, "off", "pc-17")
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(told, manager, "drain", "pc-17", "-wait")
+        until(lambda: ("pc-17", "Draining", "") in listed(manager))
+        user.resume()
+        assert waiting.result(PATIENCE_S).startswith("pc-17: drained;")
+
+
 def test_scripts_get_nothing_of_the_jobs_and_one_that_fails_drains_the_machine(new_node, user_of, tmp_path):
     seen, broken, script = tmp_path / "seen", tmp_path / "broken", tmp_path / "script"
     script.write_text(
