@@ -18,6 +18,7 @@ from ..protocol.commands.membership import (
     TokenListed,
 )
 from ..protocol.commands.revocations import ConfirmRestore
+from ..protocol.host import own_person
 from ..protocol.identity import Role, Service
 from ..protocol.records import decode
 from ._errors import PoolError
@@ -53,6 +54,7 @@ async def create(
         _listed(addresses),
         note,
         group=group,
+        person=own_person(),
     )
     created = await ask(node, request)
     return NewToken(

@@ -35,6 +35,7 @@ from ...protocol.commands.membership import (
 from ...protocol.connection import Incoming
 from ...protocol.dispatch import Dispatcher
 from ...protocol.errors import Cause, Dismissed, Refused
+from ...protocol.host import own_person
 from ...protocol.identity import Peer, Role
 from ...protocol.joining import JoinToken
 from ...protocol.network import outward_ips
@@ -43,6 +44,7 @@ from ...protocol.tokens import Claims, Credential, Kind, Verifier, derive_secret
 from ..core import keys
 from ..core.context import Context, wait_for
 from ..core.manager_address import condor_host
+from .founder import Founder
 from .registry import Applicant, Registry, claims_of, is_reset, needed_keys
 from .roll import Roll, spread_for
 from .token_store import REGISTRY_FILE, TokenStore
@@ -64,7 +66,9 @@ class Admissions:
         store = self._store = TokenStore(context.world, context.home / REGISTRY_FILE)
         self.on_change: list[Callable[[], None]] = []  # Of the registry, or of the keys.
         self._registry, self._roll = Registry(store.load(), self._save, manager), Roll(context)
-        self._roll.manager_user = f"{context.world.account}@{manager.domain.lower()}"
+        self._founder = Founder(context)
+        self._founder.remember(own_person())
+        self._announce_manager_users()
         self.users = Users(context, store, manager)
         self._changed = asyncio.Event()
         self.verify = Verifier(Kind.TOKEN, self._keys, context.world.now, self._judge)
@@ -249,9 +253,16 @@ class Admissions:
         self._context.log.info(
             "%s made the join token %s, for %s", call.peer, entry.id, " and ".join(entry.roles)
         )
+        is_root_here = not call.peer.claims and Role.ADMIN in call.peer.roles
+        if is_root_here and self._founder.remember(request.person):
+            self._announce_manager_users()
         self._changed.set()
         token = JoinToken(managers, self._sign(claims_of(entry, self._key_id)))
         return TokenCreated(entry, token.text(), [str(address) for address in managers])
+
+    def _announce_manager_users(self) -> None:
+        names = filter(None, (self._world.account, self._founder.name))
+        self._roll.announce_manager_users([f"{name}@{self._manager.domain.lower()}" for name in names])
 
     def _addresses(self, chosen: list[str]) -> list[Address]:
         if len(chosen) > _MOST_ADDRESSES:

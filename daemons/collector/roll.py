@@ -39,7 +39,7 @@ class Roll:
     def __init__(self, context: Context) -> None:
         self.spread_s = 0  # For the most nodes that have been present at once.
         self.outages_of: Callable[[str], Outages | None] = lambda node: None
-        self.manager_user = ""
+        self._manager_users: list[str] = []
         self._context = context
         self._present: dict[str, dict[Connection, _Presence]] = {}
         self._born = monotonic()
@@ -77,6 +77,10 @@ class Roll:
             self._key_ids, self._dismissed = key_ids, dismissed
             self._tell_all()
 
+    def announce_manager_users(self, users: list[str]) -> None:
+        self._manager_users = users
+        self._tell_all()
+
     def _clock_was_set(self, step_s: int) -> None:
         """A node that went by the later time would take every new ticket for an expired one."""
         if step_s < 0:
@@ -109,7 +113,7 @@ class Roll:
                 told.update(fresh)
                 news = PoolNews(self._context.world.now(), self._key_ids, fresh, call.peer.ip, self.spread_s)
                 news.outages = self.outages_of(node)
-                news.manager_user = self.manager_user
+                news.manager_users = self._manager_users
                 if not call.peer.roles.isdisjoint((Role.MANAGER, Role.SUBMIT)):
                     news.users = list(self._context.disabled_users.entries.values())
                 await call.send(encode(news))

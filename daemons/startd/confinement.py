@@ -61,7 +61,7 @@ class Confinements:
         trusts_all = _EVERYONE in context.config[knobs.UNCONFINED_USERS]
         self._is_needed = not (context.world.is_privileged or context.launch.is_personal or trusts_all)
         self._error = _UNTRIED
-        self._manager_user = ""
+        self._manager_users: list[str] = []
         self._trial: asyncio.Task[None] | None = None
 
     async def listen(self, starters: Helpers) -> None:
@@ -129,7 +129,7 @@ class Confinements:
         config = self._context.config
         if config.is_set(knobs.UNCONFINED_USERS.name):
             return set(config[knobs.UNCONFINED_USERS])
-        return {self._manager_user} - {""}
+        return set(self._manager_users)
 
     def _confinement(self, writable: list[str]) -> Confinement:
         context, home = self._context, self._context.home
@@ -151,8 +151,8 @@ class Confinements:
         return any(Path(apptainer.path).is_relative_to(folder) for folder in self._readable())
 
     def _hear(self, news: PoolNews) -> None:
-        if news.manager_user != self._manager_user:
-            self._manager_user = news.manager_user
+        if news.manager_users != self._manager_users:
+            self._manager_users = news.manager_users
             self.on_change()
 
     def _begin_trial(self) -> None:

@@ -68,6 +68,7 @@ class CreateToken(Command[TokenCreated]):
     note: str = ""
     node_lifetime_s: float | None = None
     group: str = ""
+    person: str = ""  # The account behind `sudo`. It is believed only of root on the manager.
 
 
 @dataclass
@@ -177,7 +178,7 @@ class PoolNews:
     seen_from: str  # The caller's address, as the manager sees it.
     spread_s: float = 0.0  # Over how long a large pool's machines are to come back after an outage.
     outages: Outages | None = None  # The manager's copy of the caller's node's.
-    manager_user: str = ""  # Who runs the manager, as `name@domain`.
+    manager_users: list[str] = field(default_factory=list)  # Its account and its founder, as `name@domain`.
     users: list[UserEntry] | None = None  # All of them. Only the manager and submit nodes are told.
 
 

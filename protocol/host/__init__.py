@@ -5,7 +5,7 @@ import sys
 from ...config.paths import long_path, plain_path
 
 if sys.platform == "win32":
-    from .windows import DETACHED, connect_locally, enable_escapes, own_account, python_command
+    from .windows import DETACHED, connect_locally, enable_escapes, own_account, own_person, python_command
     from .windows_files import (
         copy_part,
         is_link,
@@ -24,7 +24,7 @@ if sys.platform == "win32":
     )
     from .windows_servers import file_server_of, has_file_servers
 else:
-    from .linux import DETACHED, connect_locally, enable_escapes, own_account, python_command
+    from .linux import DETACHED, connect_locally, enable_escapes, own_account, own_person, python_command
     from .linux_files import (
         copy_part,
         is_link,
@@ -59,6 +59,7 @@ __all__ = [
     "move_onto",
     "open_promptly",
     "own_account",
+    "own_person",
     "own_umask",
     "plain_path",
     "python_command",

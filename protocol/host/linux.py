@@ -86,6 +86,16 @@ def own_account() -> str:
     return _account_name(os.geteuid())
 
 
+def own_person() -> str:
+    """The account of whoever is behind this process: for root, the one that ran `sudo`, or that logged in."""
+    if os.geteuid() != 0:
+        return own_account()
+    try:
+        return os.environ.get("SUDO_USER") or os.getlogin()
+    except OSError:  # Nobody logged in, as under systemd.
+        return own_account()
+
+
 def python_command(module: str) -> tuple[list[str], dict[str, str]]:
     """The words that run a module, and what they need in the environment."""
     return [sys.executable, "-P", "-m", module], {}  # -P keeps the current folder off the import path.

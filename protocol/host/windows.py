@@ -68,6 +68,11 @@ def own_account() -> str:
     return account_name(own_sid())
 
 
+def own_person() -> str:
+    """The account of whoever is behind this process. Elevation keeps it."""
+    return own_account()
+
+
 def python_command(module: str) -> tuple[list[str], dict[str, str]]:
     """The words that run a module, and what they need in the environment.
 

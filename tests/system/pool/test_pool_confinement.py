@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from pycondor.daemons.collector.founder import FOUNDER_FILE, read_founder
 from tests.pool.harness import PATIENCE_S, until
 from tests.pool.site import ON_FREE_PORTS, Site
 from tests.system.pool.unix_users import UnixUsers
@@ -172,6 +173,37 @@ def test_the_person_who_runs_the_manager_has_their_account_on_the_worker_with_no
     out = lab.users.folder("user1") / "out"
     until(lambda: out.exists() and out.read_text() == "my own")
     assert "user1@cm run here as mine" in (lab.worker.home / "stdout").read_text()
+
+
+def test_so_has_whoever_first_used_sudo_on_a_manager_that_is_root(plain_environment):
+    with Site() as site:
+        users = UnixUsers(site, "user1", "user2", "mine")
+        manager = site.node("cm", **ON_FREE_PORTS)
+
+        def token(person):
+            manager.environment = {"SUDO_USER": person}
+            return manager.command("pycondor", "token", "create").stdout.strip()
+
+        manager.environment = {"SUDO_USER": "root"}  # As under systemd, it is started for nobody.
+        manager.start("--role", "manager,submit")
+        token("user1")
+        manager.stop()
+        manager.environment = {"SUDO_USER": "user2"}
+        manager.start()
+        users.give("mine", site.node("pc")).start("--join", token("user2"))
+        notes = users.write("mine", "notes", "my own")
+
+        def read_notes(name):
+            users.write(name, "job.sub", f"executable = /bin/cat\narguments = {notes}\noutput = out\nqueue")
+            assert users.pycondor(name, manager, "submit", "job.sub").returncode == 0
+            manager.pool.wait(timeout_s=PATIENCE_S)
+            return (users.folder(name) / "out").read_text()
+
+        assert (read_notes("user1"), read_notes("user2")) == ("my own", "")
+        manager.stop()
+        (manager.home / FOUNDER_FILE).unlink()
+        manager.start()
+        assert read_founder(manager.home) == ("user2", users.uids["user2"])
 
 
 def test_a_laptop_user_runs_nothing_on_a_submit_node_that_is_not_root(lab):

@@ -1,0 +1,18 @@
+from pycondor.daemons.collector import founder
+from pycondor.daemons.core import stored
+from tests.formats.tools import FILES, raise_json_format
+
+ROW, VERSION = "Pool keys", stored.FORMAT
+REFUSAL = r"written by a later pycondor \(format 9999\)"
+
+
+def make(folder):
+    founder.write_founder(FILES, folder, "user1", 1000)
+
+
+def check(folder):
+    assert founder.read_founder(folder) == ("user1", 1000)
+
+
+def make_too_new(folder):
+    raise_json_format(folder / founder.FOUNDER_FILE)
