@@ -40,14 +40,13 @@ def start_mounter(settings: mounter.Settings) -> None:
     command = [*python_command(mounter.__name__)[0], json.dumps(settings)]
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
-        pid = os.posix_spawn(
-            command[0], command, os.environ, file_actions=[(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)]
-        )
+        process = subprocess.Popen(command, stdin=theirs)
     if ours.recv(len(mounter.READY)):
         _mounter = ours
+        process.returncode = 0  # Or Popen would later wait for it, which is for `Children` to do.
     else:
         ours.close()
-        os.waitpid(pid, 0)
+        process.wait()
 
 
 def spawn(program: Program) -> Child:

@@ -109,6 +109,14 @@ def test_a_job_sees_a_file_system_that_was_mounted_after_its_starter_began(node)
     worker.stop()
 
 
+def test_a_job_begins_with_the_same_signals_and_limits_as_one_that_runs_in_place(user):
+    user.folder.chmod(0o777)
+    body = "grep '^Sig[IB]' /proc/self/status; grep -v locks /proc/self/limits; id; umask"
+    user.run(body, should_transfer_files="NO", output="in_place")
+    user.run(body, **SANDBOXED)
+    assert "SigIgn" in user.read("out") and user.read("out") == user.read("in_place")
+
+
 def test_a_program_that_cannot_start_is_held_with_the_cause(user):
     job = user.submit(executable=user.write("tool", "#!/no/such/shell\n", 0o755), **SANDBOXED)
     assert "/no/such/shell" in user.held(job)["HoldReason"]
