@@ -103,7 +103,8 @@ class Simulation:
 
     def add_personal_pool(self, cores=1):
         """One node with every daemon, which is also the manager. Gives its owner."""
-        self.manager = Node(self, "laptop", "user1", cores, 4096, self._knobs)
+        knobs = {"UNCONFINED_USERS": "", **self._knobs}  # Its master would warn that it has no effect.
+        self.manager = Node(self, "laptop", "user1", cores, 4096, knobs)
         self.nodes.append(self.manager)
         self.manager.start()
         self.users.append(User(self.manager))
