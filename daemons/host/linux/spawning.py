@@ -40,7 +40,7 @@ def start_mounter(settings: mounter.Settings) -> None:
     command = [*python_command(mounter.__name__)[0], json.dumps(settings)]
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
-        process = subprocess.Popen(command, stdin=theirs)
+        process = subprocess.Popen(command, stdin=theirs.fileno())
     if ours.recv(len(mounter.READY)):
         _mounter = ours
         process.returncode = 0  # Or Popen would later wait for it, which is for `Children` to do.
