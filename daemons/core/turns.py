@@ -6,6 +6,7 @@ the others no more than one does.
 """
 
 import asyncio
+import contextlib
 import logging
 import types
 from collections.abc import Coroutine, Generator
@@ -13,6 +14,7 @@ from typing import Any
 
 from ...protocol.connection import Incoming
 from ...protocol.dispatch import Dispatcher
+from ...protocol.errors import Cause, Refused
 from ...protocol.identity import Access
 from ...protocol.policy import Policy
 
@@ -21,13 +23,14 @@ _PAUSE_PER_SECOND = 0.15  # In the pauses, cheap requests take many steps and th
 # Each of these holds a list of ads, or a thread. More may come from afar, as a master asks for all its users.
 _QUERIES = frozenset({"QueryJobs", "QueryHistory", "QueryUsage", "QueryAds"})
 _MOST_LOCAL_QUERIES, _MOST_REMOTE_QUERIES = 12, 48
+_STALLED_S = 15.0
 
 
 class _Caller:
     """One user's requests of one kind."""
 
     def __init__(self, most_queries: int) -> None:
-        self.queries = asyncio.Semaphore(most_queries)
+        self._queries, self._most_queries = asyncio.Semaphore(most_queries), most_queries
         self._monotonic = asyncio.get_running_loop().time
         self._spent_s = self._last_step_ended = 0.0
         self._line = asyncio.Lock()
@@ -38,6 +41,32 @@ class _Caller:
             return await self._step_through(handler)
         finally:
             handler.close()
+
+    async def run_query(self, handler: Coroutine[Any, Any, object]) -> object:
+        try:
+            await self._wait_for_place()
+        except BaseException:
+            handler.close()
+            raise
+        try:
+            return await self.run(handler)
+        finally:
+            self._queries.release()
+
+    async def _wait_for_place(self) -> None:
+        """Raises Refused if the queries that have the places stand still, as when nobody reads them."""
+        while True:
+            last_step_ended = self._last_step_ended
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_STALLED_S if self._queries.locked() else None):
+                    await self._queries.acquire()
+                return
+            if self._last_step_ended == last_step_ended:
+                raise Refused(
+                    Cause.UNAVAILABLE,
+                    f"{self._most_queries} of your queries are under way, and none has moved for "
+                    f"{_STALLED_S:g} s. End any of your commands that are suspended, and try again",
+                )
 
     @types.coroutine
     def _step_through(self, handler: Coroutine[Any, Any, object]) -> Generator[Any, None, object]:
@@ -93,10 +122,4 @@ class FairDispatcher(Dispatcher):
         if key not in self._callers:
             self._callers[key] = _Caller(_MOST_REMOTE_QUERIES if call.peer.node else _MOST_LOCAL_QUERIES)
         caller = self._callers[key]
-        if name not in _QUERIES:
-            return await caller.run(handler)
-        try:
-            async with caller.queries:
-                return await caller.run(handler)
-        finally:
-            handler.close()  # It may have been cancelled before it began.
+        return await (caller.run_query if name in _QUERIES else caller.run)(handler)

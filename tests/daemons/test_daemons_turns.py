@@ -9,6 +9,7 @@ import pytest
 
 from pycondor.daemons.core.turns import FairDispatcher
 from pycondor.protocol.commands.queue import QueryJobs, ScheddInfo, Selection, Tally, WatchJobs
+from pycondor.protocol.errors import Refused
 from pycondor.protocol.identity import Peer, Role
 from pycondor.protocol.policy import Policy
 from pycondor.protocol.records import encode
@@ -75,5 +76,29 @@ def test_every_request_is_answered_or_hears_that_it_was_cancelled():
         assert all(task.cancelled() for task in tasks[::2])
         assert all(isinstance(task.result(), ScheddInfo) for task in tasks[1::2])
         assert len(began) == len(ended) >= 20
+
+    asyncio.run(scenario())
+
+
+def test_a_query_waits_behind_slow_ones_and_is_refused_behind_stalled_ones(monkeypatch):
+    monkeypatch.setattr("pycondor.daemons.core.turns._STALLED_S", 0.05)
+
+    async def scenario():
+        is_read, is_over = True, asyncio.Event()
+
+        async def handle(request, call):
+            while is_read:
+                await asyncio.sleep(0)
+            await is_over.wait()
+            return ScheddInfo("", "", Tally(), "", [])
+
+        ask = serving(QueryJobs, handle)
+        *first, last = [ask("user") for _ in range(13)]
+        assert not (await asyncio.wait([last], timeout=0.15))[0]
+        is_read = False
+        with pytest.raises(Refused, match="12 of your queries are under way"):
+            await last
+        is_over.set()
+        assert len(await asyncio.gather(*first, ask("user"))) == 13
 
     asyncio.run(scenario())
