@@ -1,52 +1,58 @@
-"""Spooled results stay until they are fetched."""
+"""Spooled results stay until they are fetched, also in a queue that version 0.1.0 stored.
+
+In that queue, all of these have run, and only 5.0 is held:
+
+    1.0, 3.0   plain
+    2.0        leave_in_queue = ProcId =!= 7
+    3.1        leave_in_queue = ProcId == 1
+    3.2        leave_in_queue = Keep =?= true
+    4.0, 5.0   periodic_remove = time() - QDate > 86400
+
+Job 6.0 was submitted on hold.
+"""
 
 import logging
+import shutil
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
 
-from pycondor.classad import ClassAd, Expr
-from pycondor.classad.vocabulary import JobId, JobStatus
+from pycondor.classad import ClassAd
+from pycondor.classad.vocabulary import JobStatus
 from pycondor.daemons.schedd import periodic
-from pycondor.daemons.schedd.jobs import Cluster, Job
+from pycondor.daemons.schedd.journal import Journal
 from pycondor.daemons.schedd.queue import JobQueue
+from pycondor.daemons.schedd.store import Store
+from tests.daemons.test_daemons_store import Disk
 
-OLD = "JobStatus == 4 && StageOutFinish =?= undefined && time() - CompletionDate < 864000"
-YEAR_S = 365 * 86400
-
-
-def queue_of_version_0_1(status, shared, own=()):
-    """Gives a queue and its one job, which has run."""
-    ad = ClassAd({"PycondorSpool": "1-ab", "LeaveJobInQueue": Expr.parse(OLD), "User": "a@b"})
-    ad.update({name: Expr.parse(text) for name, text in shared.items()})
-    cluster, queue = Cluster(1, "a", ad), JobQueue(Mock(), logging.getLogger(__name__))
-    job_ad = ClassAd({"JobStatus": status.value, "CompletionDate": 0, "NumJobStarts": 1}, parent=ad)
-    job_ad.update({name: Expr.parse(text) for name, text in dict(own).items()})
-    cluster.jobs[0] = job = Job(JobId(1, 0), cluster, job_ad, status)
-    queue.restore(cluster)
-    return queue, job
+STORED = Path(__file__).parents[1] / "formats/fixtures/queue/1-spooled/queue.sqlite"
+MUCH_LATER = 2**32
 
 
-@pytest.mark.parametrize(
-    ("status", "shared", "own"),
-    [
-        (JobStatus.COMPLETED, {}, {}),
-        (JobStatus.COMPLETED, {"LeaveJobInQueue": f"{OLD} || (Keep =?= true)"}, {}),
-        (JobStatus.COMPLETED, {}, {"LeaveJobInQueue": f"{OLD} || (Keep =?= true)"}),
-        (JobStatus.COMPLETED, {"PeriodicRemove": "true"}, {}),
-        (JobStatus.HELD, {"PeriodicRemove": "true"}, {}),
-    ],
-)
-def test_neither_time_nor_a_policy_deletes_what_has_not_been_fetched(status, shared, own):
-    queue, job = queue_of_version_0_1(status, shared, own)
+@pytest.fixture
+def queue(tmp_path):
+    with Disk() as disk:
+        found = Journal(disk, Store(disk, Path(shutil.copy(STORED, tmp_path)))).recover()
+    restored = JobQueue(Mock(), logging.getLogger(__name__))
+    for cluster in found.clusters.values():
+        restored.restore(cluster)
+    return restored
+
+
+def jobs_of(queue):
+    return {str(job.id): job for cluster in queue.clusters.values() for job in cluster.jobs.values()}
+
+
+def test_neither_time_nor_a_policy_deletes_what_has_not_been_fetched(queue):
     for _ in range(2):
-        periodic._apply(queue, job, [], YEAR_S)
-    assert queue.find(job.id) and job.is_kept
-    queue.edit(job, ClassAd({"StageOutFinish": YEAR_S}), YEAR_S)
-    assert not queue.find(job.id)
-
-
-def test_the_users_own_leave_in_queue_outlasts_the_upgrade():
-    queue, job = queue_of_version_0_1(JobStatus.COMPLETED, {"LeaveJobInQueue": f"{OLD} || (ProcId =!= 7)"})
-    queue.edit(job, ClassAd({"StageOutFinish": YEAR_S}), YEAR_S)
-    assert queue.find(job.id)
+        for job in jobs_of(queue).values():
+            periodic._apply(queue, job, [], MUCH_LATER)
+    assert {id: job.status for id, job in jobs_of(queue).items()} == {
+        **dict.fromkeys(["1.0", "2.0", "3.0", "3.1", "3.2", "4.0"], JobStatus.COMPLETED),
+        "5.0": JobStatus.REMOVED,
+        "6.0": JobStatus.HELD,
+    }
+    for job in jobs_of(queue).values():
+        queue.edit(job, ClassAd({"StageOutFinish": MUCH_LATER}), MUCH_LATER)
+    assert sorted(jobs_of(queue)) == ["2.0", "3.1", "6.0"], "the user's own leave_in_queue still counts"
