@@ -1,5 +1,7 @@
 """Showing how a cluster is getting on: one live line on a terminal, and a few plain ones elsewhere."""
 
+import re
+
 from .._results import JobCounts
 from .terminal import on_terminal, redraw, say
 
@@ -44,7 +46,8 @@ class Progress:
             redraw("")
 
     def _note_once(self, note: str) -> None:
-        if note not in self._said:
-            self._said.add(note)
+        kind = re.sub(r"[0-9.]+ [KMG]iB", "", note)  # A size that has changed is no news.
+        if kind not in self._said:
+            self._said.add(kind)
             self.clear()
             say(note)

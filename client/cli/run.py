@@ -13,7 +13,7 @@ from ...protocol.commands.spool import STOPPED_BY_POLICY, SUBMIT_IWD
 from .._description import Description
 from .._errors import JobsHeldError, NoPoolError, PoolError
 from .._pool import Pool
-from .._results import JobCounts, Submitted
+from .._results import Fetched, JobCounts, Submitted
 from .file_notes import FILE_ATTRIBUTES, file_notes_for
 from .flags import Command, Options
 from .interruptions import on_interruption
@@ -50,6 +50,10 @@ class _Stopped(BaseException):
 
 class _Turned(Exception):
     """The jobs have become stuck, or ceased to be."""
+
+
+class _TimeToFetch(Exception):
+    """Some jobs have finished, and the others may be waiting for the room that those take in the spool."""
 
 
 def _run(options: Options) -> int:
@@ -124,12 +128,17 @@ def _see_through(pool: Pool, description: Description, spool: bool | None, *, is
     return 1
 
 
-def _fetch(pool: Pool, submitted: Submitted) -> bool:
-    """Whether every completed job's outputs are here. Those of a held job may say why it is held."""
-    pool.transfer_data(submitted, constraint=f"JobStatus == {JobStatus.HELD}")
+def _fetch_finished(pool: Pool, submitted: Submitted) -> Fetched:
     has_finished = f"JobStatus == {JobStatus.COMPLETED} || {STOPPED_BY_POLICY} =?= true"
     fetched = pool.transfer_data(submitted, constraint=has_finished)
     warn(fetched.warnings[:_MAX_LISTED])
+    return fetched
+
+
+def _fetch(pool: Pool, submitted: Submitted) -> bool:
+    """Whether every completed job's outputs are here. Those of a held job may say why it is held."""
+    pool.transfer_data(submitted, constraint=f"JobStatus == {JobStatus.HELD}")
+    fetched = _fetch_finished(pool, submitted)
     for job, why in list(fetched.refused.items())[:_MAX_LISTED]:
         complain(one_line(f"Job {job} {why}"))
     return not fetched.refused
@@ -138,9 +147,13 @@ def _fetch(pool: Pool, submitted: Submitted) -> bool:
 def _follow(pool: Pool, submitted: Submitted, progress: Progress, *, gives_up: bool) -> str | None:
     """Waits while any job may yet run. If it gives up on idle jobs, it returns why they cannot."""
     stuck: JobCounts | None = None
+    unfetched = submitted.count
 
     def show(counts: JobCounts) -> None:
-        nonlocal stuck
+        nonlocal stuck, unfetched
+        if submitted.spooled and (counts.idle_reason or counts.stalled_reason) and counts.total < unfetched:
+            unfetched = counts.total
+            raise _TimeToFetch
         progress.show(counts)
         now_stuck = counts if gives_up and counts.idle_reason and not counts.running else None
         if now_stuck != stuck:
@@ -154,6 +167,9 @@ def _follow(pool: Pool, submitted: Submitted, progress: Progress, *, gives_up: b
             return None
         except _Turned:
             continue
+        except _TimeToFetch:
+            progress.clear()
+            _fetch_finished(pool, submitted)
         except TimeoutError:
             return stuck.idle_reason if stuck else None
 

@@ -80,13 +80,11 @@ def test_outputs_wait_for_room_in_the_quota_while_another_user_finishes_and_none
     assert (node.users.folder("greedy") / "resultB").stat().st_size == 40_000_000
 
 
-def test_outputs_that_can_never_fit_give_up_their_machine_only_to_another_users_job(node):
-    whole_machine = {"request_cpus": 4, "job_lease_duration": 20}
-    large = node.submit("greedy", "mkdir d; cd d; seq 16000 | xargs touch", "-spool", **whole_machine)
-    node.job_with(large, "WaitReason", "have the quota raised")
-    other = node.submit("modest", "true")
-    assert "other jobs needed its machine" in node.job_with(large, "HoldReason", QUOTA)["HoldReason"]
-    until(lambda: node.pool.history(other))
+def test_run_fetches_as_it_goes_a_sweep_that_is_larger_than_the_quota(node):
+    node.users.write("modest", "big.sh", "#!/bin/sh\nhead -c 25000000 /dev/zero | tr '\\0' x > big$1\n")
+    node.users.write("modest", "big.sub", "executable = big.sh\narguments = $(Process)\nqueue 6\n")
+    assert "All 6 job(s) succeeded" in node.said("modest", "run", "-spool", "big.sub")
+    assert [path.stat().st_size for path in node.users.folder("modest").glob("big?")] == [25_000_000] * 6
 
 
 def test_large_ads_count_whether_they_are_submitted_or_edited(node):
