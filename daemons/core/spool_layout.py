@@ -11,7 +11,7 @@ from .files import tree_size_kib
 
 OWNERS_FOLDER = "jobs"
 INPUTS, LOG = "inputs", "log"
-_ENTRY_BYTES = 4096  # For each file or folder, so that a quota also bounds how many there are.
+ENTRY_BYTES = 4096  # For each file or folder, so that a quota also bounds how many there are.
 
 
 def owner_folder(spool: str, owner: str) -> Path:
@@ -26,7 +26,7 @@ def item_bytes(item: object) -> int:
     if type(item) is not list:
         return 0
     is_entry = item[:1] in (["file"], ["folder"])
-    return sum(len(part) for part in item if type(part) is bytes) + (_ENTRY_BYTES if is_entry else 0)
+    return sum(len(part) for part in item if type(part) is bytes) + (ENTRY_BYTES if is_entry else 0)
 
 
 def measure_folder(folder: Path, skipped: set[str]) -> tuple[int, int]:
@@ -66,7 +66,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 def _size_bytes(entry: os.DirEntry[str]) -> int:
     if _is_folder(entry):
-        return tree_size_kib(entry.path, _ENTRY_BYTES) * 1024
+        return tree_size_kib(entry.path, ENTRY_BYTES) * 1024
     with contextlib.suppress(OSError):
         return stored_bytes(entry.stat(follow_symlinks=False))
     return 0

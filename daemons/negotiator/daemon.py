@@ -210,7 +210,12 @@ class Negotiator:
         return max(_LEAST_IN_A_ROW, _TRIES_IN_A_ROW // max(kinds, 1))
 
     async def _ask_schedds(self, view: PoolView) -> dict[str, Answer]:
-        schedds = {text(ad, "NodeId"): ad for ad in view.schedds.values() if number(ad, "TotalIdleJobs")}
+        # One whose finished jobs wait for room in its spool has to hear whether their slots are needed.
+        schedds = {
+            text(ad, "NodeId"): ad
+            for ad in view.schedds.values()
+            if number(ad, "TotalIdleJobs") or ad.get("HasOutputsWaiting")
+        }
         question = ListDemand([])
         if schedds:
             most_mib = max((number(slot, "TotalSlotMemory") for slot in view.whole_slots()), default=0)

@@ -186,7 +186,8 @@ class Schedd:
         context.assess = lambda: assess(self._claims.runners.values(), self._queue)
         self._user_holds.start()
         context.spawn(self._run_local_jobs(), "local jobs")
-        context.spawn(apply_periodically(context, self._queue, self._around.system_rules), "periodic policy")
+        rules, quota = self._around.system_rules, self._around.quota
+        context.spawn(apply_periodically(context, self._queue, rules, quota), "periodic policy")
         self._spool.sweep(keeps_unknown=self._repairs.has_losses)
         context.spawn(self._run_history.take_in(), "history of temporary pools")
         self._dispatcher.guard = None
@@ -271,6 +272,8 @@ class Schedd:
         ad = self._ad_with_totals()
         ad["DemandSerial"] = self._claims.demand_serial
         ad["ConcurrencyLimits"] = self._claims.reuse.limits_in_use()
+        if self._around.quota.has_waits():
+            ad["HasOutputsWaiting"] = True
         return {(AdType.SCHEDULER, ad["Name"]): ad}
 
     def _ad_with_totals(self) -> ClassAd:

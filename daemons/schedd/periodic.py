@@ -12,12 +12,15 @@ from ..core.queries import in_turns
 from .jobs import ON_A_MACHINE, Job
 from .policy import SystemRule, periodic_verdict
 from .queue import JobQueue
+from .spool_quota import SpoolQuota
 from .spooled_ads import awaits_fetch
 
 _SHARE_OF_TIME = 0.05  # A long queue is looked at less often.
 
 
-async def apply_periodically(context: Context, queue: JobQueue, rules: list[SystemRule]) -> None:
+async def apply_periodically(
+    context: Context, queue: JobQueue, rules: list[SystemRule], quota: SpoolQuota
+) -> None:
     cost_s = 0.0
     while True:
         await context.pause(max(context.config[knobs.PERIODIC_EXPR_INTERVAL], cost_s / _SHARE_OF_TIME))
@@ -25,6 +28,8 @@ async def apply_periodically(context: Context, queue: JobQueue, rules: list[Syst
         context.world.now()  # So that even an idle schedd notices a step of the clock.
         clusters = (cluster for cluster in queue.clusters.values() if rules or cluster.has_policy)
         async for job in in_turns([job for cluster in clusters for job in cluster.jobs.values()]):
+            if job.attempt and quota.wait_of(job):  # It has ended, and stopping it would cost its outputs.
+                continue
             if queue.find(job.id) and not job.is_unborn and DATES_IN_DOUBT not in job.ad:
                 _apply(queue, job, rules, context.world.now())
         cost_s = monotonic() - began

@@ -82,6 +82,7 @@ class JobQueue:
         self.on_left: Callable[[Job], None] = lambda job: None
         self.on_checkpointing: Callable[[Job], None] = lambda job: None
         self.on_checkpoint: Callable[[Job], None] = lambda job: None
+        self.on_spooled_change: Callable[[Job], None] = lambda job: None  # Of a spooled job's status.
         self.on_room: Callable[[Allowance], None] = lambda allowance: None
         self.on_mail_news: Callable[[Job, bool], None] = lambda job, is_event: None
         self.on_attempt_end: list[Callable[[Job, Attempt, Outcome, bool], None]] = []  # If it was wanted.
@@ -495,6 +496,8 @@ class JobQueue:
         self._tell_dag(job)
         if job.cluster.may_want_mail or job.cluster.is_dag:
             self.on_mail_news(job, status in _MAILED and old is not JobStatus.COMPLETED)
+        if job.cluster.spool:
+            self.on_spooled_change(job)
         if job.cluster.unborn:
             self._replenish(job.cluster, now)
 

@@ -366,22 +366,23 @@ class ClaimRunner:
         outcome, quota = await self._attend(job, attempt), self._around.quota
         if not outcome.refused_bytes:
             return outcome
-        # The slot is given up only to other jobs, and only once the wait has cost as much as a rerun would.
+        # The outputs are never discarded before the wait has cost as much as a rerun would.
         kept_until = monotonic() + max(self.claim.lease_s, outcome.progress.usage.wall_s)
         reason = f"{reason_for(quota, job, outcome)}. {self._slot_name} keeps them until there is room"
+        wait_reason = f"it has ended, but {reason}. {REMEDY}, or have the quota raised"
         self.trouble = f"job {job.id} has ended, but {reason}"
         self._context.log.info("J%s", self.trouble[1:])
         try:
-            with quota.keeping_outputs(
-                job, f"it has ended, but {reason}. {REMEDY}, or have the quota raised"
-            ):
+            with quota.keeping_outputs(job, outcome.refused_bytes, wait_reason):
+                self._around.link.changed()
                 return await deliver_when_room(
                     quota,
                     job,
                     outcome,
                     attend=partial(self._attend, job, attempt),
                     check_machine=partial(self._reach, job, attempt),
-                    must_give_way=lambda: monotonic() >= kept_until and self._around.must_yield(self.claim),
+                    is_slot_needed=partial(self._around.must_yield, self.claim),
+                    kept_until=kept_until,
                 )
         finally:
             self.trouble = ""

@@ -140,6 +140,7 @@ class Spool:
             for job in cluster.jobs.values():
                 if job.attempt and job.may_have_checkpoints:
                     self.expect_checkpoints(job)
+        self._quota.recall_jobs()
         self._quota.review_all()
 
     def _expect_outputs(self, job: Job) -> None:
@@ -150,6 +151,7 @@ class Spool:
                 self._make_owners_folder(cluster.owner)
 
     def _attempt_ended(self, job: Job, attempt: Attempt, outcome: Outcome, was_wanted: bool) -> None:
+        self._quota.job_ended(job, outcome)
         if job.cluster.spool or job.may_have_checkpoints:
             self._quota.changed(job.cluster.owner)
 

@@ -6,6 +6,7 @@ no crash can leave it wrong. The journal counts the ads and the events.
 
 import asyncio
 import contextlib
+import errno
 import math
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -15,15 +16,17 @@ from pathlib import Path
 
 from ...classad import ClassAd
 from ...classad.job_attributes import RECORDED
-from ...classad.vocabulary import JobId
+from ...classad.vocabulary import HoldCode, JobId, JobStatus
 from ...classad.wire import to_wire
 from ...config import knobs
+from ...protocol.commands.attempts import Outcome
 from ...protocol.errors import Cause, Refused
 from ...protocol.frames import pack
 from ..core.accounts import person_of
 from ..core.context import Context, monotonic, wait_for
 from ..core.spool_layout import item_bytes, measure_folder, owner_folder, shown_size
-from .jobs import Job
+from .expected_outputs import ExpectedOutputs
+from .jobs import ON_A_MACHINE, Job
 from .journal import Journal
 from .queue import JobQueue
 
@@ -31,7 +34,8 @@ from .queue import JobQueue
 _SHARE_OF_DISK, _SHARE_OF_ROOM = 0.2, 0.5
 _SHARE_OF_MEMORY = 0.25  # For ads and events, which the schedd also keeps in memory.
 _UNCOUNTED_ROW_BYTES = 2**20  # So that a user whose files fill the quota can still queue a few plain jobs.
-_SHARE_FOR_RESULTS = 0.75  # Then no more jobs start, and the rest is for those that run.
+_SHARE_FOR_RESULTS = 0.75  # Then no more jobs start. The rest is for those that send more than expected.
+_DISCARD_GAP_S = 30.0  # Time for the negotiator to see whether the slot that came free was enough.
 _SHORTEST_GAP_S = 0.5
 _SHARE_OF_TIME = 0.05  # A folder of many files is measured less often.
 _RECHECK_S = 60.0  # Checkpoints may be deleted by hand, and other files on the disk come and go.
@@ -48,6 +52,10 @@ class _Use:
     uploads: dict[str, int] = field(default_factory=dict)  # Bytes so far, by folder. These are not measured.
     arriving_row_bytes: int = 0  # Of submits that are under way.
     waiting_jobs: int = 0  # Those whose outputs found no room.
+    expected: ExpectedOutputs = field(default_factory=ExpectedOutputs)
+    discarded: set[JobId] = field(default_factory=set)  # Held, as their outputs never found room.
+    next_discard: float = 0.0
+    may_exceed: bool = False  # While outputs arrive that can wait on their machine no longer.
     measurements: int = 0  # That have begun.
     is_measured: bool = False
     is_stale: asyncio.Event | None = None  # While a task follows it.
@@ -73,6 +81,7 @@ class SpoolQuota:
         self._waits: dict[JobId, list[str]] = {}  # A parallel job may have several.
         queue.may_grow = lambda job, size: not self._objection_to_growth(job, size)
         queue.is_over_quota = lambda owner: bool(self.why_exceeded(owner))
+        queue.on_spooled_change = self.job_changed
         context.on_reconfig.append(self.review_all)
 
     def applies_to(self, owner: str) -> bool:
@@ -85,6 +94,24 @@ class SpoolQuota:
         """What the owner may add, besides their local jobs' scratch files. Negative if they are over."""
         used = self._used_bytes(owner) + scratch_bytes
         return self._most_bytes(used) - used if self.applies_to(owner) else math.inf
+
+    def job_changed(self, job: Job) -> None:
+        """Notes whether a spooled job is now running, or held for the loss of its outputs."""
+        if job.cluster.spool and self.applies_to(owner := job.cluster.owner):
+            self._note(job)
+            self._judge(owner)
+
+    def job_ended(self, job: Job, outcome: Outcome) -> None:
+        if job.cluster.spool and outcome.progress.exit and not outcome.refused_bytes:
+            self._uses[job.cluster.owner].expected.learn_from_ad(job)
+
+    def recall_jobs(self) -> None:
+        """Notes the spooled jobs that were in the queue when the schedd started."""
+        for cluster in self._queue.clusters.values():
+            for job in cluster.jobs.values() if cluster.spool else ():
+                self._note(job)
+                if job.status is JobStatus.COMPLETED:
+                    self._uses[cluster.owner].expected.learn_from_ad(job)
 
     def review_all(self) -> None:
         for owner in sorted({cluster.owner for cluster in self._queue.clusters.values()} | set(self._uses)):
@@ -103,9 +130,11 @@ class SpoolQuota:
 
     async def take_for_results(self, owner: str, least_bytes: int, most_bytes: int) -> int | None:
         """Counts files that are about to be written. Gives how much they may take, or None for no room."""
-        if not await self._has_room(owner, least_bytes):
+        use = self._uses[owner]
+        await self._measure_unless_room(owner, least_bytes, may_exceed=use.may_exceed)
+        if (room := self._room_for_results(owner, use.may_exceed)) < least_bytes:
             return None
-        use, granted = self._uses[owner], int(min(self.room_bytes(owner), most_bytes))
+        granted = int(min(room, most_bytes))
         use.add(granted, result_bytes=granted)
         self._judge(owner)
         return granted
@@ -117,8 +146,10 @@ class SpoolQuota:
 
         async def admit(item: object) -> None:
             size = item_bytes(item)
-            if size and self.applies_to(owner) and not await self._has_room(owner, size):
-                raise self._upload_refusal(owner, use.uploads[folder_name], size)
+            if size and self.applies_to(owner):
+                await self._measure_unless_room(owner, size)
+                if self.room_bytes(owner) < size:
+                    raise self._upload_refusal(owner, use.uploads[folder_name], size)
             use.uploads[folder_name] += size
 
         use.uploads[folder_name] = 0
@@ -180,10 +211,11 @@ class SpoolQuota:
         return f"spool quota of {shown_size(self._most_bytes(self._used_bytes(owner)))} (MAX_SPOOL_PER_OWNER)"
 
     @contextlib.contextmanager
-    def keeping_outputs(self, job: Job, reason: str) -> Iterator[None]:
+    def keeping_outputs(self, job: Job, size_bytes: int, reason: str) -> Iterator[None]:
         """The block lasts while a machine keeps outputs of the job's that found no room."""
         owner, reasons = job.cluster.owner, self._waits.setdefault(job.id, [])
         reasons.append(reason)
+        self._uses[owner].expected.learn(job, size_bytes)
         self._uses[owner].waiting_jobs += 1
         self._judge(owner)
         try:
@@ -195,17 +227,32 @@ class SpoolQuota:
             self._uses[owner].waiting_jobs -= 1
             self._judge(owner)
 
+    async def wait_for_room(self, owner: str, size_bytes: int, patience_s: float) -> None:
+        """Unless that much fits, waits until the owner's folder has next been measured."""
+        if self.room_bytes(owner) < size_bytes:
+            await wait_for(self._uses[owner].measured, patience_s)
+
     @contextlib.asynccontextmanager
-    async def turn_to_deliver(self, owner: str, size_bytes: int, patience_s: float) -> AsyncIterator[bool]:
+    async def turn_to_deliver(self, owner: str, size_bytes: int, *, may_exceed: bool) -> AsyncIterator[bool]:
         """Gives whether there is room. Jobs deliver one at a time, or each might get a part of that."""
         use = self._uses[owner]
-        if self.room_bytes(owner) < size_bytes:
-            await wait_for(use.measured, patience_s)
-        if self.room_bytes(owner) < size_bytes:
+        if self._room_for_results(owner, may_exceed) < size_bytes:
             yield False
             return
         async with use.delivering:
-            yield self.room_bytes(owner) >= size_bytes
+            use.may_exceed = may_exceed
+            try:
+                yield self._room_for_results(owner, may_exceed) >= size_bytes
+            finally:
+                use.may_exceed = False
+
+    def may_discard(self, owner: str) -> bool:
+        """Lets one job at a time give up its outputs, as the negotiator asks for all the slots at once."""
+        use = self._uses[owner]
+        if monotonic() < use.next_discard:
+            return False
+        use.next_discard = monotonic() + _DISCARD_GAP_S
+        return True
 
     def wait_of(self, job: Job) -> str | None:
         reasons = self._waits.get(job.id)
@@ -213,6 +260,18 @@ class SpoolQuota:
 
     def has_waits(self) -> bool:
         return bool(self._waits)
+
+    def _note(self, job: Job) -> None:
+        use = self._uses[job.cluster.owner]
+        if job.status in ON_A_MACHINE:
+            use.expected.add(job)
+        else:
+            use.expected.discard(job)
+        hold = job.ad.get("HoldReasonCode"), job.ad.get("HoldReasonSubCode")
+        if job.status is JobStatus.HELD and hold == (HoldCode.TRANSFER_OUTPUT_ERROR, errno.EDQUOT):
+            use.discarded.add(job.id)
+        else:
+            use.discarded.discard(job.id)
 
     def _sharing_with(self, owner: str) -> dict[str, _Use]:
         """All the owners that are the same person, and so have one quota."""
@@ -233,8 +292,18 @@ class SpoolQuota:
         if most := self._context.config[knobs.MAX_SPOOL_PER_OWNER]:
             return most
         world, spool = self._context.world, Path(self._context.launch.spool)
-        size, free = world.disk_size_kib(spool) * 1024, world.free_disk_kib(spool) * 1024
-        return int(min(size * _SHARE_OF_DISK, (free + used_bytes) * _SHARE_OF_ROOM))
+        return int(min(world.disk_size_kib(spool) * 1024 * _SHARE_OF_DISK, self._spare_bytes(used_bytes)))
+
+    def _spare_bytes(self, used_bytes: int) -> float:
+        """The most that a user can keep and still leave as much free."""
+        free = self._context.world.free_disk_kib(Path(self._context.launch.spool)) * 1024
+        return (free + used_bytes) * _SHARE_OF_ROOM
+
+    def _room_for_results(self, owner: str, may_exceed: bool) -> float:
+        if not may_exceed:
+            return self.room_bytes(owner)
+        used = self._used_bytes(owner)
+        return max(self.room_bytes(owner), self._spare_bytes(used) - used)
 
     def _most_row_bytes(self) -> float:
         config = self._context.config
@@ -267,10 +336,9 @@ class SpoolQuota:
             return Refused(Cause.INVALID, f"{message}Submit fewer at a time, and pass large data in files.")
         return Refused(Cause.UNAVAILABLE, f"{message}{REMEDY}, or wait for some to finish.")
 
-    async def _has_room(self, owner: str, size_bytes: int) -> bool:
-        if not self._uses[owner].is_measured or self.room_bytes(owner) < size_bytes:
+    async def _measure_unless_room(self, owner: str, size_bytes: int, *, may_exceed: bool = False) -> None:
+        if not self._uses[owner].is_measured or self._room_for_results(owner, may_exceed) < size_bytes:
             await self._measure_after_clearing(owner)
-        return self.room_bytes(owner) >= size_bytes
 
     async def _measure_after_clearing(self, owner: str) -> None:
         if clearing := self.clearing.get(owner):  # They may just have made room.
@@ -309,14 +377,24 @@ class SpoolQuota:
             self._queue.set_spool_full(each, self._why_full(each))
 
     def _why_full(self, owner: str) -> str | None:
-        """With only inputs there, nothing can be fetched, and running the jobs is the way to free them."""
-        result_bytes = sum(use.result_bytes for use in self._sharing_with(owner).values())
-        for_results = max(0, self.room_bytes(owner) + result_bytes)
-        if not self._uses[owner].waiting_jobs and result_bytes <= for_results * _SHARE_FOR_RESULTS:
+        """Says why the owner's jobs may not start, if they would add to the spool.
+
+        Inputs alone never stop them: nothing could be fetched, and running the jobs is the way to free those.
+        """
+        uses, remedy = self._sharing_with(owner).values(), REMEDY
+        results = sum(use.result_bytes for use in uses)
+        expected = sum(use.expected.total_bytes() for use in uses)
+        most = max(0, self.room_bytes(owner) + results) * _SHARE_FOR_RESULTS
+        if discarded := sum(len(use.discarded) for use in uses):
+            state = f"has {discarded} held job(s) whose outputs found no room in"
+            remedy = f"{REMEDY}; then release or remove the held ones"
+        elif any(use.waiting_jobs for use in uses):
+            state = "has outputs that wait for room in"
+        elif results > most:
+            state = f"keeps {shown_size(self._used_bytes(owner))}, which leaves too little of"
+        elif results + expected > most:
+            state = "has running jobs whose outputs are likely to fill"
+        else:
             return None
         user = "@".join(owner.split(":")[:2])
-        if self._uses[owner].waiting_jobs:
-            state = "has outputs that wait for room in"
-        else:
-            state = f"keeps {shown_size(self._used_bytes(owner))}, which leaves too little of"
-        return f"{user} {state} their {self.described(owner)}, so jobs that would add to it wait. {REMEDY}"
+        return f"{user} {state} their {self.described(owner)}, so jobs that would add to it wait. {remedy}"

@@ -38,7 +38,8 @@ class Node:
 
     def config(self, subsystem=None):
         # Simulated jobs use no memory or disk, and have no kernel to confine them.
-        knobs = {"ENFORCE_LIMITS": "none", "UNCONFINED_USERS": "*", **self._knobs}
+        unconfined = {"UNCONFINED_USERS": "*"} if self.name != "laptop" else {}  # A personal pool would warn.
+        knobs = {"ENFORCE_LIMITS": "none", **unconfined, **self._knobs}
         environ = {f"_CONDOR_{name}": str(value) for name, value in knobs.items()}
         facts = {"FULL_HOSTNAME": self.name, "ARCH": "X86_64", "OPSYS": "LINUX"}
         facts |= {"DETECTED_CPUS": str(self.cores), "DETECTED_MEMORY": str(self.memory_mib)}
