@@ -37,7 +37,7 @@ def queue_of(node):
 
 def stop(node):
     schedd = node.daemons()["schedd"]
-    node.pool.control("off", daemons=["schedd"])
+    node.pool.control("off", daemons=["schedd"], manner="graceful")
     until(lambda: not is_alive(schedd))
 
 
