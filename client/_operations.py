@@ -120,6 +120,15 @@ async def list_ads(
     return found
 
 
+async def submit_nodes(node: Node) -> list[str]:
+    """The names of all that belong to the pool, whether or not their schedds or masters are running."""
+    wanted = f'MyType == "{AdType.SCHEDULER}" || MyType == "{AdType.MASTER}" && IsSubmitNode'
+    present = await list_ads(node, None, wanted, ["Name"], None)
+    absent = await list_ads(node, AdType.SCHEDULER, None, ["Name"], None, absent=True)
+    names = {str(ad["Name"]).lower(): str(ad["Name"]) for ad in absent + present}
+    return sorted(names.values())
+
+
 def _projection(attributes: Iterable[str] | None) -> list[str] | None:
     if isinstance(attributes, str):
         raise TypeError(f"attributes is a list of names: write [{attributes!r}]")

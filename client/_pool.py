@@ -146,8 +146,8 @@ class Pool:
     ) -> list[ClassAd]:
         """The collector's ads: by default the slots, and with None every type.
 
-        With `absent`, the slots of machines that have fallen silent. `AdType.OUTAGE` gives the nodes that are
-        out of service, and why.
+        With `absent`, the slots of machines that have fallen silent or, for `AdType.SCHEDULER`, the names of
+        submit nodes that are off. `AdType.OUTAGE` gives the nodes that are out of service, and why.
         """
         return finish(_operations.list_ads(self._node, type, constraint, attributes, limit, absent))
 

@@ -3,25 +3,22 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from typing import Any
 
-from ..classad.vocabulary import AdType
 from ..config import knobs
 from ..protocol.commands.usage import MonthsUsage, QueryUsage
-from ..protocol.identity import Role, Service
+from ..protocol.identity import Service
 from ..protocol.records import decode
-from . import _tokens
 from ._errors import PoolError
 from ._node import Node, as_pool_errors
-from ._operations import list_ads
+from ._operations import submit_nodes
 from ._results import Usage, UsageReport
 from ._together import together
 
 KEYS = ("month", "group", "user", "schedd")
 _HOUR_MS = 3_600_000
-_ABSENT = "it has joined as a submit node, and is not running. If it has gone for good, revoke it"
 
 
 async def usage(
@@ -78,11 +75,9 @@ def _total(names: tuple[str | None, ...], rows: list[MonthsUsage]) -> Usage:
 async def _gather(node: Node, request: QueryUsage) -> tuple[dict[str, list[MonthsUsage]], dict[str, str]]:
     if node.schedd or not node.has_role:
         return dict([await _ask(node, request)]), {}
-    # By its master too, so that a schedd that has stopped is missed.
-    wanted = f'MyType == "{AdType.SCHEDULER}" || MyType == "{AdType.MASTER}" && IsSubmitNode'
-    names = sorted({str(ad["Name"]) for ad in await list_ads(node, None, wanted, ["Name"], None)})
+    names = await submit_nodes(node)
     answers: dict[str, list[MonthsUsage]] = {}
-    missing = dict.fromkeys(await _absent(node, names), _ABSENT)
+    missing: dict[str, str] = {}
     patience_s = (await node.transport.offload(node.config))[knobs.Q_QUERY_TIMEOUT]
 
     async def ask(name: str) -> None:
@@ -97,15 +92,6 @@ async def _gather(node: Node, request: QueryUsage) -> tuple[dict[str, list[Month
     if not answers and not missing:
         raise PoolError("no schedd is running in the pool. Start a node with the submit role.")
     return answers, dict(sorted(missing.items()))
-
-
-async def _absent(node: Node, present: list[str]) -> list[str]:
-    """Only the manager's administrator may see which nodes have joined."""
-    with suppress(PoolError):
-        tokens = await _tokens.listing(node)
-        joined = {each.node for each in tokens if Role.SUBMIT in each.roles and each.state != "revoked"}
-        return sorted(joined - {"", *present})
-    return []
 
 
 async def _ask(node: Node, request: QueryUsage) -> tuple[str, list[MonthsUsage]]:

@@ -5,16 +5,14 @@ from collections.abc import Iterator
 from concurrent.futures import Future, as_completed, wait
 
 from ...classad import ClassAd
-from ...classad.vocabulary import AdType
 from ...config import knobs
 from ...protocol.commands.queue import QueryJobs, ScheddInfo
 from ...protocol.identity import Service
 from .._errors import PoolError
 from .._node import Node
-from .._operations import query
+from .._operations import query, submit_nodes
 from .._pool import Pool
 from .._transport import BlockingTransport, finish
-from .table import text
 from .terminal import complain, one_line
 
 _WAIT_FOR_ORDER_S = 1.0
@@ -29,11 +27,7 @@ class EverySchedd:
         self.has_failed = False
         self._request, pool = request, Pool()
         self._patience_s = pool._node.config()[knobs.Q_QUERY_TIMEOUT]
-        # By its master too, so that a schedd that has stopped is missed.
-        wanted = f'MyType == "{AdType.SCHEDULER}" || MyType == "{AdType.MASTER}" && IsSubmitNode'
-        self._names = sorted(
-            {text(ad, "Name") for ad in pool.ads(None, constraint=wanted, attributes=["Name"])}
-        )
+        self._names = finish(submit_nodes(pool._node))
         if not self._names:
             raise PoolError("no schedd is running in the pool. Start a node with the submit role.")
 

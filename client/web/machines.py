@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from ...classad import ClassAd
 from ...classad.vocabulary import AdType
+from .._operations import submit_nodes
 from .._outages import outages
 from .._pool import Pool
 from .._transport import finish
@@ -17,7 +18,7 @@ _SLOT_ATTRIBUTES = [
     *(prefix + name for name in _RESOURCES.values() for prefix in ("", "Total")),
 ]
 _OUTAGE_ATTRIBUTES = ("Machine", "State", "Since", "User", "Reason")
-_NODE_ATTRIBUTES = ["Name", "IsSubmitNode", "TotalIdleJobs", "TotalRunningJobs", "TotalHeldJobs"]
+_NODE_ATTRIBUTES = ["Name", "TotalIdleJobs", "TotalRunningJobs", "TotalHeldJobs"]
 
 
 @dataclass
@@ -62,12 +63,10 @@ def take_census(pool: Pool) -> Census:
         if (absent := _machine(slot)).name not in machines:
             absent.state, absent.silent_since = "absent", whole(slot, "LastHeardFrom")
             machines[absent.name] = absent
-    # By their masters too, so that a schedd that has stopped is missed.
-    submitters = schedds + [ad for ad in masters if ad.get("IsSubmitNode")]
     return Census(
         [machines[name] for name in sorted(machines)],
         sorted({text(ad, "Name") for ad in masters}),
-        sorted({text(ad, "Name") for ad in submitters}),
+        finish(submit_nodes(pool._node)),
         Counter(
             {
                 state: sum(whole(ad, f"Total{state.title()}Jobs") for ad in schedds)

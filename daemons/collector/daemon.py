@@ -22,7 +22,7 @@ from ...protocol.commands.collector import (
 )
 from ...protocol.connection import Connection, Incoming
 from ...protocol.errors import Cause, Refused
-from ...protocol.identity import Peer, Service
+from ...protocol.identity import Peer, Role, Service
 from ...protocol.records import encode
 from ...protocol.tokens import Kind, sign
 from ..core import keys, run_as_owner
@@ -182,7 +182,9 @@ class Collector:
         ads = list(filter(None, map(self._ad, self._keys_of(request.type))))
         if request.type is AdType.OUTAGE:
             ads = self._outage_ads.ads()
-        if request.absent:
+        if request.absent and request.type is AdType.SCHEDULER:
+            ads = self._absent_submit_nodes(now)
+        elif request.absent:
             is_wanted = request.type in (None, AdType.MACHINE)
             ads = self._absence.slots(self._admissions.dismissed()) if is_wanted else []
         found = (ad async for ad in self._turns.over(ads) if satisfies(ad, request.constraint, now))
@@ -193,6 +195,12 @@ class Collector:
             await sender.add(ad)
         await sender.flush()
         return Done()
+
+    def _absent_submit_nodes(self, now: float) -> list[ClassAd]:
+        masters = self._directory.advertisers[Service.MASTER].values()
+        joined = self._admissions.registry.names_with(Role.SUBMIT, now)
+        absent = joined - {each.peer.host.lower() for each in masters}
+        return [ClassAd({"MyType": AdType.SCHEDULER, "Name": name}) for name in sorted(absent)]
 
     async def _watch(self, request: WatchAds, call: Incoming) -> Done:
         node, host = "", ""

@@ -41,9 +41,10 @@ def find_callee(directory: Directory, request: Locate, names_with: Callable[[Rol
     if not every:
         raise Refused(Cause.UNAVAILABLE, f"no {service} is running in the pool")
     names = ", ".join(sorted(every)[:_MOST_NAMES_SHOWN])
-    raise Refused(
-        Cause.UNKNOWN, f"no {service} called {request.name!r:.80} is running. The pool has: {names}"
-    )
+    remedy = f"The pool has: {names}"
+    if chosen and service is Service.SCHEDD:
+        remedy = f"If that node has gone for good, run `pycondor token revoke {chosen[0]}` on the manager"
+    raise Refused(Cause.UNKNOWN, f"no {service} called {request.name!r:.80} is running. {remedy}")
 
 
 def ticket_claims(caller: Claims, callee: Claims, request: Locate, now: float) -> Claims:

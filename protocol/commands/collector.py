@@ -42,7 +42,8 @@ class QueryAds(Command[Done]):
     constraint: Expr | None = None
     projection: list[str] | None = None
     limit: int | None = None
-    absent: bool = False  # In place of the live ads, the slots of machines that have fallen silent.
+    # In place of the live ads: the slots of silent machines or, for schedds, the submit nodes that are off.
+    absent: bool = False
     # One ad, with an AD_COUNT, for all that have the same strings under the projection's names.
     tallied: bool = False
 

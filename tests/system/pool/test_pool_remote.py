@@ -12,6 +12,7 @@ import pytest
 from pycondor.client import AdType, AsyncPool, Pool, RefusedError, htcondor2
 from tests.pool.harness import PATIENCE_S, is_alive, until
 from tests.pool.site import Site
+from tests.web.served import Web
 
 
 @pytest.fixture(scope="module")
@@ -125,6 +126,30 @@ def test_global_misses_a_schedd_that_has_stopped_and_wait_outlasts_it(two_queues
         desk.pool.release(1)
         assert isinstance(waiting.exception(), LookupError)
     assert listed.startswith("first\n-- Failed to fetch the jobs of desk")
+
+
+def test_listings_name_a_submit_node_that_is_off_and_no_other_queue_stands_in_for_it(two_queues):
+    _, manager, desk, worker = two_queues
+
+    def answer(web, **query):
+        return until(lambda: "pending" not in (page := web.page("job", id="1", **query)) and page)
+
+    desk.stop()
+    try:
+        until(lambda: len(manager.pool.ads(AdType.MASTER)) == 2)
+        listed = said(worker, "q", "-global", "-allusers", "-af", "JobBatchName", status=1)
+        assert listed.startswith("first\n-- Failed to fetch the jobs of desk") and "revoke desk" in listed
+        assert list(worker.pool.usage().missing) == ["desk"]
+        with Web(worker) as web:
+            assert "first" in str(answer(web, schedd="cm")["job"])
+            assert "Choose with -name from: cm, desk (not running)" in answer(web)["error"]
+            assert "no schedd called 'desk' is running" in answer(web, schedd="desk")["error"]
+            assert "The jobs of desk are not shown" in str(web.page("overview")["problems"])
+    finally:
+        desk.start()
+    with Web(desk) as web:
+        assert "second" in str(answer(web)["job"])
+        assert "first" in str(answer(web, schedd="cm")["job"])
 
 
 def test_the_binding_follows_a_location(two_queues, monkeypatch):
