@@ -266,7 +266,13 @@ MISSING_ACCOUNT_PATIENCE = declare(
     "MISSING_ACCOUNT_PATIENCE",
     integer(1),
     "300",
-    "Seconds for which an account may be missing before it counts as deleted.",
+    "Seconds for which an account of `/etc/passwd` may be missing before it counts as deleted.",
+)
+DIRECTORY_OUTAGE_PATIENCE = declare(
+    "DIRECTORY_OUTAGE_PATIENCE",
+    integer(1),
+    "86400",
+    "The same for an account of a directory service, such as LDAP, which may only be down.",
 )
 SILENT_MACHINE_PATIENCE = declare(
     "SILENT_MACHINE_PATIENCE",

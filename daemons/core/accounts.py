@@ -41,7 +41,8 @@ class Accounts:
         self._context, self._world = context, context.world
         self._path = context.home / KEYS_FOLDER / f"{context.launch.service}-accounts.json"
         self._lent: dict[str, int] = {}
-        self._missing_since: dict[str, float | None] = {}
+        self._in_directory: dict[str, bool] = {}  # Of the accounts that have been found.
+        self._missing_since: dict[str, float] = {}
         self._spare = range(0)
         self.withdrawn: set[str] = set()  # Deleted while they had jobs. A namesake must not act for those.
         if context.is_shared:
@@ -56,14 +57,20 @@ class Accounts:
         return bool(account and account.is_ordinary)
 
     def has_just_vanished(self, name: str) -> bool:
-        """Whether an account that was found before has been missing for under MISSING_ACCOUNT_PATIENCE."""
+        """Whether an account that was found before is missing, and does not yet count as deleted."""
         if self.can_run_as(name):
-            self._missing_since[name] = None
+            self._in_directory[name] = self._context.is_shared and self._world.is_in_directory(name)
+            self._missing_since.pop(name, None)
             return False
-        if name not in self._missing_since:
+        if name not in self._in_directory:
             return False
-        since = self._missing_since[name] = self._missing_since[name] or monotonic()
-        return monotonic() < since + self._context.config[knobs.MISSING_ACCOUNT_PATIENCE]
+        since = self._missing_since.setdefault(name, monotonic())
+        return not self.counts_as_deleted(since, is_in_directory=self._in_directory[name])
+
+    def counts_as_deleted(self, missing_since: float, *, is_in_directory: bool) -> bool:
+        """A directory service that is down cannot be told from one that has deleted the account."""
+        knob = knobs.DIRECTORY_OUTAGE_PATIENCE if is_in_directory else knobs.MISSING_ACCOUNT_PATIENCE
+        return monotonic() >= missing_since + self._context.config[knob]
 
     def is_missing(self, owner: str) -> bool:
         if not self._context.is_shared or is_stranger(owner):

@@ -179,6 +179,9 @@ class World(Protocol):
 
     def find_account(self, name: str) -> Account | None: ...
 
+    def is_in_directory(self, name: str) -> bool:
+        """Whether an account that has just been found comes from a directory service."""
+
     def spare_uids(self) -> range:
         """Where JOB_UID_RANGE is not set."""
 

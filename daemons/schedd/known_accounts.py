@@ -1,7 +1,7 @@
 """Notices when a local account that has jobs is deleted, or its name is given to another user id.
 
 An account that cannot be found may only be in a directory service that is down, so at first its jobs just
-wait. After MISSING_ACCOUNT_PATIENCE it counts as deleted, and only an administrator can release them.
+wait. In time it counts as deleted, and then only an administrator can release them.
 """
 
 import contextlib
@@ -37,6 +37,7 @@ class KnownAccount:
     last_deleted: int = 0  # Its clusters up to this one were submitted before it was deleted.
     aside: str = ""  # Where in _ASIDE_FOLDER its spooled files are, out of reach of its user id.
     since: int = 0  # Jobs that were submitted earlier, which the history keeps, were another account's.
+    is_in_directory: bool = False  # When it was last found.
 
 
 class KnownAccounts:
@@ -133,8 +134,9 @@ class KnownAccounts:
 
     def _found(self, known: KnownAccount, account: Account) -> None:
         self._around.accounts.withdrawn.discard(known.name)
-        if known.uid is None or known.aside:
-            known.uid = account.uid
+        is_in_directory = self._context.world.is_in_directory(known.name)
+        if known.uid is None or known.aside or known.is_in_directory != is_in_directory:
+            known.uid, known.is_in_directory = account.uid, is_in_directory
             self._bring_back(known)
             self._save(known)
         if self._missing_since.pop(known.name, None) is not None:
@@ -142,7 +144,7 @@ class KnownAccounts:
             self.on_change(known.name)
 
     def _lost(self, known: KnownAccount, clusters: list[Cluster], *, is_replaced: bool) -> None:
-        name, patience_s = known.name, self._context.config[knobs.MISSING_ACCOUNT_PATIENCE]
+        name, accounts = known.name, self._around.accounts
         if is_replaced:
             self._missing_since.pop(name, None)
         elif name not in self._missing_since:
@@ -151,9 +153,10 @@ class KnownAccounts:
             self.on_change(name)
         if not any(job.attempt for cluster in clusters for job in cluster.jobs.values()):
             self._set_aside(known)
-        if not is_replaced and monotonic() < self._missing_since[name] + patience_s:
+        since = self._missing_since.get(name, 0)
+        if not (is_replaced or accounts.counts_as_deleted(since, is_in_directory=known.is_in_directory)):
             return
-        self._around.accounts.withdrawn.add(name)
+        accounts.withdrawn.add(name)
         if (last := max(cluster.id for cluster in clusters)) > known.last_deleted:
             known.last_deleted, known.since = last, int(self._context.world.now())
             self._save(known)

@@ -61,6 +61,13 @@ class LinuxWorld(PortableWorld):
     def find_account(self, name: str) -> Account | None:
         return accounts.find_account(name)
 
+    def is_in_directory(self, name: str) -> bool:
+        try:
+            with open("/etc/passwd", "rb") as file:
+                return b"\n" + os.fsencode(name) + b":" not in b"\n" + file.read()
+        except OSError:
+            return False
+
     def spare_uids(self) -> range:
         return accounts.spare_uids()
 

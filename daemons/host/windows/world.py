@@ -41,6 +41,9 @@ class WindowsWorld(PortableWorld):
     def find_account(self, name: str) -> Account | None:
         return accounts.find_account(name)
 
+    def is_in_directory(self, name: str) -> bool:
+        return False  # No daemon acts as a person's account, so none waits for one.
+
     def spare_uids(self) -> range:
         return accounts.SPARE
 

@@ -1,7 +1,10 @@
 """Real Unix users on two submit nodes and a laptop: their names, disabling them, and deleting accounts."""
 
+import contextlib
 import os
 import re
+import shutil
+import time
 
 import pytest
 
@@ -16,10 +19,9 @@ class Department:
     def __init__(self, site):
         self.site, self.users = site, UnixUsers(site, "user1", "user2", "user3")
         self.users.let_run_python()
+        self.users.use_directory("user2")
         self.cm = site.found("manager,submit,execute", MAX_SPOOL_PER_OWNER="1 MB")
-        self.desk = site.join(
-            "desk", "submit,execute", MISSING_ACCOUNT_PATIENCE=3600, START="OnDesk =?= true"
-        )
+        self.desk = site.join("desk", "submit,execute", MISSING_ACCOUNT_PATIENCE=1, START="OnDesk =?= true")
         self.laptop = site.join("laptop", token=site.token("user", user="user1"), SCHEDD_HOST="desk")
 
     def say(self, name, node, *words, status=0):
@@ -144,27 +146,52 @@ def test_one_command_disables_her_everywhere_and_another_undoes_it(pool):
     assert (folder / "b.out").read_text() == "done\n"
 
 
-def set_patience(pool, seconds):
-    pool.desk.configure(f"SCHEDD.MISSING_ACCOUNT_PATIENCE = {seconds}\n")
-    pool.say(None, pool.desk, "reconfig")
+@contextlib.contextmanager
+def down(directory):
+    away = directory.rename(directory.with_suffix(".away"))
+    try:
+        yield
+    finally:
+        away.rename(directory)
 
 
-def test_an_account_that_is_missing_for_a_moment_loses_nothing(pool):
+def test_a_directory_service_that_is_down_for_longer_than_a_local_account_may_be_loses_nothing(pool):
     uid, folder = pool.users.uids["user2"], pool.users.folder("user2")
     on_desk = {"+OnDesk": "true", "requirements": 'Machine == "desk"'}
-    pool.desk.pool.wait(pool.submit("user2", pool.desk, **on_desk), timeout_s=PATIENCE_S)
     job = pool.submit("user2", pool.desk, "-spool", hold=True, **on_desk)
-    pool.users.set_uid("user2", None)
-    set_patience(pool, 3600)  # Which has it look at once.
-    until(lambda: list(pool.desk.home.glob("spool/jobs.without-account/user2.*")))
-    pool.desk.pool.release(job)
-    assert "cannot be found" in pool.desk.pool.why(f"{job}.0").reason
-    pool.users.set_uid("user2", uid)
-    (folder / "out").unlink()
-    pool.say("user2", pool.desk, "prio", "+1", job)
+    with down(pool.site.root / "directory"):
+        until(lambda: list(pool.desk.home.glob("spool/jobs.without-account/user2.*")))
+        pool.desk.pool.release(job)
+        past_patience = time.monotonic() + 2
+        while time.monotonic() < past_patience:
+            assert "cannot be found" in pool.desk.pool.why(f"{job}.0").reason
+            time.sleep(0.2)
     pool.desk.pool.wait(job, timeout_s=PATIENCE_S)
     pool.say("user2", pool.desk, "transfer-data", job)
     assert int((folder / "out").read_text()) == uid
+
+
+def test_a_worker_that_has_lost_its_directory_service_declines_jobs_until_its_patience_ends(pool):
+    uid, out = pool.users.uids["user2"], pool.users.folder("user2") / "out"
+    worker = pool.site.node("worker", UID_DOMAIN="cm", MISSING_ACCOUNT_PATIENCE=1, START="OnWorker =?= true")
+    worker.environment["DIRECTORY"] = shutil.copy(pool.site.root / "directory", pool.site.root / "replica")
+    worker.start("--join", pool.site.token().text)
+
+    def submit():
+        until(lambda: "Claimed" not in str(pool.cm.pool.ads(attributes=["State"])))
+        return pool.submit("user2", pool.cm, requirements='Machine == "worker"', **{"+OnWorker": "true"})
+
+    pool.cm.pool.wait(submit(), timeout_s=PATIENCE_S)
+    assert int(out.read_text()) == uid
+    with down(pool.site.root / "replica"):
+        job = submit()
+        until(lambda: "the account user2 cannot be found just now" in pool.cm.logs()["SchedLog"])
+        assert [(ad["JobStatus"], ad["NumJobStarts"]) for ad in pool.cm.pool.jobs(job)] == [(1, 0)]
+        worker.configure((worker.home / "condor_config").read_text() + "DIRECTORY_OUTAGE_PATIENCE = 1\n")
+        pool.say(None, worker, "reconfig")
+        pool.cm.pool.wait(job, timeout_s=PATIENCE_S)
+    assert int(out.read_text()) not in (0, uid)
+    worker.stop()
 
 
 def test_a_deleted_accounts_jobs_are_held_and_a_namesake_does_not_inherit_them(pool):
@@ -175,7 +202,6 @@ def test_a_deleted_accounts_jobs_are_held_and_a_namesake_does_not_inherit_them(p
         "user3", pool.desk, requirements="false", environment="KEY=secret", periodic_release=True
     )
     pool.users.set_uid("user3", None)
-    set_patience(pool, 1)
     assert "user3 was deleted" in until(lambda: pool.reasons(pool.desk, job)[0])
     assert "no account user3" in pool.say(None, pool.desk, "release", job, status=1)
 

@@ -25,6 +25,29 @@ become(find_account(sys.argv[1]))
 os.chdir(folder)
 sys.exit(main(sys.argv[2:]))
 """
+# A module for the C library's name service, which is down while the file that $DIRECTORY names is missing.
+_DIRECTORY = """
+#include <nss.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+static int find(const char *name, uid_t uid, struct passwd *entry, char *text, size_t size) {
+    FILE *file = fopen(getenv("DIRECTORY"), "re");
+    if (!file) return NSS_STATUS_UNAVAIL;
+    int is_found = 0;
+    while (!is_found && !fgetpwent_r(file, entry, text, size, &entry))
+        is_found = name ? !strcmp(name, entry->pw_name) : uid == entry->pw_uid;
+    fclose(file);
+    return is_found ? NSS_STATUS_SUCCESS : NSS_STATUS_NOTFOUND;
+}
+int _nss_directory_getpwnam_r(const char *name, struct passwd *entry, char *text, size_t size, int *error) {
+    return find(name, 0, entry, text, size);
+}
+int _nss_directory_getpwuid_r(uid_t uid, struct passwd *entry, char *text, size_t size, int *error) {
+    return find(NULL, uid, entry, text, size);
+}
+"""
 
 
 def _opened_for_users(spare):
@@ -63,6 +86,22 @@ class UnixUsers:
         self._may_run_python = True
         opening = _opened_for_users(self._site.root / "hidden")
         self._site.prefix = [*self._site.prefix, "sh", "-ec", f'{opening}; exec "$@"', "sh"]
+
+    def use_directory(self, *names):
+        """Moves these accounts to a directory service, for the nodes that are made from now on."""
+        root = self._site.root
+        (root / "directory.c").write_text(_DIRECTORY)
+        compiling = ["gcc", "-shared", "-fPIC", "-o", "libnss_directory.so.2", "directory.c"]
+        subprocess.run(compiling, cwd=root, check=True)
+        (root / "nsswitch.conf").write_text("passwd: files directory\ngroup: files\nhosts: files\n")
+        lines = (root / "passwd").read_text().splitlines(True)
+        (root / "directory").write_text("".join(line for line in lines if line.split(":")[0] in names))
+        (root / "directory").chmod(0o644)
+        for name in names:
+            self.set_uid(name, None)
+        using = 'mount --bind "$0/nsswitch.conf" /etc/nsswitch.conf; '
+        using += 'exec env LD_LIBRARY_PATH="$0" DIRECTORY="${DIRECTORY:-$0/directory}" "$@"'
+        self._site.prefix = [*self._site.prefix, "sh", "-ec", using, root]
 
     def set_uid(self, name, uid):
         """None deletes the account. The file is rewritten in place, as it is mounted."""
