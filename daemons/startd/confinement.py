@@ -16,9 +16,10 @@ from ...config import knobs
 from ...protocol.commands.membership import PoolNews
 from ...protocol.dispatch import Dispatcher
 from ...protocol.errors import Cause, Refused
-from ...protocol.identity import Peer, Service
+from ...protocol.identity import Peer, Role, Service
 from ...protocol.local import local_address
 from ...protocol.policy import Policy
+from ...protocol.tokens import read_claims
 from ..core.accounts import is_stranger, stranger
 from ..core.apptainer import Apptainer
 from ..core.context import Context
@@ -104,6 +105,17 @@ class Confinements:
             attributes["HasConfinement"] = not self._error
             attributes |= {"ConfinementError": self._error} if self._error else {}
         return attributes
+
+    def owner_for(self, owner: str, schedd: Peer, *, by_name_only: bool) -> str:
+        """Makes a namesake of whoever runs the manager another owner, whose jobs are confined.
+
+        Every submit node can name that person. Only the manager, or a node with their accounts, knows them.
+        """
+        is_by_default = self._is_needed and not self._context.config.is_set(knobs.UNCONFINED_USERS.name)
+        if not is_by_default or owner not in map(stranger, self._manager_users):
+            return owner
+        knows_them = Role.MANAGER in schedd.roles or read_claims(schedd.claims).uid_domain
+        return owner if knows_them and not by_name_only else f"{owner}:{schedd.host}"
 
     def check(self, owner: str) -> None:
         """Raises Refused. The slots go by the job's User, which its submit node may have no right to."""

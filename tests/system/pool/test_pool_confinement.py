@@ -206,6 +206,19 @@ def test_so_has_whoever_first_used_sudo_on_a_manager_that_is_root(plain_environm
         assert read_founder(manager.home) == ("user2", users.uids["user2"])
 
 
+def test_their_namesake_on_another_submit_node_is_confined(lab):
+    notes = lab.users.write("mine", "diary", "my own")
+    desk = lab.users.give("user1", lab.site.node("desk")).start("--join", lab.token("-role", "submit"))
+    lab.users.write("user1", "look.sub", f"shell = cat {notes} || echo hidden\noutput = seen\nqueue")
+    seen = lab.users.folder("user1") / "seen"
+    for words in ([], ["-name", "cm", "-spool"]):
+        seen.unlink(missing_ok=True)
+        assert lab.users.pycondor("user1", desk, "run", *words, "look.sub").returncode == 0
+        assert seen.read_text() == "hidden\n"
+    lab.manager.command("pycondor", "token", "revoke", "desk")  # The laptops name no queue.
+    desk.stop()
+
+
 def test_a_laptop_user_runs_nothing_on_a_submit_node_that_is_not_root(lab):
     with pytest.raises(Exception, match="can be spooled"):
         submit(lab.user2, "true", universe="local")
