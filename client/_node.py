@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
-from ..config.home import ROLES_FILE, machine_home, node_home, read_roles
+from ..config.home import PREFERRED_FILE, ROLES_FILE, has_machine_node, machine_home, node_home, read_roles
 from ..config.host import IS_WINDOWS, may_write
 from ..protocol.errors import Cause, Crowded, PeerError, ProtocolError, Refused, Unreachable
 from ..protocol.host import connect_locally
@@ -165,6 +165,11 @@ class Node:
             return NoPoolError(
                 f"this machine's service, in {self.home}, is not running. Start it with "
                 "`sc.exe start pycondor` or, if it was removed, with `pycondor service install`."
+            )
+        if not self.has_role and (self.home / PREFERRED_FILE).exists() and has_machine_node(os.environ):
+            return NoPoolError(
+                f"your personal pool, in {self.home}, is not running. Start it with `pycondor-master`. "
+                f"To use this machine's pool from now on, delete {self.home / PREFERRED_FILE}."
             )
         alternative = "" if self.has_role else ", or use `pycondor run FILE`, which starts a temporary one"
         return NoPoolError(

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 ROLES_FILE = "roles"
 ROLES_FORMAT = 1
+# An empty file. Commands keep to a personal pool that has it while that is stopped, so that job ids stay its.
+PREFERRED_FILE = "run/preferred"
 CONSENT_FILE, CENTRAL_FILE = "central-consent", "central-settings"
 ON_DEMAND_VARIABLE = "_PYCONDOR_ON_DEMAND"  # Set for a master that a command has started.
 # Set for a temporary pool: the home whose cluster numbers it continues, and the one that gets its history.
@@ -25,13 +27,19 @@ class Roles(NamedTuple):
 def node_home(environ: Mapping[str, str]) -> Path:
     if chosen := environ.get("PYCONDOR_HOME"):
         return _absolute(chosen)
-    own, shared = own_home(environ), machine_home(environ)
-    is_in_use = any(os.path.exists(own / name) for name in (ROLES_FILE, "run/master.sock"))
-    if is_in_use or not os.path.exists(shared / ROLES_FILE):
-        return own
+    own = own_home(environ)
+    is_in_use = any(os.path.exists(own / name) for name in (ROLES_FILE, "run/master.sock", PREFERRED_FILE))
+    return own if is_in_use or not has_machine_node(environ) else machine_home(environ)
+
+
+def has_machine_node(environ: Mapping[str, str]) -> bool:
+    """Whether an administrator has set up a node for all of the machine's users."""
+    shared = machine_home(environ)
+    if not os.path.exists(shared / ROLES_FILE):
+        return False
     from .host import is_made_by_administrator
 
-    return shared if all(map(is_made_by_administrator, (shared, shared / ROLES_FILE))) else own
+    return all(map(is_made_by_administrator, (shared, shared / ROLES_FILE)))
 
 
 def own_home(environ: Mapping[str, str]) -> Path:

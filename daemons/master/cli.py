@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from ...config import Config, ConfigError, load_config
 from ...config.errors import suggestion
-from ...config.home import ROLES_FILE, machine_home, node_home, own_home
+from ...config.home import PREFERRED_FILE, ROLES_FILE, has_machine_node, machine_home, node_home, own_home
 from ...config.host import FACTS
 from ...config.owner_policy import POLICIES, read_policy
 from ...config.version import VERSION
@@ -158,6 +158,17 @@ def _take_home(home: Path) -> None:
     os.environ["PYCONDOR_HOME"] = str(home)
 
 
+def _keep_preferred(home: Path) -> None:
+    """Keeps commands from passing to the machine's queue when a personal pool stops.
+
+    Root is left out: its commands administer the machine's node.
+    """
+    is_personal = home == own_home(os.environ) and not (home / ROLES_FILE).exists()
+    if is_personal and has_machine_node(os.environ) and not HostWorld().is_privileged:
+        with contextlib.suppress(OSError):
+            (home / PREFERRED_FILE).touch()
+
+
 def _run(home: Path, options: argparse.Namespace, systemd: Systemd) -> int:
     def make(context: Context) -> Master:
         lives.append(context)
@@ -203,6 +214,7 @@ def _run(home: Path, options: argparse.Namespace, systemd: Systemd) -> int:
         systemd.begin_reload()
         _start_again(options, systemd, is_restart=is_restarted)
     finally:
+        _keep_preferred(home)
         local_address(home, Service.MASTER).unlink(missing_ok=True)  # Commands take it as a sign of life.
 
 

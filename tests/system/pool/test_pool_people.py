@@ -217,3 +217,18 @@ def test_a_deleted_accounts_jobs_are_held_and_a_namesake_does_not_inherit_them(p
     assert int((folder / "out").read_text()) == uid + 500
     assert "secret" in pool.say(None, pool.desk, "history", job, "-long")
     assert "secret" not in pool.say("user3", pool.desk, "history", job, "-long")
+
+
+def test_commands_keep_to_a_personal_pool_that_is_stopped_though_the_machine_has_a_queue(pool):
+    job = pool.submit("user1", pool.cm, hold=True)
+    own = pool.users.give("user1", pool.site.node("own"))
+    mounting = 'mount -t tmpfs tmpfs /var/lib; mkdir /var/lib/pycondor; mount --bind "$0" /var/lib/pycondor'
+    unsetting = 'exec env -u PYCONDOR_HOME XDG_STATE_HOME="$HOME" "$@"'
+    place = len(pool.site.prefix)
+    own.prefix[place:place] = ["sh", "-ec", f"{mounting}; {unsetting}", pool.cm.home]
+    assert pool.say(None, own, "q", "-af", "ClusterId") == f"{job}\n"
+    own.start().stop()
+    assert "your personal pool" in (said := pool.say(None, own, "rm", job, status=1))
+    assert len(pool.cm.pool.jobs(job)) == 1
+    os.unlink(re.search(r"delete (\S+)\.", said)[1])
+    pool.say(None, own, "rm", job)
