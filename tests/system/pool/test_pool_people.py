@@ -228,7 +228,8 @@ def test_commands_keep_to_a_personal_pool_that_is_stopped_though_the_machine_has
     own.prefix[place:place] = ["sh", "-ec", f"{mounting}; {unsetting}", pool.cm.home]
     assert pool.say(None, own, "q", "-af", "ClusterId") == f"{job}\n"
     own.start().stop()
-    assert "your personal pool" in (said := pool.say(None, own, "rm", job, status=1))
+    said = pool.say(None, own, "rm", job, status=1)
+    assert "your personal pool" in said
     assert len(pool.cm.pool.jobs(job)) == 1
     os.unlink(re.search(r"delete (\S+)\.", said)[1])
     pool.say(None, own, "rm", job)
