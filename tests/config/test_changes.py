@@ -15,7 +15,7 @@ from pycondor.daemons.core.world import Launch, LogSettings
 from pycondor.protocol.identity import Service
 
 VALUES = ["4321", "43", "false", "true", os.path.abspath("/elsewhere"), "5000-6000", "none", "0", "21:45"]
-VALUES += ["A = 1", "never", "0123456789abcdef", "user2@cm"]
+VALUES += ["A = 1", "never", "0123456789abcdef", "user2@cm", "/elsewhere"]
 
 
 def daemon(service, home, environ):
