@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ...classad import ClassAd, Expr
+from ...classad.matching import is_true
 from ...classad.vocabulary import Universe
 from ...config import knobs
 from ...protocol.commands.membership import PoolNews
@@ -62,6 +63,7 @@ class Confinements:
         trusts_all = _EVERYONE in context.config[knobs.UNCONFINED_USERS]
         self._is_needed = not (context.world.is_privileged or context.launch.is_personal or trusts_all)
         self._error = _UNTRIED
+        self._unfit = Expr.parse(_IS_STANDARD)  # True of the jobs that do not run confined.
         self._manager_users: list[str] = []
         self._trial: asyncio.Task[None] | None = None
 
@@ -96,6 +98,7 @@ class Confinements:
             for domain in (self._standing.claims.domain, config[knobs.UID_DOMAIN])
         }
         unfit = _IS_STANDARD if self._runs_containers(machine) else f"{_IS_STANDARD} || {_HAS_IMAGE}"
+        self._unfit = Expr.parse(unfit)
         attributes: dict[str, object] = {
             "UnconfinedUsers": sorted(own | self._trusted_users()),
             "CannotConfine": Expr.parse(_IS_OTHERS if self._error else f"({unfit}) && {_IS_OTHERS}"),
@@ -107,20 +110,31 @@ class Confinements:
         return attributes
 
     def owner_for(self, owner: str, schedd: Peer, *, by_name_only: bool) -> str:
-        """Makes a namesake of whoever runs the manager another owner, whose jobs are confined.
+        """On the manager, makes its person another owner when a job is only theirs by another node's word.
 
-        Every submit node can name that person. Only the manager, or a node with their accounts, knows them.
+        Any submit node of the pool's domain can name that person, and this account has the pool key.
+        A worker takes that word, as one person's pool may have a submit node of its own.
         """
         is_by_default = self._is_needed and not self._context.config.is_set(knobs.UNCONFINED_USERS.name)
-        if not is_by_default or owner not in map(stranger, self._manager_users):
+        has_pool_key = Role.MANAGER in self._standing.claims.roles
+        if not (is_by_default and has_pool_key and owner in map(stranger, self._manager_users)):
             return owner
         knows_them = Role.MANAGER in schedd.roles or read_claims(schedd.claims).uid_domain
         return owner if knows_them and not by_name_only else f"{owner}:{schedd.host}"
 
-    def check(self, owner: str) -> None:
+    def check(self, owner: str, job: ClassAd) -> None:
         """Raises Refused. The slots go by the job's User, which its submit node may have no right to."""
-        if self._error and self._confines(owner):
-            raise Refused(Cause.DECLINED, f"the machine cannot confine other people's jobs: {self._error}")
+        if not self._confines(owner):
+            return
+        if self._error == _UNTRIED:
+            raise Refused(Cause.DECLINED, "the machine is finding out whether it can confine jobs")
+        if self._error or is_true(self._unfit.evaluate(ClassAd(), job)):
+            cause = self._error or "this kind of job does not run confined there"
+            raise Refused(
+                Cause.INVALID,
+                f"the machine runs this submit node's jobs only confined, and cannot confine this: {cause}. "
+                "To trust it with the master's account, add the job's user to UNCONFINED_USERS there",
+            )
 
     def account_for(self, owner: str) -> Account | None:
         """None if the owner's jobs are not confined."""

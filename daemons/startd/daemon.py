@@ -216,7 +216,7 @@ class Startd:
             raise Refused(Cause.DECLINED, "the machine has yet to learn from the manager if it may take jobs")
         owner = job_owner(self._context, self._accounts, self._standing.node, call.peer, request)
         owner = self._confinements.owner_for(owner, call.peer, by_name_only=request.by_name_only)
-        self._confinements.check(owner)
+        self._confinements.check(owner, request.job)
         claim = self._slots.claim(
             request.claim, request.slot, request.job, request.lease_s, now, monotonic(), ahead_s
         )

@@ -36,6 +36,12 @@ def works(expression):
 
 print(json.dumps([each for each in json.load(open("probes")) if works(each)]))
 """
+# The account has used up its user namespaces.
+WITHOUT_NAMESPACES = [
+    *("unshare", "--map-current-user", "--keep-caps", "sh", "-c"),
+    'echo 0 > /proc/sys/user/max_user_namespaces; exec setpriv --inh-caps=-all --ambient-caps=-all "$@"',
+    "sh",
+]
 
 
 @pytest.fixture(scope="module")
@@ -206,17 +212,48 @@ def test_so_has_whoever_first_used_sudo_on_a_manager_that_is_root(plain_environm
         assert read_founder(manager.home) == ("user2", users.uids["user2"])
 
 
-def test_their_namesake_on_another_submit_node_is_confined(lab):
-    notes = lab.users.write("mine", "diary", "my own")
-    desk = lab.users.give("user1", lab.site.node("desk")).start("--join", lab.token("-role", "submit"))
-    lab.users.write("user1", "look.sub", f"shell = cat {notes} || echo hidden\noutput = seen\nqueue")
-    seen = lab.users.folder("user1") / "seen"
-    for words in ([], ["-name", "cm", "-spool"]):
-        seen.unlink(missing_ok=True)
-        assert lab.users.pycondor("user1", desk, "run", *words, "look.sub").returncode == 0
-        assert seen.read_text() == "hidden\n"
-    lab.manager.command("pycondor", "token", "revoke", "desk")  # The laptops name no queue.
-    desk.stop()
+def own_pool(site, can_confine=True):
+    """One person's: a manager that runs jobs, a worker and a submit node. Gives the users and the last."""
+    users = UnixUsers(site, "user1")
+    manager, worker = (
+        users.give("user1", each) for each in (site.node("cm", **ON_FREE_PORTS), site.node("pc"))
+    )
+    for node in () if can_confine else (manager, worker):
+        node.prefix += WITHOUT_NAMESPACES
+    manager.start("--role", "manager,submit,execute")
+    worker.start("--join", manager.command("pycondor", "token", "create").stdout.strip())
+    token = manager.command("pycondor", "token", "create", "-role", "submit")
+    assert "can act as any user" in token.stderr
+    notes = users.write("user1", "notes", "my own")
+    for name in ("cm", "pc"):
+        commands = f'shell = cat {notes} || echo hidden\noutput = seen\nrequirements = Machine == "{name}"'
+        users.write("user1", f"{name}.sub", f"{commands}\nqueue")
+    return users, users.give("user1", site.node("desk")).start("--join", token.stdout.strip())
+
+
+def seen_by_job(users, node, *words):
+    (seen := users.folder("user1") / "seen").unlink(missing_ok=True)
+    assert users.pycondor("user1", node, "run", *words).returncode == 0
+    return seen.read_text().strip()
+
+
+def test_from_another_submit_node_that_person_has_their_account_on_a_worker_and_not_on_the_manager(
+    plain_environment,
+):
+    with Site() as site:
+        users, desk = own_pool(site)
+        for queue in ([], ["-name", "cm", "-spool"]):
+            assert seen_by_job(users, desk, *queue, "pc.sub") == "my own"
+            assert seen_by_job(users, desk, *queue, "cm.sub") == "hidden"
+
+
+def test_where_nothing_can_confine_the_worker_runs_their_jobs_and_the_manager_says_why_not(plain_environment):
+    with Site() as site:
+        users, desk = own_pool(site, can_confine=False)
+        assert seen_by_job(users, desk, "pc.sub") == "my own"
+        assert users.pycondor("user1", desk, "submit", "cm.sub").returncode == 0
+        said = until(lambda: "confine" in (said := users.pycondor("user1", desk, "why", "2").stdout) and said)
+        assert "may not use user namespaces" in " ".join(said.split()) and "UNCONFINED_USERS" in said
 
 
 def test_a_laptop_user_runs_nothing_on_a_submit_node_that_is_not_root(lab):
@@ -226,11 +263,7 @@ def test_a_laptop_user_runs_nothing_on_a_submit_node_that_is_not_root(lab):
 
 def test_a_machine_that_cannot_confine_takes_no_job_of_others_and_says_why(lab):
     old = lab.users.give("mine", lab.site.node("old"))
-    # Its account has used up its user namespaces.
-    no_more = (
-        'echo 0 > /proc/sys/user/max_user_namespaces; exec setpriv --inh-caps=-all --ambient-caps=-all "$@"'
-    )
-    old.prefix += ["unshare", "--map-current-user", "--keep-caps", "sh", "-c", no_more, "sh"]
+    old.prefix += WITHOUT_NAMESPACES
     old.start("--join", lab.token())
     job = submit(lab.user2, "true", requirements='Machine == "old"')
 
