@@ -200,7 +200,8 @@ MOUNT_UNDER_SCRATCH = declare(
     "MOUNT_UNDER_SCRATCH",
     folders,
     "/tmp, /var/tmp",
-    "The folders that a sandboxed job has to itself, on Linux, if it is confined or its master is root.",
+    "The folders that a sandboxed job has to itself, on Linux, if it is confined or its master is root. "
+    "If empty, none.",
 )
 MOUNT_PRIVATE_DEV_SHM = declare(
     "MOUNT_PRIVATE_DEV_SHM", boolean, "true", "Whether such a job also has a `/dev/shm` of its own."

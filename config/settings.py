@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .errors import ConfigError, SourceError, shown
-from .knob import TABLE, Knob
+from .knob import TABLE, Knob, folders
 from .macros import Record
 from .scope import DEFAULT, ConfigMacros, knob_named
 
@@ -23,7 +23,9 @@ class Config:
         self._texts: dict[str, str | None] = {}
 
     def __getitem__(self, knob: Knob[T]) -> T:
-        text = (self.text(knob.name) or "").strip() or self._expand(knob.default, DEFAULT).strip()
+        text = (self.text(knob.name) or "").strip()
+        if not text and knob.read is not folders:  # An empty list of folders is a choice.
+            text = self._expand(knob.default, DEFAULT).strip()
         try:
             return knob.read(text)
         except ValueError as error:

@@ -134,3 +134,11 @@ def test_a_job_that_runs_in_place_has_the_machines_tmp(user):
     user.folder.chmod(0o777)
     with tempfile.TemporaryDirectory(dir="/tmp") as other:
         assert user.run(f"test -d {other}", should_transfer_files="NO")["ExitCode"] == 0
+
+
+def test_the_two_knobs_give_a_sandboxed_job_the_machines_folders_again(plain_environment):
+    with Site() as site, contextlib.ExitStack() as made:
+        node = site.found("manager,submit,execute", MOUNT_UNDER_SCRATCH="", MOUNT_PRIVATE_DEV_SHM="false")
+        others = [made.enter_context(tempfile.TemporaryDirectory(dir=each)) for each in FOLDERS]
+        assert site.user(node).run(f"ls -d {' '.join(others)}", **SANDBOXED)["ExitCode"] == 0
+        assert not node.daemons()["starter"].children()
