@@ -201,7 +201,7 @@ MOUNT_UNDER_SCRATCH = declare(
     folders,
     "/tmp, /var/tmp",
     "The folders that a sandboxed job has to itself, on Linux, if it is confined or its master is root. "
-    "If empty, none.",
+    "If empty, only a confined job has any.",
 )
 MOUNT_PRIVATE_DEV_SHM = declare(
     "MOUNT_PRIVATE_DEV_SHM", boolean, "true", "Whether such a job also has a `/dev/shm` of its own."

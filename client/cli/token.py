@@ -44,8 +44,11 @@ def _create(options: Options, words: list[str]) -> None:
     say(token.text)
     if "user" in token.roles and not token.user:
         complain("Note: without -user NAME, whoever joins is ACCOUNT@LAPTOP, and no submit node's user.")
-    if "submit" in token.roles and "uid-domain" not in options:
-        complain("Note: whoever joins can act as any user. For another person's machine, use -user NAME.")
+    if "submit" in token.roles:
+        complain(
+            "Note: whoever joins can act as any user of the node's domain. "
+            "For another person's machine, use -user NAME instead of -role submit."
+        )
     if sys.stderr is not None and sys.stderr.isatty():
         complain(
             f"\nToken {token.id} admits {token.max_uses or 'any number of'} "

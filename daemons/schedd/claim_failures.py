@@ -32,12 +32,19 @@ class ClaimFailure:
     cause: str
     is_denied: bool = False
     is_declined: bool = False  # The machine's owner wants no job there now, so nothing needs mending.
+    has_remedy: bool = False  # The machine's own words say what to change.
 
     @classmethod
     def of(cls, slot: str, step: Step, error: Exception) -> "ClaimFailure":
-        is_denied = step is Step.REQUEST and isinstance(error, Refused) and error.cause is Cause.DENIED
-        cause = str(error) if isinstance(error, PeerError) else "no answer"
-        return cls(slot, step, cause, is_denied, isinstance(error, Refused) and error.cause is Cause.DECLINED)
+        refusal = error.cause if isinstance(error, Refused) else None
+        return cls(
+            slot,
+            step,
+            str(error) if isinstance(error, PeerError) else "no answer",
+            is_denied=step is Step.REQUEST and refusal is Cause.DENIED,
+            is_declined=refusal is Cause.DECLINED,
+            has_remedy=step is Step.REQUEST and refusal is Cause.INVALID,
+        )
 
     @property
     def machine(self) -> str:
@@ -45,8 +52,9 @@ class ClaimFailure:
 
     @property
     def reason(self) -> str:
+        cause = f"{self.cause[:_LONGEST_CAUSE].rstrip('.')}."
         remedy = _IF_DENIED if self.is_denied else _REMEDIES[self.step]
-        return f"{self.cause[:_LONGEST_CAUSE].rstrip('.')}. {remedy.format(machine=self.machine)}"
+        return cause if self.has_remedy else f"{cause} {remedy.format(machine=self.machine)}"
 
     def attributes(self, job: ClassAd, now: float) -> dict[str, object]:
         count = int(number(job, "NumClaimFailures")) + 1

@@ -23,6 +23,7 @@ from ...protocol.policy import Policy
 from ...protocol.tokens import read_claims
 from ..core.accounts import is_stranger, stranger
 from ..core.apptainer import Apptainer
+from ..core.attributes import text
 from ..core.context import Context
 from ..core.helpers import Helpers, log_folder, serve_registrations
 from ..core.isolation import SHARED_MEMORY, Confinement
@@ -51,6 +52,10 @@ def private_folders(context: Context) -> list[str]:
     """Those that each sandboxed job is to have to itself, where its starter can mount."""
     config = context.config
     wanted = config[knobs.MOUNT_UNDER_SCRATCH] + [SHARED_MEMORY] * config[knobs.MOUNT_PRIVATE_DEV_SHM]
+    if (
+        not context.world.is_privileged
+    ):  # A confined job never has the machine's, and its starter's outlive it.
+        wanted += ["/tmp", "/var/tmp"]
     present = {Path(each).resolve() for each in wanted if os.path.isdir(each)}
     # The path of one inside another would be the job's own, and could lead a mount anywhere.
     return sorted(str(each) for each in present if present.isdisjoint(each.parents))
@@ -65,6 +70,8 @@ class Confinements:
         self._error = _UNTRIED
         self._unfit = Expr.parse(_IS_STANDARD)  # True of the jobs that do not run confined.
         self._manager_users: list[str] = []
+        self._pool_key_file: str | None = None
+        self._can_read_pool_key: bool | None = None  # None until it has been tried.
         self._trial: asyncio.Task[None] | None = None
 
     async def listen(self, starters: Helpers) -> None:
@@ -110,30 +117,33 @@ class Confinements:
         return attributes
 
     def owner_for(self, owner: str, schedd: Peer, *, by_name_only: bool) -> str:
-        """On the manager, makes its person another owner when a job is only theirs by another node's word.
+        """Gives the owner to run a job for: `owner`, or a separate one whose jobs are confined.
 
-        Any submit node of the pool's domain can name that person, and this account has the pool key.
-        A worker takes that word, as one person's pool may have a submit node of its own.
+        Any submit node can say that a job is from whoever runs the manager. That is believed of the manager,
+        and of a node that shares its accounts. A machine that cannot confine believes the others too, so that
+        one person's pool needs no settings, unless its account can read the pool key.
         """
         is_by_default = self._is_needed and not self._context.config.is_set(knobs.UNCONFINED_USERS.name)
-        has_pool_key = Role.MANAGER in self._standing.claims.roles
-        if not (is_by_default and has_pool_key and owner in map(stranger, self._manager_users)):
+        if not is_by_default or owner not in map(stranger, self._manager_users):
             return owner
         knows_them = Role.MANAGER in schedd.roles or read_claims(schedd.claims).uid_domain
-        return owner if knows_them and not by_name_only else f"{owner}:{schedd.host}"
+        believes_all = self._error not in ("", _UNTRIED) and self._can_read_pool_key is False
+        return owner if believes_all or (knows_them and not by_name_only) else f"{owner}:{schedd.host}"
 
     def check(self, owner: str, job: ClassAd) -> None:
         """Raises Refused. The slots go by the job's User, which its submit node may have no right to."""
         if not self._confines(owner):
             return
-        if self._error == _UNTRIED:
-            raise Refused(Cause.DECLINED, "the machine is finding out whether it can confine jobs")
+        if self._error == _UNTRIED or (self._error and self._can_read_pool_key is None):
+            raise Refused(Cause.DECLINED, "the machine is finding out whose jobs it can take")
         if self._error or is_true(self._unfit.evaluate(ClassAd(), job)):
             cause = self._error or "this kind of job does not run confined there"
+            at_stake = "files and the pool key" if self._can_read_pool_key else "files"
             raise Refused(
                 Cause.INVALID,
                 f"the machine runs this submit node's jobs only confined, and cannot confine this: {cause}. "
-                "To trust it with the master's account, add the job's user to UNCONFINED_USERS there",
+                f"To trust every submit node with its account's {at_stake}, add {text(job, 'User'):.100} to "
+                "UNCONFINED_USERS there, and run `pycondor restart -startd`",
             )
 
     def account_for(self, owner: str) -> Account | None:
@@ -176,7 +186,19 @@ class Confinements:
             return False
         return any(Path(apptainer.path).is_relative_to(folder) for folder in self._readable())
 
+    async def _look_for_pool_key(self, path: str) -> None:
+        def is_readable() -> bool:
+            return Path(path).is_absolute() and os.access(path, os.R_OK)
+
+        self._can_read_pool_key = None
+        can_read = await self._context.world.offload_to("pool key", is_readable)  # It may be on a server.
+        if path == self._pool_key_file:
+            self._can_read_pool_key = can_read
+
     def _hear(self, news: PoolNews) -> None:
+        if news.pool_key_file != self._pool_key_file:
+            self._pool_key_file = news.pool_key_file
+            self._context.spawn(self._look_for_pool_key(news.pool_key_file), "pool key")
         if news.manager_users != self._manager_users:
             self._manager_users = news.manager_users
             self.on_change()

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import socket
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -213,21 +214,24 @@ def test_so_has_whoever_first_used_sudo_on_a_manager_that_is_root(plain_environm
 
 
 def own_pool(site, can_confine=True):
-    """One person's: a manager that runs jobs, a worker and a submit node. Gives the users and the last."""
-    users = UnixUsers(site, "user1")
-    manager, worker = (
-        users.give("user1", each) for each in (site.node("cm", **ON_FREE_PORTS), site.node("pc"))
-    )
-    for node in () if can_confine else (manager, worker):
-        node.prefix += WITHOUT_NAMESPACES
-    manager.start("--role", "manager,submit,execute")
-    worker.start("--join", manager.command("pycondor", "token", "create").stdout.strip())
-    token = manager.command("pycondor", "token", "create", "-role", "submit")
-    assert "can act as any user" in token.stderr
-    notes = users.write("user1", "notes", "my own")
-    for name in ("cm", "pc"):
+    """One person's. The manager runs jobs, `twin` shares its account and files, and `pc` has another account.
+
+    Gives the users, and a submit node of its own.
+    """
+    users = UnixUsers(site, "user1", "mine")
+    accounts = {"cm": "user1", "twin": "user1", "pc": "mine"}
+    for name, account in accounts.items():
+        node = users.give(account, site.node(name, **(ON_FREE_PORTS if name == "cm" else {})))
+        node.prefix += [] if can_confine else WITHOUT_NAMESPACES
+        if name == "cm":
+            manager = node.start("--role", "manager,submit,execute")
+        else:
+            node.start("--join", manager.command("pycondor", "token", "create").stdout.strip())
+        notes = users.write(account, "notes", "my own")
         commands = f'shell = cat {notes} || echo hidden\noutput = seen\nrequirements = Machine == "{name}"'
         users.write("user1", f"{name}.sub", f"{commands}\nqueue")
+    token = manager.command("pycondor", "token", "create", "-role", "submit")
+    assert "can act as any user" in token.stderr
     return users, users.give("user1", site.node("desk")).start("--join", token.stdout.strip())
 
 
@@ -237,23 +241,35 @@ def seen_by_job(users, node, *words):
     return seen.read_text().strip()
 
 
-def test_from_another_submit_node_that_person_has_their_account_on_a_worker_and_not_on_the_manager(
-    plain_environment,
-):
+def test_their_jobs_from_another_submit_node_are_confined(plain_environment):
     with Site() as site:
         users, desk = own_pool(site)
         for queue in ([], ["-name", "cm", "-spool"]):
-            assert seen_by_job(users, desk, *queue, "pc.sub") == "my own"
-            assert seen_by_job(users, desk, *queue, "cm.sub") == "hidden"
+            for name in ("cm", "twin", "pc"):
+                assert seen_by_job(users, desk, *queue, f"{name}.sub") == "hidden"
 
 
-def test_where_nothing_can_confine_the_worker_runs_their_jobs_and_the_manager_says_why_not(plain_environment):
+def test_a_machine_that_cannot_confine_runs_them_unless_it_can_read_the_pool_key(plain_environment):
+    def refusal(cluster):
+        said = " ".join(users.pycondor("user1", desk, "why", cluster).stdout.split())
+        return "cannot confine" in said and said
+
     with Site() as site:
         users, desk = own_pool(site, can_confine=False)
         assert seen_by_job(users, desk, "pc.sub") == "my own"
-        assert users.pycondor("user1", desk, "submit", "cm.sub").returncode == 0
-        said = until(lambda: "confine" in (said := users.pycondor("user1", desk, "why", "2").stdout) and said)
-        assert "may not use user namespaces" in " ".join(said.split()) and "UNCONFINED_USERS" in said
+        for cluster, name in (("2", "cm"), ("3", "twin")):
+            assert users.pycondor("user1", desk, "submit", f"{name}.sub").returncode == 0
+            said = until(partial(refusal, cluster))
+            assert "may not use user namespaces" in said and "START" not in said
+            assert "the pool key, add user1@cm to UNCONFINED_USERS" in said
+
+
+def test_a_confined_job_has_its_own_tmp_even_if_no_folder_is_listed(lab):
+    bare = lab.users.give("mine", lab.site.node("bare", MOUNT_UNDER_SCRATCH="")).start("--join", lab.token())
+    for _ in range(2):
+        body = "ls /tmp/left /var/tmp/left 2>/dev/null; touch /tmp/left /var/tmp/left"
+        assert output(lab.user2, body, requirements='Machine == "bare"') == ""
+    bare.stop()
 
 
 def test_a_laptop_user_runs_nothing_on_a_submit_node_that_is_not_root(lab):
