@@ -278,7 +278,9 @@ class Connection(asyncio.Protocol):
                 self._schedule_heartbeat()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._end(Unreachable(f"the connection to {self.label} ended" + (f" ({exc})" if exc else "")))
+        # A caller that is turned away before it has written loses the refusal, as the failed write ends it.
+        kind = Crowded if isinstance(exc, BrokenPipeError) and not self.is_established else Unreachable
+        self._end(kind(f"the connection to {self.label} ended" + (f" ({exc})" if exc else "")))
 
     def pause_writing(self) -> None:
         # A caller that reads no replies gets no more work done. If both ends paused, they could deadlock.

@@ -51,7 +51,8 @@ def test_submit_warns_of_a_hopeless_job_on_a_terminal_only(user):
 
 def test_a_story_and_priorities_reach_a_submit_node_from_the_other_nodes(site):
     manager, desk = site.found("manager"), site.join("desk", "submit")
-    site.join("worker")
+    # The job leaves signs outside its sandbox, which a worker that is not root would keep it from.
+    site.join("worker", UNCONFINED_USERS="*" if os.geteuid() else "")
     user = site.user(desk)
     job = user.submit(
         "pause gate", accounting_group="bio", accounting_group_user="one", should_transfer_files="YES"

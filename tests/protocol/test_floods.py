@@ -1,14 +1,17 @@
 """A caller that overdoes it costs only itself, and one line of the log."""
 
 import asyncio
+import socket
 from contextlib import closing
 
 import pytest
 
 from pycondor.protocol import complaints, endpoint, lobby
-from pycondor.protocol.errors import Dismissed, Refused
+from pycondor.protocol.connection import Connection
+from pycondor.protocol.errors import Crowded, Dismissed, Refused
 from pycondor.protocol.handshake import Initiator
 from pycondor.protocol.identity import Service
+from pycondor.protocol.local import LocalInitiator
 from pycondor.protocol.session import Session
 from tests.protocol.wires import LOG, Echo, on_loop, served, token
 
@@ -75,3 +78,17 @@ async def test_ever_new_complaints_cannot_fill_the_log(caplog):
         log.add(f"Refused caller {number}")
     assert len(caplog.records) == complaints.MOST_AT_ONCE + 1
     assert "not all are logged" in caplog.records[-1].message
+
+
+@pytest.mark.linux_only
+@on_loop
+async def test_a_caller_that_is_turned_away_before_it_writes_knows_that_the_daemon_is_crowded():
+    near, far = socket.socketpair()
+    with far:
+        far.shutdown(socket.SHUT_RD)
+        connection = Connection(LocalInitiator(Service.MASTER), LOG, label="the master", heartbeats=False)
+        ended = asyncio.Event()
+        connection.on_close(ended.set)
+        await asyncio.get_running_loop().create_unix_connection(lambda: connection, sock=near)
+        await ended.wait()
+    assert isinstance(connection.error, Crowded)

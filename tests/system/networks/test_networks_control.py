@@ -1,5 +1,6 @@
 """Controlling nodes that only the broker can reach."""
 
+from tests.pool.harness import until
 from tests.system.networks.lab import last_route, output
 
 
@@ -14,6 +15,8 @@ def test_a_walled_off_node_is_stopped_started_and_restarted_and_so_is_the_manage
         before = node.daemons()[daemon]
         assert output(caller, "restart", name) == f"{name}: restarted the whole node.\n"
         assert node.daemons()[daemon] != before
+    for node in (manager, desk):  # Each node comes back to the restarted manager in its own time.
+        until(lambda node=node: node.command("pycondor", "logs", "worker").returncode == 0)
     assert "turns off (peaceful): startd" in output(manager, "logs", "worker")
     shown = output(desk, "logs", "worker", "-startd", "-n", "1000")
     assert shown.count("The startd is starting") == 3 and worker.logs()["StartLog"].startswith(shown)
