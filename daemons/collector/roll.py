@@ -12,7 +12,6 @@ from ...protocol.errors import Cause, Refused
 from ...protocol.identity import Role
 from ...protocol.records import encode
 from ..core.context import Context, monotonic
-from ..core.keys import POOL_KEY_FILE
 
 _PING_TIMEOUT_S = 3.0
 _IDS_PER_ITEM = 20_000
@@ -115,7 +114,6 @@ class Roll:
                 news = PoolNews(self._context.world.now(), self._key_ids, fresh, call.peer.ip, self.spread_s)
                 news.outages = self.outages_of(node)
                 news.manager_users = self._manager_users
-                news.pool_key_file = str(self._context.home / POOL_KEY_FILE)
                 if not call.peer.roles.isdisjoint((Role.MANAGER, Role.SUBMIT)):
                     news.users = list(self._context.disabled_users.entries.values())
                 await call.send(encode(news))

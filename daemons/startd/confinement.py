@@ -70,8 +70,6 @@ class Confinements:
         self._error = _UNTRIED
         self._unfit = Expr.parse(_IS_STANDARD)  # True of the jobs that do not run confined.
         self._manager_users: list[str] = []
-        self._pool_key_file: str | None = None
-        self._can_read_pool_key: bool | None = None  # None until it has been tried.
         self._trial: asyncio.Task[None] | None = None
 
     async def listen(self, starters: Helpers) -> None:
@@ -119,31 +117,28 @@ class Confinements:
     def owner_for(self, owner: str, schedd: Peer, *, by_name_only: bool) -> str:
         """Gives the owner to run a job for: `owner`, or a separate one whose jobs are confined.
 
-        Any submit node can say that a job is from whoever runs the manager. That is believed of the manager,
-        and of a node that shares its accounts. A machine that cannot confine believes the others too, so that
-        one person's pool needs no settings, unless its account can read the pool key.
+        Any submit node can say that a job is from whoever runs the manager. That is believed only of the
+        manager, and of a node that shares its accounts.
         """
         is_by_default = self._is_needed and not self._context.config.is_set(knobs.UNCONFINED_USERS.name)
         if not is_by_default or owner not in map(stranger, self._manager_users):
             return owner
         knows_them = Role.MANAGER in schedd.roles or read_claims(schedd.claims).uid_domain
-        believes_all = self._error not in ("", _UNTRIED) and self._can_read_pool_key is False
-        return owner if believes_all or (knows_them and not by_name_only) else f"{owner}:{schedd.host}"
+        return owner if knows_them and not by_name_only else f"{owner}:{schedd.host}"
 
     def check(self, owner: str, job: ClassAd) -> None:
         """Raises Refused. The slots go by the job's User, which its submit node may have no right to."""
         if not self._confines(owner):
             return
-        if self._error == _UNTRIED or (self._error and self._can_read_pool_key is None):
+        if self._error == _UNTRIED:
             raise Refused(Cause.DECLINED, "the machine is finding out whose jobs it can take")
         if self._error or is_true(self._unfit.evaluate(ClassAd(), job)):
             cause = self._error or "this kind of job does not run confined there"
-            at_stake = "files and the pool key" if self._can_read_pool_key else "files"
             raise Refused(
                 Cause.INVALID,
                 f"the machine runs this submit node's jobs only confined, and cannot confine this: {cause}. "
-                f"To trust every submit node with its account's {at_stake}, add {text(job, 'User'):.100} to "
-                "UNCONFINED_USERS there, and run `pycondor restart -startd`",
+                f"To trust every submit node with its account's files and keys, "
+                f"add {text(job, 'User'):.100} to UNCONFINED_USERS there, and run `pycondor restart -startd`",
             )
 
     def account_for(self, owner: str) -> Account | None:
@@ -186,19 +181,7 @@ class Confinements:
             return False
         return any(Path(apptainer.path).is_relative_to(folder) for folder in self._readable())
 
-    async def _look_for_pool_key(self, path: str) -> None:
-        def is_readable() -> bool:
-            return Path(path).is_absolute() and os.access(path, os.R_OK)
-
-        self._can_read_pool_key = None
-        can_read = await self._context.world.offload_to("pool key", is_readable)  # It may be on a server.
-        if path == self._pool_key_file:
-            self._can_read_pool_key = can_read
-
     def _hear(self, news: PoolNews) -> None:
-        if news.pool_key_file != self._pool_key_file:
-            self._pool_key_file = news.pool_key_file
-            self._context.spawn(self._look_for_pool_key(news.pool_key_file), "pool key")
         if news.manager_users != self._manager_users:
             self._manager_users = news.manager_users
             self.on_change()

@@ -180,7 +180,6 @@ class PoolNews:
     outages: Outages | None = None  # The manager's copy of the caller's node's.
     manager_users: list[str] = field(default_factory=list)  # Its account and its founder, as `name@domain`.
     users: list[UserEntry] | None = None  # All of them. Only the manager and submit nodes are told.
-    pool_key_file: str = ""  # Its path on the manager, which a worker with the same home folders can read.
 
 
 @command(Access.READ)

@@ -125,9 +125,6 @@ class World(Process):
     def instance(self, home):
         return f"{home} {self.node.booted}"
 
-    async def offload_to(self, threads, work):
-        return await self.offload(work)
-
     async def offload(self, work):
         # A pause on each side, so that a kill can fall between the work and the news of it.
         await asyncio.sleep(self.random.uniform(0.0001, 0.003))

@@ -213,7 +213,7 @@ def test_so_has_whoever_first_used_sudo_on_a_manager_that_is_root(plain_environm
         assert read_founder(manager.home) == ("user2", users.uids["user2"])
 
 
-def own_pool(site, can_confine=True):
+def own_pool(site, *token_flags, can_confine=True):
     """One person's. The manager runs jobs, `twin` shares its account and files, and `pc` has another account.
 
     Gives the users, and a submit node of its own.
@@ -230,7 +230,7 @@ def own_pool(site, can_confine=True):
         notes = users.write(account, "notes", "my own")
         commands = f'shell = cat {notes} || echo hidden\noutput = seen\nrequirements = Machine == "{name}"'
         users.write("user1", f"{name}.sub", f"{commands}\nqueue")
-    token = manager.command("pycondor", "token", "create", "-role", "submit")
+    token = manager.command("pycondor", "token", "create", "-role", "submit", *token_flags)
     assert "can act as any user" in token.stderr
     return users, users.give("user1", site.node("desk")).start("--join", token.stdout.strip())
 
@@ -249,19 +249,24 @@ def test_their_jobs_from_another_submit_node_are_confined(plain_environment):
                 assert seen_by_job(users, desk, *queue, f"{name}.sub") == "hidden"
 
 
-def test_a_machine_that_cannot_confine_runs_them_unless_it_can_read_the_pool_key(plain_environment):
+def test_a_machine_that_cannot_confine_refuses_them_and_gives_the_remedy(plain_environment):
     def refusal(cluster):
         said = " ".join(users.pycondor("user1", desk, "why", cluster).stdout.split())
         return "cannot confine" in said and said
 
     with Site() as site:
         users, desk = own_pool(site, can_confine=False)
-        assert seen_by_job(users, desk, "pc.sub") == "my own"
-        for cluster, name in (("2", "cm"), ("3", "twin")):
+        for cluster, name in (("1", "pc"), ("2", "cm"), ("3", "twin")):
             assert users.pycondor("user1", desk, "submit", f"{name}.sub").returncode == 0
             said = until(partial(refusal, cluster))
             assert "may not use user namespaces" in said and "START" not in said
-            assert "the pool key, add user1@cm to UNCONFINED_USERS" in said
+            assert "files and keys, add user1@cm to UNCONFINED_USERS" in said
+
+
+def test_a_submit_node_whose_token_has_the_pools_domain_is_believed(plain_environment):
+    with Site() as site:
+        users, desk = own_pool(site, "-uid-domain", "cm", can_confine=False)
+        assert seen_by_job(users, desk, "pc.sub") == "my own"
 
 
 def test_a_confined_job_has_its_own_tmp_even_if_no_folder_is_listed(lab):

@@ -93,7 +93,8 @@ def test_mpi_output_that_half_comes_back(site):
     desk = windows_node(site, "desk")
     workers = [windows_node(site, "pc1", NUM_CPUS=6), windows_node(site, "pc2", NUM_CPUS=6, NUM_SLOTS=6)]
     for node in (desk, *workers):
-        node.launch("--join", site.token("submit" if node is desk else "execute").text)
+        # The workers are no services, so they have to be told to believe the submit node.
+        node.launch("--join", (site.token("submit", uid_domain="cm") if node is desk else site.token()).text)
     until(lambda: sum(slot["Cpus"] for slot in manager.pool.ads()) == 12, PATIENCE_S)
     until(lambda: "is ready" in (desk.home / "stdout").read_text(), PATIENCE_S)
     (folder := desk.pc.drive_c / "work").mkdir()

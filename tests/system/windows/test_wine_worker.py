@@ -75,7 +75,8 @@ while name == "/stray" or not os.path.exists(os.environ["SIGNS"] + "/end"):
 def lab():
     with Lab() as lab:
         lab.found()
-        (lab.desk,) = lab.join("submit", lab.host("desk"))
+        # The worker is no service, so it takes only the jobs of a submit node that it is told to believe.
+        (lab.desk,) = lab.join("submit", lab.host("desk"), token=lab.token("submit", "-uid-domain", "cm"))
         pc = Pc(lab.root / "pc", lab.wall_off(lab.host("pc-17")).prefix, has_screen=True)
         lab.nodes.append(worker := WindowsNode(pc, "worker", POLLING_INTERVAL=1))
         lab.worker = worker.start("--join", lab.token("execute"))
