@@ -44,7 +44,7 @@ def main() -> None:
     os.dup2(nothing, 0)
     payload, what, trace = _outcome(call)
     for stream in (sys.stdout, sys.stderr):
-        with suppress(Exception):
+        with suppress(Exception):  # The user's function may have closed it, or put anything in its place.
             stream.flush()
     os.dup2(nothing, 1)  # A thread that still prints must not cut into the reply.
     with open(reply, "wb") as file:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
 PRIVATE_FOLDER = ".condor_tmp"  # In a sandbox. It has a folder for each one that the job has to itself.
+TEMPORARY_FOLDERS = ("/tmp", "/var/tmp")
 SHARED_MEMORY = "/dev/shm"
 FOR_ALL = 0o1777  # The mode of each.
 

@@ -26,7 +26,7 @@ from ..core.apptainer import Apptainer
 from ..core.attributes import text
 from ..core.context import Context
 from ..core.helpers import Helpers, log_folder, serve_registrations
-from ..core.isolation import SHARED_MEMORY, Confinement
+from ..core.isolation import SHARED_MEMORY, TEMPORARY_FOLDERS, Confinement
 from ..core.keys import KEYS_FOLDER
 from ..core.sandboxes import Sandboxes
 from ..core.standing import Standing
@@ -52,10 +52,8 @@ def private_folders(context: Context) -> list[str]:
     """Those that each sandboxed job is to have to itself, where its starter can mount."""
     config = context.config
     wanted = config[knobs.MOUNT_UNDER_SCRATCH] + [SHARED_MEMORY] * config[knobs.MOUNT_PRIVATE_DEV_SHM]
-    if (
-        not context.world.is_privileged
-    ):  # A confined job never has the machine's, and its starter's outlive it.
-        wanted += ["/tmp", "/var/tmp"]
+    if not context.world.is_privileged:
+        wanted += TEMPORARY_FOLDERS  # Or a confined job would use its starter's, which outlive it.
     present = {Path(each).resolve() for each in wanted if os.path.isdir(each)}
     # The path of one inside another would be the job's own, and could lead a mount anywhere.
     return sorted(str(each) for each in present if present.isdisjoint(each.parents))

@@ -13,7 +13,7 @@ import struct
 import sys
 from pathlib import Path
 
-from ...core.isolation import FOR_ALL, SHARED_MEMORY, Confinement
+from ...core.isolation import FOR_ALL, SHARED_MEMORY, TEMPORARY_FOLDERS, Confinement
 from . import kernel
 from .seccomp import forbid_calls
 
@@ -26,7 +26,7 @@ _DEVICE_LINKS = {
     "fd": "/proc/self/fd",
     **{name: f"/proc/self/fd/{number}" for number, name in enumerate(("stdin", "stdout", "stderr"))},
 }
-_TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", SHARED_MEMORY)
+_TMPFS_FOLDERS = (*TEMPORARY_FOLDERS, SHARED_MEMORY)
 _NAME_SERVERS = "/etc/resolv.conf"  # Often a link into /run.
 _NEW_ROOT = "/sys"  # Any folder will do, for the moment until the new root takes its place.
 _OLD_ROOT = "/.old"
@@ -131,7 +131,7 @@ def _change_root(confinement: Confinement) -> None:
 
 def _make_system_folders(devices: list[str]) -> None:
     _show("/proc", "/proc", is_writable=True)
-    for folder in _TEMPORARY_FOLDERS:
+    for folder in _TMPFS_FOLDERS:
         os.makedirs(folder)
         kernel.mount_tmpfs(folder, FOR_ALL)
     for device in devices:
@@ -150,7 +150,7 @@ def _reserve_temporary_names(paths: list[str]) -> list[str]:
     entries = {
         os.path.join(folder, Path(path).relative_to(folder).parts[0])
         for path in paths
-        for folder in _TEMPORARY_FOLDERS
+        for folder in _TMPFS_FOLDERS
         if Path(folder) in Path(path).parents
     }
     reserved = sorted(entry for entry in entries if os.path.isdir(_OLD_ROOT + entry))
