@@ -1,5 +1,6 @@
 """A file server that does not answer holds up only the jobs whose files are on it."""
 
+import glob
 import os
 import shutil
 import socket
@@ -56,6 +57,11 @@ def on(server, name, text="data\n", mode=0o644):
     path.write_text(text)
     path.chmod(mode)
     return path
+
+
+def staged(folder):
+    """Not by `Path.rglob`, which raises if a folder is deleted while it searches."""
+    return glob.glob("**/.pycondor-*", root_dir=folder, recursive=True, include_hidden=True)
 
 
 def reason(user, job):
@@ -235,7 +241,7 @@ def test_a_server_may_die_at_any_call_of_a_start_or_a_landing(user, new_server):
     for job in [*kept.values(), removed["rename", ""]]:
         until((out := servers[job.cluster].folder / "out").exists)
         assert out.read_text() == "done\n"
-    until(lambda: not list(user.folder.parent.rglob(".pycondor-*")))
+    until(lambda: not staged(user.folder.parent))
 
 
 def test_a_server_may_die_while_jobs_run(user, new_server):
@@ -267,7 +273,7 @@ def test_a_server_may_die_while_jobs_run(user, new_server):
     check_all_succeed(user, kept)
     for way, how in ways.items():
         assert (how["initialdir"] / f"kept {way}").read_text() == "one\ntwo\n"
-    until(lambda: not list(user.folder.parent.rglob(".pycondor-*")))
+    until(lambda: not staged(user.folder.parent))
 
 
 def test_a_job_on_a_server_that_answers_starts_and_fails_as_one_on_a_local_disk_does(user, new_server):
@@ -364,7 +370,7 @@ def test_a_parallel_job_that_is_removed_as_its_outputs_land_loses_none(user, new
     check_removal_frees(user, jobs)
     for server in servers:
         server.revive()
-    until(lambda: not list(user.folder.parent.rglob(".pycondor-*")))
+    until(lambda: not staged(user.folder.parent))
     for server in servers:
         assert "".join(sorted(path.read_text() for path in server.folder.iterdir())) == "0\n1\n2\n"
 
