@@ -90,33 +90,13 @@ else:
         "._executor.executor": ("PoolExecutor",),
         "._pool": ("Pool",),
         "._admin.users": ("DisabledUser", "UserChange"),
-        "._results": (
-            "ActionResult",
-            "Backup",
-            "CentralNode",
-            "CentralRevision",
-            "DryRun",
-            "Executed",
-            "Explanation",
-            "StoryEntry",
-            "Fetched",
-            "Finding",
-            "JobCounts",
-            "NewToken",
-            "RestoredRecord",
-            "NodeResult",
-            "Submitted",
-            "Token",
-            "Usage",
-            "UsageReport",
-        ),
     }
 
     def __getattr__(name):
-        for source, names in _SOURCES.items():
-            if name in names:
-                return getattr(import_module(source, __name__), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        source = next((source for source, names in _SOURCES.items() if name in names), "._results")
+        return getattr(import_module(source, __name__), name)
 
     def __dir__():
         return __all__

@@ -1,1 +1,16 @@
 """Administering nodes, tokens, users and settings."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__all__ = ["central", "control", "credentials", "doctor", "logs", "machines", "priorities", "tokens", "users"]
+
+if TYPE_CHECKING:
+    from . import central, control, credentials, doctor, logs, machines, priorities, tokens, users
+else:
+
+    def __getattr__(name):
+        # On demand, so that a command pays only for what it uses.
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return import_module(f".{name}", __name__)

@@ -15,6 +15,7 @@ from .._jobs.selection import one_job
 from .._results import Executed
 from .._rpc.async_transport import AsyncTransport
 from .._rpc.connect import LocalNode, as_pool_errors
+from .._rpc.transport import T
 from .stdin_queue import in_chunks
 
 
@@ -31,9 +32,7 @@ class CapturedOutput:
         return Executed(exit_code=code, stdout=bytes(self._streams[1]), stderr=bytes(self._streams[2]))
 
 
-def run_in_event_loop(
-    node: LocalNode, begin: Callable[[LocalNode], Coroutine[Any, Any, Executed]]
-) -> Executed:
+def run_in_event_loop(node: LocalNode, begin: Callable[[LocalNode], Coroutine[Any, Any, T]]) -> T:
     """Runs an operation under asyncio for a blocking caller, whose transport cannot listen while it sends."""
     node = copy.copy(node)
     node.transport = AsyncTransport()
