@@ -23,16 +23,9 @@ def idle_settings(macros: ConfigMacros, template_places: set[str]) -> Iterator[s
             remedy = f"Did you mean {match}.{bare.upper()}?" if match else "Remove it."
             yield f"{place}: {name} has no effect, because there is no daemon {prefix.upper()}. {remedy}"
         elif bare not in live:
-            number = re.search(r"[0-9]+|$", bare)
-            match = closest(
-                bare,
-                (
-                    knob.replace("<N>", (number and number[0]) or "1")
-                    for knob in TABLE
-                    if "<NAME>" not in knob
-                ),
-                0.85,
-            )
+            number = found[0] if (found := re.search(r"[0-9]+", bare)) else "1"
+            knobs = (knob.replace("<N>", number) for knob in TABLE if "<NAME>" not in knob)
+            match = closest(bare, knobs, 0.85)
             # HTCondor passes other things than settings in _CONDOR_ variables.
             if match or place != ENVIRONMENT:
                 remedy = f"Did you mean {match}?" if match else "Remove it."

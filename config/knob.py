@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, TypeGuard, TypeVar
 
 from ..classad import ClassAd, ClassAdSyntaxError, Expr
 
@@ -98,14 +98,14 @@ def boolean(value: str) -> bool:
     return bool(result)
 
 
+def _is_between(value: object, minimum: float, maximum: float) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool) and minimum <= value <= maximum
+
+
 def integer(minimum: int, maximum: int = 2**62) -> Callable[[str], int]:
     def read(value: str) -> int:
         result = int(value) if value.isascii() and value.isdigit() and len(value) < 20 else _constant(value)
-        if (
-            isinstance(result, bool)
-            or not isinstance(result, int | float)
-            or not minimum <= result <= maximum
-        ):
+        if not _is_between(result, minimum, maximum):
             upper = f"to {maximum}" if maximum < 2**62 else "upwards"
             raise ValueError(f"a whole number from {minimum} {upper}")
         return int(result)
@@ -116,14 +116,9 @@ def integer(minimum: int, maximum: int = 2**62) -> Callable[[str], int]:
 def real(minimum: float, maximum: float = 1e18) -> Callable[[str], float]:
     def read(value: str) -> float:
         result = _constant(value)
-        if (
-            isinstance(result, bool)
-            or not isinstance(result, int | float)
-            or not minimum <= result <= maximum
-        ):
-            raise ValueError(
-                f"a number from {minimum:g} " + (f"to {maximum:g}" if maximum < 1e18 else "upwards")
-            )
+        if not _is_between(result, minimum, maximum):
+            upper = f"to {maximum:g}" if maximum < 1e18 else "upwards"
+            raise ValueError(f"a number from {minimum:g} {upper}")
         return float(result)
 
     return read

@@ -48,9 +48,8 @@ def load_offered(like: Config) -> Config:
 
 def overridden(config: Config) -> dict[str, Definition]:
     """The central settings that the node has set again itself, by their names in lower case."""
-    record, macros = config._record, config._macros
-    central = record.central if isinstance(record, _Reading) else {}
-    return {key: each for key, each in central.items() if macros.definitions[key] is not each}
+    definitions = config._macros.definitions
+    return {key: each for key, each in config._record.central.items() if definitions[key] is not each}
 
 
 def _load(home: Path, macros: ConfigMacros, offered: bool) -> Config:
@@ -60,16 +59,10 @@ def _load(home: Path, macros: ConfigMacros, offered: bool) -> Config:
         raise ConfigError(error.place, error.message) from None
 
 
-class _Reading(ReadRecord):
-    def __init__(self) -> None:
-        super().__init__()
-        self.central: dict[str, Definition] = {}
-
-
 class _Loader:
     def __init__(self, home: Path, macros: ConfigMacros) -> None:
         self.home, self.macros = home, macros
-        self.record = _Reading()
+        self.record = ReadRecord()
         self.visited: set[tuple[str, str]] = set()
 
     def load(self, offered: bool) -> Config:

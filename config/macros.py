@@ -28,6 +28,7 @@ class ReadRecord:
         self.files: list[str] = []
         self.warnings: list[str] = []
         self.template_places: set[str] = set()
+        self.central: dict[str, Definition] = {}  # What the central settings have set.
 
 
 class Macros:

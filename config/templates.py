@@ -6,19 +6,17 @@ from typing import NamedTuple
 
 from .errors import SourceError, shown, suggestion
 from .functions import split_at_commas
-from .knob import TABLE
 
 
 class Template(NamedTuple):
     """`text` has `{0}` for the first argument, and so on; the last argument takes any further commas."""
 
     text: str
-    needs: tuple[str, ...] = ()  # Until these are all knobs, using the template gives a warning.
     defaults: tuple[str | None, ...] = ()  # None marks an argument that must be given.
 
 
 def _role(daemons: str, extra: str = "", defaults: tuple[str | None, ...] = ()) -> Template:
-    return Template(f"DAEMON_LIST = $(DAEMON_LIST) {daemons}\n{extra}", ("DAEMON_LIST",), defaults)
+    return Template(f"DAEMON_LIST = $(DAEMON_LIST) {daemons}\n{extra}", defaults)
 
 
 def _preempt_if(trigger: str, *defaults: str | None) -> Template:
@@ -27,7 +25,7 @@ def _preempt_if(trigger: str, *defaults: str | None) -> Template:
         WANT_SUSPEND = ({trigger}) =!= true && ($(WANT_SUSPEND:false))
         MAXJOBRETIREMENTTIME = ifThenElse(({trigger}) =?= true, -1, $(MAXJOBRETIREMENTTIME:0))
     """
-    return Template(text, ("PREEMPT",), defaults)
+    return Template(text, defaults)
 
 
 def _hold_if(trigger: str, subcode: str, reason: str, *defaults: str | None) -> Template:
@@ -36,13 +34,13 @@ def _hold_if(trigger: str, subcode: str, reason: str, *defaults: str | None) -> 
         WANT_HOLD_SUBCODE = ifThenElse(({trigger}) =?= true, {subcode}, $(WANT_HOLD_SUBCODE:undefined))
         WANT_HOLD_REASON = ifThenElse(({trigger}) =?= true, "{reason}", $(WANT_HOLD_REASON:undefined))
     """
-    return Template(_preempt_if(trigger).text + text, ("PREEMPT", "WANT_HOLD"), defaults)
+    return Template(_preempt_if(trigger).text + text, defaults)
 
 
 def _cron(mode: str, *parts: str) -> Template:
     lines = [f"STARTD_CRON_{{0}}_{part} = {{{index}}}" for index, part in enumerate(parts, 1)]
     lines += ["STARTD_CRON_JOBLIST = $(STARTD_CRON_JOBLIST) {0}", f"STARTD_CRON_{{0}}_MODE = {mode}"]
-    return Template("\n".join(lines), defaults=(*[None] * len(parts), ""))
+    return Template("\n".join(lines), (*[None] * len(parts), ""))
 
 
 _OWNERS_LOAD = "(TotalLoadAvg - TotalCondorLoadAvg) / DetectedCpus"
@@ -65,7 +63,7 @@ _ONE_DAY = "24 * 3600"
 _ALWAYS_SO = Template("")
 
 TEMPLATES = {
-    "ROLE:Personal": Template("DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD STARTD", ("DAEMON_LIST",)),
+    "ROLE:Personal": Template("DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD STARTD"),
     "ROLE:CentralManager": _role("COLLECTOR NEGOTIATOR"),
     "ROLE:Submit": _role("SCHEDD"),
     "ROLE:Execute": _role("STARTD"),
@@ -76,12 +74,10 @@ TEMPLATES = {
     "ROLE:get_htcondor_execute": _role("STARTD", "CONDOR_HOST = {0}", ("$(CONDOR_HOST)",)),
     "FEATURE:PartitionableSlot": Template(
         "NUM_SLOTS_TYPE_{0} = 1\nSLOT_TYPE_{0} = {1}\nSLOT_TYPE_{0}_PARTITIONABLE = true",
-        ("SLOT_TYPE_<N>",),
         ("1", "100%"),
     ),
     "FEATURE:StaticSlots": Template(
         "NUM_SLOTS_TYPE_{0} = {1}\nSLOT_TYPE_{0} = {2}\nSLOT_TYPE_{0}_PARTITIONABLE = false",
-        ("SLOT_TYPE_<N>",),
         ("1", "$(NUM_CPUS:$(DETECTED_CPUS))", ""),
     ),
     "FEATURE:StartdCronOneShot": _cron("OneShot", "EXECUTABLE", "ARGS"),
@@ -92,12 +88,10 @@ TEMPLATES = {
     "POLICY:Always_Run_Jobs": Template(
         "START = true\nSUSPEND = false\nCONTINUE = true\nPREEMPT = false\nKILL = false\n"
         "WANT_SUSPEND = false\nIS_OWNER = false",
-        ("START",),
     ),
     "POLICY:Sleep_When_Idle": Template(
         "HIBERNATE = ifThenElse(KeyboardIdle > ({0}) && time() - EnteredCurrentState > ({0})"
         f' && {_OWNERS_LOAD} <= ($(BackgroundLoad:0.5)), "{{1}}", "NONE")',
-        ("HIBERNATE",),
         ("1800", "RAM"),
     ),
     "POLICY:Limit_Job_Runtimes": _preempt_if(_OVER_TIME, _ONE_DAY),
@@ -163,11 +157,6 @@ def instantiate(category: str, requests: str, place: str, warnings: list[str]) -
             warnings.append(f"{place}: use {title} is not supported and has no effect. Remove the line.")
             continue
         template = TEMPLATES[title]
-        if missing := [knob for knob in template.needs if knob not in TABLE]:
-            warnings.append(
-                f"{place}: use {title} has no effect, because pycondor does not act on "
-                f"{' or '.join(missing)}. Remove the line."
-            )
         yield title, template.text.format(*_fill(template.defaults, arguments, title, place))
 
 

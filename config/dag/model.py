@@ -48,13 +48,8 @@ class DagNode:
         return not self.source
 
     def real_parents(self) -> list["DagNode"]:
-        return list(
-            {
-                each: None
-                for parent in self.parents
-                for each in (parent.parents if parent.is_join else [parent])
-            }
-        )
+        groups = (parent.parents if parent.is_join else [parent] for parent in self.parents)
+        return list(dict.fromkeys(each for group in groups for each in group))
 
 
 @dataclass

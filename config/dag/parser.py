@@ -26,9 +26,8 @@ class _Scope:
     prefix: str = ""
     folder: str = ""
     nodes: dict[str, DagNode] = field(default_factory=dict)
-    splices: dict[str, tuple[list[DagNode], list[DagNode]]] = field(
-        default_factory=dict
-    )  # First and last nodes.
+    # The first and the last nodes of each.
+    splices: dict[str, tuple[list[DagNode], list[DagNode]]] = field(default_factory=dict)
     descriptions: dict[str, Line] = field(default_factory=dict)
     postponed: list[Line] = field(default_factory=list)
 
@@ -129,9 +128,8 @@ class _Reader:
             scope.prefix + name, line.place, source, line.inline, scope.folder, line.command == "SUBDAG"
         )
         while option := line.takes("DIR", "NOOP", "DONE"):
-            node.folder = (
-                os.path.join(scope.folder, line.word("a folder")) if option == "DIR" else node.folder
-            )
+            if option == "DIR":
+                node.folder = os.path.join(scope.folder, line.word("a folder"))
             node.is_noop, node.is_done = node.is_noop or option == "NOOP", node.is_done or option == "DONE"
         if line.command == "FINAL":
             if self.dag.final or scope.prefix or node.is_done:
@@ -196,9 +194,8 @@ class _Reader:
             for node in scope.nodes.values() if is_for_all else [self._find(scope, line, name)]:
                 if node is not self.dag.final or not (is_for_all or line.command in NOT_FOR_FINAL):
                     change(node)
-                    node.category = (
-                        _category(scope, node.category) if line.command == "CATEGORY" else node.category
-                    )
+                    if line.command == "CATEGORY":
+                        node.category = _category(scope, node.category)
                 elif not is_for_all:
                     raise line.error(f"the FINAL node cannot have {line.command}. Remove the line.")
 

@@ -26,13 +26,8 @@ def _retry(line: Line) -> Property:
 
 def _abort(line: Line) -> Property:
     name, code = line.word("a node"), line.integer("the exit code")
-    result = (
-        line.integer("the DAG's exit code", 0, 255)
-        if line.takes("RETURN")
-        else code
-        if 0 <= code < 256
-        else 1
-    )
+    usual = code if 0 <= code < 256 else 1
+    result = line.integer("the DAG's exit code", 0, 255) if line.takes("RETURN") else usual
     return _setting(name, abort_on=(code, result))
 
 

@@ -2,11 +2,10 @@
 
 import re
 
-from ..errors import shown
-from .commands import BY_SPELLING
+from ..errors import shown, suggestion
+from .commands import BY_SPELLING, COMMANDS
 from .items import Items
 from .job import JobCursor, SubmitContext
-from .unused import unused_variable
 
 _REFERENCE = re.compile(r"\$\(([\w.]+)\)")
 _MOST_NAMES = 20
@@ -41,7 +40,8 @@ def check_variables(context: SubmitContext, items: Items) -> None:
         return
     for name in items.variables:
         if name not in context.macros.used and name != "item":
-            context.warn(items.place, name, unused_variable(name))
+            remedy = suggestion(name, COMMANDS, f"Refer to it as $({name}), or leave it out.")
+            context.warn(items.place, name, f"nothing uses the queue variable {name}. {remedy}")
 
 
 def _check_columns(context: SubmitContext, items: Items) -> None:

@@ -33,10 +33,9 @@ def complete_job_ad(
     cluster: int = 1,
     owner: str | None = None,
     now: float | None = None,
-    count: int = 1,
     dry_run: bool = False,
 ) -> Submission:
-    """`count` copies of the job. What the ad says is kept, Requirements included; what it lacks is added."""
+    """A cluster of one job. What the ad says is kept, Requirements included; what it lacks is added."""
     try:
         job_arguments(ad), job_environment(ad)
     except ValueError as error:
@@ -47,7 +46,7 @@ def complete_job_ad(
         for name, value in given.items()
         for command, text in _as_commands(name, value).items()
     ]
-    submission = SubmitDescription(_NAME, cwd, [*statements, Queue(_NAME, str(count))]).expand(
+    submission = SubmitDescription(_NAME, cwd, [*statements, Queue(_NAME, "")]).expand(
         config,
         cluster=cluster,
         owner=owner or config.text("USERNAME") or "",

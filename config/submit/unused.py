@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from ..errors import closest, suggestion
+from ..errors import closest
 from ..macros import Definition
 from .commands import BY_SPELLING, COMMANDS, OTHER_COMMANDS, OTHER_PREFIXES
 from .variables import SubmitMacros
@@ -39,11 +39,6 @@ def unused_lines(definitions: Iterable[Definition], used: set[str]) -> Iterator[
             )
     if len(idle) > _MOST_WARNINGS:
         yield f"{idle[_MOST_WARNINGS].place}: {len(idle) - _MOST_WARNINGS} more lines have no effect."
-
-
-def unused_variable(name: str) -> str:
-    remedy = suggestion(name, COMMANDS, f"Refer to it as $({name}), or leave it out.")
-    return f"nothing uses the queue variable {name}. {remedy}"
 
 
 def misspelt_references(macros: SubmitMacros, variables: Iterable[str]) -> Iterator[str]:

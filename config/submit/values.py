@@ -18,7 +18,6 @@ NOTIFICATIONS = ("NEVER", "ALWAYS", "COMPLETE", "ERROR", "START")
 _INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
 _PLAIN_STRING = re.compile(r'"[^"\\]*"')
 _SIZE = re.compile(r"\+?(?=\.?[0-9])([0-9]{0,30})(?:\.([0-9]{0,30}))?\s*(?:([KMGTP])(?:i?B|i)?|(B))?", re.I)
-# In the order of their numbers on Linux.
 
 
 def expression(text: str) -> AttributeValue:

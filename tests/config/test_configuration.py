@@ -114,7 +114,7 @@ def test_templates_take_arguments(configure):
 def test_every_template_loads_and_warns_only_of_missing_knobs(configure, title):
     arguments = "(TRIGGER, 1, why)" if None in TEMPLATES[title].defaults else ""
     config = configure(f"use {title}{arguments}")
-    assert bool(config.warnings) == any(knob not in TABLE for knob in TEMPLATES[title].needs)
+    assert not config.warnings
 
 
 def test_other_templates_are_warned_about_or_refused_by_name(configure):
