@@ -23,6 +23,7 @@ from ...protocol.util.files import write_whole
 from ...protocol.wire.codec import decode
 from ...protocol.wire.command import Command, Reply
 from .._errors import PoolError
+from .._jobs.selection import as_list
 from .._results import CentralNode, CentralRevision
 from .._rpc.connect import LocalNode
 from .tokens import ask
@@ -53,9 +54,7 @@ async def nodes(node: LocalNode, group: str | None) -> list[CentralNode]:
 
 
 async def move(node: LocalNode, group: str | None, which: Iterable[str]) -> list[str]:
-    return (
-        await _ask(node, MoveNodes([which] if isinstance(which, str) else list(which), group or ""))
-    ).nodes
+    return (await _ask(node, MoveNodes(as_list(which), group or ""))).nodes
 
 
 async def consent(node: LocalNode, accepts: bool) -> None:

@@ -10,7 +10,6 @@ from ...protocol.commands.master import (
     AwaitSettled,
     DescribeNode,
     Manner,
-    Reach,
     Reconfigure,
     Restart,
     Settled,
@@ -23,7 +22,7 @@ from ...protocol.identity import Service
 from ...protocol.timeouts import MASTERS_RETURN_S
 from .._errors import NoPoolError, PoolError, RefusedError
 from .._jobs.operations import list_ads, list_outages
-from .._jobs.selection import Constraint
+from .._jobs.selection import Constraint, as_list
 from .._results import NodeResult
 from .._rpc.connect import LocalNode, as_pool_errors
 from .._rpc.gather import gather
@@ -95,7 +94,7 @@ async def _own_name(node: LocalNode) -> str:
 def _order(action: str, daemons: Iterable[str], manner: str | None, reason: str) -> Order:
     if manner is None:
         manner = Manner.PEACEFUL if action == "off" else Manner.GRACEFUL
-    named = [name.lower() for name in ([daemons] if isinstance(daemons, str) else daemons)]
+    named = [name.lower() for name in as_list(daemons)]
     for kind, given, known in (
         ("action", [action], ACTIONS),
         ("daemon", named, DAEMONS),
@@ -119,9 +118,7 @@ def _order(action: str, daemons: Iterable[str], manner: str | None, reason: str)
 
 def _names(nodes: Iterable[str]) -> list[str]:
     """A slot's name stands for its machine."""
-    names = [
-        name.rpartition("@")[2].strip().lower() for name in ([nodes] if isinstance(nodes, str) else nodes)
-    ]
+    names = [name.rpartition("@")[2].strip().lower() for name in as_list(nodes)]
     if "" in names:
         raise ValueError("a node's name is empty. `pycondor status -master` lists them")
     return names
@@ -224,14 +221,9 @@ class _BackgroundCall:
         )
 
     async def _connect(self) -> Channel:
-        channel = await self._node.connect(Service.MASTER)
-        try:
-            if not self._is_local:
-                await channel.call(Reach(Service.MASTER, self._name))
-        except BaseException:
-            channel.close()
-            raise
-        return channel
+        if self._is_local:
+            return await self._node.connect(Service.MASTER)
+        return await self._node.reach(Service.MASTER, self._name)
 
     async def _switch(self, channel: Channel, order: TurnOn | TurnOff | Restart) -> NodeResult:
         accepted = await channel.call(order)

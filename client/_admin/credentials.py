@@ -2,9 +2,8 @@
 
 from ...classad import ClassAd
 from ...config.run_as_owner import check_account, check_password
-from ...protocol.commands.credentials import Credentials, DeleteCredential, QueryCredentials, StoreCredential
+from ...protocol.commands.credentials import DeleteCredential, QueryCredentials, StoreCredential
 from ...protocol.identity import Service
-from ...protocol.wire.command import Command
 from .._rpc.connect import LocalNode
 
 
@@ -12,18 +11,14 @@ async def store_credential(node: LocalNode, password: str, account: str | None) 
     check_password(password)
     if account is not None:
         check_account(account)
-    return (await _call(node, StoreCredential(password, account or "")))[0]
+    return (await node.call(Service.SCHEDD, StoreCredential(password, account or ""))).ads[0]
 
 
 async def delete_credential(node: LocalNode, user: str | None) -> bool:
     if user == "":
         raise ValueError("the user's name is empty. Name one, or leave it out to mean yourself")
-    return bool(await _call(node, DeleteCredential(user or "")))
+    return bool((await node.call(Service.SCHEDD, DeleteCredential(user or ""))).ads)
 
 
 async def credentials(node: LocalNode, all_users: bool) -> list[ClassAd]:
-    return await _call(node, QueryCredentials(all_users))
-
-
-async def _call(node: LocalNode, request: Command[Credentials]) -> list[ClassAd]:
-    return (await node.call(Service.SCHEDD, request)).ads
+    return (await node.call(Service.SCHEDD, QueryCredentials(all_users))).ads

@@ -14,7 +14,7 @@ from ...protocol.errors import Cause, Refused
 from ...protocol.identity import Service
 from .._errors import PoolError, RefusedError
 from .._jobs.operations import list_ads, list_outages
-from .._jobs.selection import Constraint
+from .._jobs.selection import Constraint, as_list
 from .._results import NodeResult
 from .._rpc.connect import LocalNode, as_pool_errors
 from .._rpc.gather import gather
@@ -146,7 +146,7 @@ async def sleeping(node: LocalNode) -> list[str]:
 async def wake(node: LocalNode, machines: Iterable[str] | None) -> list[NodeResult]:
     if not is_manager(node):
         raise PoolError("machines are woken by the pool's manager, and this node is not it. Run it there.")
-    names = None if machines is None else [machines] if isinstance(machines, str) else list(machines)
+    names = None if machines is None else as_list(machines)
     wakings = await node.call(Service.COLLECTOR, WakeMachines(names))
     return [
         NodeResult(node=each.machine, state="failed" if each.error else "waking", error=each.error)
@@ -215,7 +215,7 @@ async def _on_each(
 
 async def _targets(node: LocalNode, names: Names, constraint: Constraint | None) -> list[str]:
     """Machines or slots. A name that fits no machine, or several, is left for the collector to refuse."""
-    wanted = [name.strip().lower() for name in ([names] if isinstance(names, str) else names or ())]
+    wanted = [] if names is None else [name.strip().lower() for name in as_list(names)]
     if not all(name.rpartition("@")[2] for name in wanted):
         raise ValueError("a machine's name is empty. `pycondor status` lists them")
     if any(name.startswith("@") for name in wanted):

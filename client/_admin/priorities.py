@@ -5,14 +5,12 @@ import math
 from ...classad import ClassAd
 from ...protocol.commands.inquiries import QueryPriorities, SetPriority
 from ...protocol.identity import Service
-from .._jobs.operations import query
+from .._jobs.operations import collect
 from .._rpc.connect import LocalNode
 
 
 async def priorities(node: LocalNode) -> list[ClassAd]:
-    found: list[ClassAd] = []
-    await query(node, Service.NEGOTIATOR, QueryPriorities(), found.extend)
-    return found
+    return await collect(node, Service.NEGOTIATOR, QueryPriorities())
 
 
 async def set_priority(

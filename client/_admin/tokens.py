@@ -21,6 +21,7 @@ from ...protocol.identity import Role, Service
 from ...protocol.wire.codec import decode
 from ...protocol.wire.command import Command, Reply
 from .._errors import PoolError
+from .._jobs.selection import as_list
 from .._results import NewToken, RestoredRecord, Token
 from .._rpc.connect import LocalNode
 
@@ -47,10 +48,10 @@ async def create(
         roles,
         None if lifetime_s == float("inf") else lifetime_s,
         max_uses,
-        _listed(subnets),
+        as_list(subnets),
         user,
         uid_domain,
-        _listed(addresses),
+        as_list(addresses),
         note,
         group=group,
         person=own_person(),
@@ -124,10 +125,6 @@ def _roles(text: str) -> list[Role]:
     if unknown := [word for word in words if word not in JOINABLE_ROLES]:
         raise ValueError(f"a token's role is execute, submit, both of those, or user; not {unknown[0]!r:.40}")
     return [Role(word) for word in words]
-
-
-def _listed(values: Iterable[str]) -> list[str]:
-    return [values] if isinstance(values, str) else list(values)
 
 
 def _token(entry: TokenEntry, state: str, is_reset: bool = False) -> Token:

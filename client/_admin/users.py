@@ -10,7 +10,6 @@ from ...protocol.commands.users import (
     DisableUser,
     EnableUser,
     ListDisabledUsers,
-    UserDescribed,
     UserEntries,
     UserEntry,
     ids_of,
@@ -114,16 +113,16 @@ async def _survey(node: LocalNode, name: str, changes: list[UserEntry]) -> _Surv
     survey, tokens = _Survey(name), await list_tokens(node)
     survey.everyone.update(token.user for token in tokens if token.user)
     config = await node.transport.offload(node.config)
+    timeout_s = config[knobs.Q_QUERY_TIMEOUT]
     joined = (each for each in tokens if each.node and each.state in _IN_THE_POOL)
     schedds: list[str | None] = [each.node for each in joined if Role.SUBMIT in each.roles]
     if not node.has_role or Role.SUBMIT in node.roles:
         schedds.append(None)
 
     async def ask(schedd: str | None) -> None:
-        there = LocalNode(node.home, node.transport, schedd)
-        there.query_timeout_s = config[knobs.Q_QUERY_TIMEOUT]
+        there, request = node.with_schedd(schedd, timeout_s), DescribeUser(name, changes)
         try:
-            described = await _describe(there, DescribeUser(name, changes))
+            described = await there.call(Service.SCHEDD, request, timeout_s=timeout_s)
         except PoolError as error:
             survey.unreached[schedd or config.text("FULL_HOSTNAME") or "this node"] = str(error).rstrip(".")
             return
@@ -133,7 +132,3 @@ async def _survey(node: LocalNode, name: str, changes: list[UserEntry]) -> _Surv
 
     await gather(node.transport, ask, schedds)
     return survey
-
-
-async def _describe(node: LocalNode, request: DescribeUser) -> UserDescribed:
-    return await node.call(Service.SCHEDD, request, timeout_s=node.query_timeout_s)

@@ -47,13 +47,8 @@ class DagOptions:
 
     @classmethod
     def from_text(cls, text: str) -> Self:
-        return cls(
-            **{
-                key: value
-                for key, value in json.loads(text).items()
-                if key in {each.name for each in fields(cls)}
-            }
-        )
+        known = {each.name for each in fields(cls)}
+        return cls(**{key: value for key, value in json.loads(text).items() if key in known})
 
     def resolve(self, dag: Dag, cwd: str, config: Config) -> Settings:
         """The command line wins over the DAG's CONFIG file, and that over the node's configuration."""

@@ -72,6 +72,13 @@ async def query(
             await node.transport.sleep(RETRY_INTERVAL_S)
 
 
+async def collect(node: LocalNode, service: Service, request: Command[Any]) -> list[ClassAd]:
+    """All the ads that a query gives."""
+    found: list[ClassAd] = []
+    await query(node, service, request, found.extend)
+    return found
+
+
 def _without_secrets(on_ads: Callable[[list[ClassAd]], object]) -> Callable[[list[ClassAd]], object]:
     from ...classad.privacy import public_view
 
@@ -86,10 +93,8 @@ async def list_jobs(
     attributes: Iterable[str] | None,
     limit: int | None,
 ) -> list[ClassAd]:
-    found: list[ClassAd] = []
     request = kind(select(jobs, constraint), _projection(attributes), _checked_limit(limit))
-    await query(node, Service.SCHEDD, request, found.extend)
-    return found
+    return await collect(node, Service.SCHEDD, request)
 
 
 async def find_job(node: LocalNode, job: JobId, attributes: Iterable[str] | None = None) -> ClassAd:
@@ -110,16 +115,9 @@ async def list_ads(
 ) -> list[ClassAd]:
     from ...protocol.commands.collector import QueryAds
 
-    found: list[ClassAd] = []
-    request = QueryAds(
-        None if kind is None else AdType(kind),
-        as_expr(constraint),
-        _projection(attributes),
-        _checked_limit(limit),
-        absent,
-    )
-    await query(node, Service.MASTER, request, found.extend)
-    return found
+    ad_type = None if kind is None else AdType(kind)
+    request = QueryAds(ad_type, as_expr(constraint), _projection(attributes), _checked_limit(limit), absent)
+    return await collect(node, Service.MASTER, request)
 
 
 async def list_outages(node: LocalNode, constraint: str | None = None) -> list[ClassAd]:

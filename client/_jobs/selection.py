@@ -37,6 +37,11 @@ def _is_number(text: str) -> bool:
     return text.isascii() and text.isdigit() and len(text) <= _MAX_DIGITS
 
 
+def as_list(words: Iterable[str]) -> list[str]:
+    """One string stands for itself, and not for its letters."""
+    return [words] if isinstance(words, str) else list(words)
+
+
 def as_expr(constraint: Constraint | None) -> Expr | None:
     if constraint is None or isinstance(constraint, Expr):
         return constraint

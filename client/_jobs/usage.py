@@ -15,6 +15,7 @@ from .._results import Usage, UsageReport
 from .._rpc.connect import LocalNode
 from .._rpc.gather import gather
 from .operations import submit_nodes
+from .selection import as_list
 
 KEYS = ("month", "group", "user", "schedd")
 _HOUR_MS = 3_600_000
@@ -28,7 +29,7 @@ async def usage(
     until: str | None,
     by: Iterable[str],
 ) -> UsageReport:
-    users, groups, by = ([each] if isinstance(each, str) else list(each) for each in (users, groups, by))
+    users, groups, by = map(as_list, (users, groups, by))
     if unknown := [key for key in by if key not in KEYS]:
         raise ValueError(f"usage is added up by month, group, user or schedd; not by {unknown[0]!r:.40}")
     request = QueryUsage(_month(since, "01"), _month(until, "12"))
@@ -82,10 +83,8 @@ async def _gather(
     timeout_s = (await node.transport.offload(node.config))[knobs.Q_QUERY_TIMEOUT]
 
     async def ask(name: str) -> None:
-        there = LocalNode(node.home, node.transport, name)
-        there.query_timeout_s = timeout_s
         try:
-            answers[name] = (await _ask(there, request))[1]
+            answers[name] = (await _ask(node.with_schedd(name, timeout_s), request))[1]
         except PoolError as error:
             missing[name] = str(error).rstrip(".")
 

@@ -69,6 +69,12 @@ class LocalNode:
         """Whether it joined with a user's token, as a laptop does."""
         return Role.USER in self.roles
 
+    def with_schedd(self, name: str | None, query_timeout_s: float = DEFAULT_TIMEOUT_S) -> LocalNode:
+        """The same node, for questions to that submit node's schedd."""
+        other = LocalNode(self.home, self.transport, name)
+        other.query_timeout_s = query_timeout_s
+        return other
+
     def config(self) -> Config:
         """Reads the node's configuration. It blocks."""
         from ...config import load_config

@@ -12,11 +12,10 @@ from ...protocol.commands.queue import QueryJobs, Selection
 from ...protocol.identity import Role, Service
 from .._admin.tokens import ask as ask_token
 from .._errors import PoolError
-from .._jobs.operations import query
+from .._jobs.operations import collect
 from .._pool import Pool
 from .._results import Token
-from .._rpc.connect import LocalNode
-from .._rpc.transport import BlockingTransport, run_blocking
+from .._rpc.transport import run_blocking
 from .clusters import BatchSystem, BatchSystemError
 from .demand import Demand, Model, demand, grouped, job_attributes
 from .fleet import (
@@ -98,14 +97,7 @@ class Factory:
         for schedd in self._pool.ads(AdType.SCHEDULER, attributes=["Name"]):
             name = str(schedd["Name"])
             try:
-                run_blocking(
-                    query(
-                        LocalNode(self._pool.home, BlockingTransport(), name),
-                        Service.SCHEDD,
-                        request,
-                        ads.extend,
-                    )
-                )
+                ads += run_blocking(collect(self._pool._node.with_schedd(name), Service.SCHEDD, request))
                 self.say_once(f"schedd {name}", "")
             except PoolError as error:
                 self.say_once(f"schedd {name}", f"The jobs of {name} are not counted: {error}")

@@ -16,7 +16,7 @@ from ...protocol.host import own_account
 from ...protocol.identity import Access, Peer, Role, Service
 from ...protocol.net.addresses import is_loopback
 from ...protocol.net.network import SocketNetwork, outward_ips
-from .._rpc.connect import LocalNode, as_pool_errors
+from .._rpc.connect import LocalNode
 from .._rpc.transport import run_blocking
 from .sharing import Shared
 
@@ -74,11 +74,7 @@ class ReadPolicy:
 
     async def _ask_who(self) -> str:
         """The node's token may give it another domain than its configuration does."""
-        with (
-            as_pool_errors(Service.MASTER),
-            contextlib.closing(await self._node.connect(Service.MASTER)) as master,
-        ):
-            access = await master.call(AskAccess(), next_timeout_s=lambda: _TIMEOUT_S)
+        access = await self._node.call(Service.MASTER, AskAccess(), timeout_s=_TIMEOUT_S)
         return access.caller.rpartition(" at ")[0]
 
 

@@ -48,7 +48,9 @@ class Figures:
 
     def _ask_all(self) -> None:
         try:
-            here = run_blocking(self._own_name())
+            here = run_blocking(
+                self._node.call(Service.MASTER, DescribeNode(), timeout_s=_NODE_TIMEOUT_S)
+            ).name
         except PoolError:
             self._latest = {}
             raise
@@ -70,7 +72,3 @@ class Figures:
                 latest[name] = None
 
         run_blocking(gather(self._node.transport, ask, list(names)))
-
-    async def _own_name(self) -> str:
-        with as_pool_errors(Service.MASTER), closing(await self._node.connect(Service.MASTER)) as master:
-            return (await master.call(DescribeNode(), next_timeout_s=lambda: _NODE_TIMEOUT_S)).name

@@ -3,7 +3,8 @@
 A flag takes one dash or two, may be cut short, and may have several values, or letters after a colon.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 # HTCondor flags that no command here has. They must not pass for a shortened or mistyped one of ours.
 _UNSUPPORTED = {
@@ -14,6 +15,15 @@ _UNSUPPORTED = {
 
 class UsageError(Exception):
     """A command line that cannot be carried out."""
+
+
+@contextmanager
+def as_usage_errors() -> Iterator[None]:
+    """For a call to the API with the user's words, which it refuses with a ValueError."""
+    try:
+        yield
+    except ValueError as error:
+        raise UsageError(f"{str(error).rstrip('.')}.") from None
 
 
 class Flag:

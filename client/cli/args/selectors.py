@@ -1,6 +1,6 @@
 """Job ids, owners and expressions on the command line."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ....classad import ClassAdSyntaxError, Expr
 from ....classad.vocabulary import JobId
@@ -26,6 +26,14 @@ def selectors(words: Iterable[str]) -> list[JobId | int | str]:
         return [parse_selector(word) for word in words]
     except ValueError as error:
         raise UsageError(f"{error}. To select by an expression, use -constraint.") from None
+
+
+def require_jobs(options: Options, named: Sequence[object], example: str, *, is_narrowed: bool) -> None:
+    """A command that changes jobs takes them by name, by a constraint, or with -all."""
+    if "all" in options and named:
+        raise UsageError(f"-all and {str(named[0])!r} cannot be used together. Choose one.")
+    if not named and not is_narrowed and "all" not in options:
+        raise UsageError(f"you did not specify any jobs. Name them, as in `pycondor {example}`, or use -all.")
 
 
 def expression(text: str, flag: str) -> Expr:

@@ -8,8 +8,8 @@ from ....classad.vocabulary import HoldCode, JobId
 from ..._display.terminal import one_line, say, say_on_stderr
 from ..._pool import Pool
 from ..._results import ActionResult
-from ..args.flags import Flag, Options, Subcommand, UsageError
-from ..args.selectors import CONSTRAINT, JOBS, NAME, constraint, schedd_name, selectors
+from ..args.flags import Flag, Options, Subcommand
+from ..args.selectors import CONSTRAINT, JOBS, NAME, constraint, require_jobs, schedd_name, selectors
 
 _MAX_REFUSALS_SHOWN = 3
 _RESTORED = " held by a restore"
@@ -28,12 +28,7 @@ def _act(
     """With `is_restored`, only among the jobs that a restore has held."""
     among = f"HoldReasonCode == {HoldCode.RESTORED_FROM_BACKUP.value}" if is_restored else None
     named, narrowing = selectors(options.words), constraint(options, among)
-    if "all" in options and named:
-        raise UsageError(f"-all and {options.words[0]!r} cannot be used together. Choose one.")
-    if not named and narrowing is None and "all" not in options:
-        raise UsageError(
-            f"you did not specify any jobs. Name them, as in `pycondor {wording.command} 12.0`, or use -all."
-        )
+    require_jobs(options, options.words, f"{wording.command} 12.0", is_narrowed=narrowing is not None)
     reason = {"reason": options.value("reason")} if "reason" in options else {}
     apply = partial(method, constraint=narrowing or (None if named else "true"), **reason)
     texts = options.values("constraint")

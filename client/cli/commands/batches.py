@@ -9,7 +9,7 @@ from ....protocol.commands.queue import QueryJobs
 from ....protocol.identity import Service
 from ..._display.job_columns import ACTIVE, unmaterialized
 from ..._display.table import text, whole
-from ..._jobs.operations import query
+from ..._jobs.operations import collect
 from ..._jobs.selection import Jobs, select
 from ..._pool import Pool
 from ..._rpc.transport import run_blocking
@@ -64,10 +64,9 @@ class Batches:
         )
 
     def refresh(self) -> list[Batch]:
-        jobs: list[ClassAd] = []
         request = QueryJobs(select(self._named, self._constraint), _ATTRIBUTES, is_summary=True)
         request.selection.with_nodes = True
-        run_blocking(query(self._pool._node, Service.SCHEDD, request, jobs.extend))
+        jobs = run_blocking(collect(self._pool._node, Service.SCHEDD, request))
         queued = self._meet(jobs)
         self.notes = reason_notes(jobs, JobStatus.IDLE) + reason_notes(jobs, JobStatus.HELD)
         has_many_owners = len({cluster.owner for cluster in self._clusters.values()}) > 1

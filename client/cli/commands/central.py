@@ -1,21 +1,18 @@
 """`pycondor central`"""
 
 import dataclasses
-import json
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ....classad import ClassAd
 from ....config.errors import shown, suggestion
 from ....config.reading import decode_lines, read_file, read_standard_input
 from ....protocol.commands.central import State
-from ..._display.table import Table, as_text, text_column
-from ..._display.terminal import one_line, say, say_on_stderr, write, write_styled
+from ..._display.terminal import one_line, say, say_on_stderr, write
 from ..._pool import Pool
 from ..._results import CentralNode, CentralRevision
 from ..args.flags import Flag, Options, Subcommand, UsageError
-from .token import moment
+from ..output.records import moment, write_json, write_table
 
 _TIMEOUT_S = 420.0  # For a node that is cut off twice, and comes back to say so.
 _POLL_S = 0.25
@@ -94,7 +91,7 @@ def _status(options: Options, group: str | None = None) -> int:
     pool = Pool()
     nodes = pool.central_nodes(group)
     if "json" in options:
-        write(json.dumps([dataclasses.asdict(each) for each in nodes], indent=2) + "\n")
+        write_json(nodes)
         return 0
     newest = [each for each in pool.central_revisions() if not group or each.group == group.lower()]
     if newest:
@@ -106,13 +103,9 @@ def _status(options: Options, group: str | None = None) -> int:
             [each.node, each.group or "-", str(each.revision or "-"), each.state, "; ".join(_details(each))]
             for each in nodes
         )
-        _show_table(("NODE", "GROUP", "REVISION", "STATE", "DETAILS"), rows)
+        write_table(("NODE", "GROUP", "REVISION", "STATE", "DETAILS"), rows)
     else:
-        say(
-            "No node is in a group yet. `pycondor help central` says how."
-            if not group
-            else "It has no nodes."
-        )
+        say("It has no nodes." if group else "No node is in a group yet. `pycondor help central` says how.")
     return 0
 
 
@@ -123,12 +116,7 @@ def _history(options: Options, group: str) -> int:
 
 def _show_revisions(revisions: list[CentralRevision]) -> None:
     rows = ([each.group, str(each.number), moment(each.created), each.author] for each in revisions)
-    _show_table(("GROUP", "REVISION", "SET", "BY"), rows)
-
-
-def _show_table(headings: Sequence[str], rows: Iterable[list[str]]) -> None:
-    table = Table([text_column(heading, heading) for heading in headings], gap="  ")
-    write_styled(as_text(table.lines(ClassAd(zip(headings, row, strict=True)) for row in rows)))
+    write_table(("GROUP", "REVISION", "SET", "BY"), rows)
 
 
 def _show(options: Options, group: str) -> int:

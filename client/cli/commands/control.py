@@ -6,8 +6,8 @@ from ..._admin.control import DAEMONS
 from ..._display.terminal import say, say_on_stderr
 from ..._pool import Pool
 from ..._results import NodeResult
-from ..args.flags import Flag, Options, Subcommand, UsageError
-from .machines import AWAY
+from ..args.flags import Flag, Options, Subcommand
+from .machines import AWAY, on_chosen
 
 _TARGETS = [
     Flag(
@@ -37,23 +37,10 @@ def _pace_flags(usual: str) -> list[Flag]:
 
 
 def _run(action: str, options: Options) -> int:
-    names = options.words + options.values("name")
-    if "all" in options and (names or "constraint" in options):
-        raise UsageError("-all means every node. Leave it out, or name no others.")
     daemons = options.values("daemon") + [name for name in DAEMONS if name in options]
-    try:
-        results = Pool().control(
-            action,
-            names or None,
-            constraint="true" if "all" in options else options.value("constraint"),
-            daemons=daemons,
-            manner=options.one_of(*_MANNERS),
-            reason=options.value("reason") or "",
-        )
-    except ValueError as error:
-        raise UsageError(f"{str(error).rstrip('.')}.") from None
-    if not results:
-        raise UsageError("no node was selected. `pycondor status -master` lists them.")
+    manner, reason = options.one_of(*_MANNERS), options.value("reason") or ""
+    order = partial(Pool().control, action, daemons=daemons, manner=manner, reason=reason)
+    results = on_chosen(options, order, "node")
     for result in results:
         _report(action, result)
     return int(any(result.error for result in results))

@@ -1,7 +1,5 @@
 """`pycondor doctor`"""
 
-import dataclasses
-import json
 import textwrap
 import time
 
@@ -19,17 +17,13 @@ from ..._display.terminal import (
 from ..._pool import Pool
 from ..._results import Finding
 from ..args.flags import Flag, Options, Subcommand
-from ..interruptions import on_interruption
+from ..interruptions import Interrupted, on_interruption
+from ..output.records import write_json
 
 _STYLES = {"ok": Style.GREEN, "warning": Style.YELLOW, "failed": Style.RED, "skipped": Style.DIM}
 _STATUS_WIDTH, _STEP_WIDTH = 9, 15
 _NOT_ALL_RAN = 2
 _CLEARING_UP_S = 10.0
-
-
-class _Interrupted(BaseException):
-    def __init__(self, signal_number: int) -> None:
-        self.signal_number = signal_number
 
 
 def _doctor(options: Options) -> int:
@@ -38,7 +32,7 @@ def _doctor(options: Options) -> int:
     findings = Pool().doctor(options.words)
     failed = _steps(findings, "failed")
     if "json" in options:
-        _write_json(findings)
+        write_json(findings)
     else:
         write_styled("".join(map(_shown, findings)) + "\n")
         say(f"Failed: {', '.join(failed)}." if failed else "Nothing failed.")
@@ -54,17 +48,17 @@ def _self_test(options: Options) -> int:
             return
         clears_up_until = time.monotonic() + _CLEARING_UP_S
         say_on_stderr("Interrupted. Removing the self-test's job and files.")
-        raise _Interrupted(number)
+        raise Interrupted(number)
 
     on_interruption(interrupt)
     show = None if "json" in options else lambda finding: write_styled(_shown(finding))
     try:
         findings = Pool().self_test(options.words, progress=show)
-    except _Interrupted as interrupted:
-        return 128 + interrupted.signal_number
+    except Interrupted as interrupted:
+        return interrupted.exit_status
     failed, skipped = _steps(findings, "failed"), _steps(findings, "skipped")
     if "json" in options:
-        _write_json(findings)
+        write_json(findings)
     else:
         lists = (("Failed", failed), ("Could not run", skipped))
         summary = " ".join(f"{heading}: {', '.join(steps)}." for heading, steps in lists if steps)
@@ -75,10 +69,6 @@ def _self_test(options: Options) -> int:
 
 def _steps(findings: list[Finding], status: str) -> list[str]:
     return list(dict.fromkeys(each.step for each in findings if each.status == status))
-
-
-def _write_json(findings: list[Finding]) -> None:
-    write(json.dumps(list(map(dataclasses.asdict, findings)), indent=2) + "\n")
 
 
 def _shown(finding: Finding) -> str:

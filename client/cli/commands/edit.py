@@ -11,7 +11,7 @@ from ..._pool import Pool
 from ..._results import ActionResult
 from ..._rpc.transport import run_blocking
 from ..args.flags import Flag, Options, Subcommand, UsageError
-from ..args.selectors import CONSTRAINT, JOBS, NAME, constraint, schedd_name, selectors
+from ..args.selectors import CONSTRAINT, JOBS, NAME, constraint, require_jobs, schedd_name, selectors
 from ..output.listing import local_node
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -95,19 +95,11 @@ def _prio(options: Options) -> int:
     if not _PRIORITY.fullmatch(amounts[0]):
         raise UsageError(f"a priority is a whole number of at most nine digits, not {amounts[0][:80]!r}.")
     narrowing = constraint(options)
-    if "all" in options and named:
-        raise UsageError(f"-all and {str(named[0])!r} cannot be used together. Choose one.")
-    if not named and narrowing is None and "all" not in options:
-        raise UsageError("you did not specify any jobs. Name them, as in `pycondor prio +5 12`, or use -all.")
+    require_jobs(options, named, "prio +5 12", is_narrowed=narrowing is not None)
     # The schedd does the sum, so that two changes at once both count.
     priority = Expr.parse(f"JobPrio + {int(amounts[0])}") if changes else int(amounts[0])
-    change = edit(
-        local_node(schedd_name(options)),
-        named or None,
-        {"JobPrio": priority},
-        narrowing or "true",
-        evaluate=True,
-    )
+    node = local_node(schedd_name(options))
+    change = edit(node, named or None, {"JobPrio": priority}, narrowing or "true", evaluate=True)
     return _report_shortfall(named, run_blocking(change))
 
 

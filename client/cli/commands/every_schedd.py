@@ -11,9 +11,8 @@ from ....protocol.identity import Service
 from ..._display.terminal import one_line, say_on_stderr
 from ..._errors import PoolError
 from ..._jobs.operations import query, submit_nodes
-from ..._pool import Pool
-from ..._rpc.connect import LocalNode
-from ..._rpc.transport import BlockingTransport, run_blocking
+from ..._rpc.transport import run_blocking
+from ..output.listing import local_node
 
 _WAIT_FOR_ORDER_S = 1.0
 
@@ -25,9 +24,9 @@ class EverySchedd:
 
     def __init__(self, request: QueryJobs) -> None:
         self.has_failed = False
-        self._request, pool = request, Pool()
-        self._timeout_s = pool._node.config()[knobs.Q_QUERY_TIMEOUT]
-        self._names = run_blocking(submit_nodes(pool._node))
+        self._request, self._node = request, local_node()
+        self._timeout_s = self._node.config()[knobs.Q_QUERY_TIMEOUT]
+        self._names = run_blocking(submit_nodes(self._node))
         if not self._names:
             raise PoolError("no schedd is running in the pool. Start a node with the submit role.")
 
@@ -46,8 +45,7 @@ class EverySchedd:
         future: Future[Answer] = Future()
 
         def ask() -> None:
-            node, jobs = LocalNode(None, BlockingTransport(), name), list[ClassAd]()
-            node.query_timeout_s = self._timeout_s
+            node, jobs = self._node.with_schedd(name, self._timeout_s), list[ClassAd]()
             try:
                 info = run_blocking(query(node, Service.SCHEDD, self._request, jobs.extend))
                 future.set_result((info, jobs))

@@ -6,7 +6,7 @@ from functools import partial
 from ..._display.terminal import say, say_on_stderr
 from ..._pool import Pool
 from ..._results import NodeResult
-from ..args.flags import Flag, Options, Subcommand, UsageError
+from ..args.flags import Flag, Options, Subcommand, UsageError, as_usage_errors
 
 _TARGETS = [
     Flag("name MACHINE", "As `pycondor status` names it. By default, this one.", also=["n"], repeats=True),
@@ -17,19 +17,22 @@ _WHO = "It is for the machine's owner, or the manager's."
 AWAY = "off or out of touch; the manager keeps the order, and the node obeys it when it is back."
 
 
-def _run(options: Options, method: Callable[..., list[NodeResult]], words: Callable[[str], str]) -> int:
+def on_chosen(options: Options, method: Callable[..., list[NodeResult]], kind: str) -> list[NodeResult]:
+    """Gives an order to those that the command line chooses. `kind` is "machine" or "node"."""
     names = options.words + options.values("name")
     if "all" in options and (names or "constraint" in options):
-        raise UsageError("-all means every machine. Leave it out, or name no others.")
-    try:
-        results = method(
-            names or None, constraint="true" if "all" in options else options.value("constraint")
-        )
-    except ValueError as error:
-        raise UsageError(f"{str(error).rstrip('.')}.") from None
+        raise UsageError(f"-all means every {kind}. Leave it out, or name no others.")
+    constraint = "true" if "all" in options else options.value("constraint")
+    with as_usage_errors():
+        results = method(names or None, constraint=constraint)
     if not results:
-        raise UsageError("no machine was selected. `pycondor status` lists them.")
-    return _report(results, words)
+        listing = "pycondor status -master" if kind == "node" else "pycondor status"
+        raise UsageError(f"no {kind} was selected. `{listing}` lists them.")
+    return results
+
+
+def _run(options: Options, method: Callable[..., list[NodeResult]], words: Callable[[str], str]) -> int:
+    return _report(on_chosen(options, method, "machine"), words)
 
 
 def _report(results: list[NodeResult], words: Callable[[str], str]) -> int:

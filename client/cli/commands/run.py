@@ -18,7 +18,7 @@ from ..._errors import JobsHeldError, NoPoolError, PoolError
 from ..._pool import Pool
 from ..._results import Fetched, JobCounts, Submitted
 from ..args.flags import Options, Subcommand
-from ..interruptions import on_interruption
+from ..interruptions import Interrupted, on_interruption
 from ..output.file_notes import FILE_ATTRIBUTES, file_notes_for
 from ..output.listing import local_node
 from ..output.node_tables import NODE_ATTRIBUTES, failed_node_notes, renaming_notes
@@ -43,11 +43,6 @@ _OUTCOME_ATTRIBUTES = [
 ]  # fmt: skip
 
 
-class _Stopped(BaseException):
-    def __init__(self, signal_number: int) -> None:
-        self.signal_number = signal_number
-
-
 class _StuckChanged(Exception):
     """The jobs have become stuck, or ceased to be."""
 
@@ -60,7 +55,7 @@ def _run(options: Options) -> int:
     description = read_description(options)
 
     def stop(number: int) -> None:
-        raise _Stopped(number)
+        raise Interrupted(number)
 
     on_interruption(stop)
     try:
@@ -76,8 +71,8 @@ def _run(options: Options) -> int:
                     return _submit_and_wait(pool, description, spool, is_temporary=True)
             finally:
                 warn(one_line(str(each.message)) for each in caught)
-    except _Stopped as stopped:
-        return 128 + stopped.signal_number
+    except Interrupted as interrupted:
+        return interrupted.exit_status
 
 
 def _submit_and_wait(pool: Pool, description: Description, spool: bool | None, *, is_temporary: bool) -> int:
@@ -94,7 +89,7 @@ def _submit_and_wait(pool: Pool, description: Description, spool: bool | None, *
         finally:
             progress.clear()
         is_here = not submitted.spooled or _fetch(pool, submitted)
-    except _Stopped:
+    except Interrupted:
         say_on_stderr(
             "Interrupted. Stopping the temporary pool and its jobs."
             if is_temporary

@@ -2,15 +2,13 @@
 
 from collections import Counter
 
-from ....classad import ClassAd
 from ....classad.printing import quote
 from ....classad.vocabulary import AdType
 from ....protocol.commands.collector import AD_COUNT, QueryAds
 from ....protocol.identity import Service
 from ..._display.table import as_text, text
 from ..._display.terminal import on_terminal, say, write, write_styled
-from ..._jobs.operations import list_outages, query
-from ..._jobs.selection import Constraint, as_expr
+from ..._jobs.operations import collect, list_outages
 from ..._pool import Pool
 from ..._rpc.transport import run_blocking
 from ..args.flags import Flag, Options, Subcommand
@@ -41,14 +39,6 @@ def _is_named(name: str) -> str:
     return f'Name == {quote(name)} || substr(strcat(Machine, "."), 0, size({prefix})) == {prefix}'
 
 
-def _tallied_slots(chosen: Constraint | None) -> list[ClassAd]:
-    """The collector counts them, as a large pool has too many to fetch."""
-    found: list[ClassAd] = []
-    request = QueryAds(AdType.MACHINE, as_expr(chosen), tables.TALLIED_ATTRIBUTES, tallied=True)
-    run_blocking(query(Pool()._node, Service.MASTER, request, found.extend))
-    return found
-
-
 def _status(options: Options) -> int:
     options.one_of("startd", *(view for view, (kind, _, _) in _VIEWS.items() if kind is not AdType.MACHINE))
     kind, condition, layout = _VIEWS[options.one_of(*list(_VIEWS)[1:]) or "startd"]
@@ -56,7 +46,9 @@ def _status(options: Options) -> int:
     wanted = form.projection if form else layout.attributes
     chosen = constraint(options, condition, " || ".join(map(_is_named, options.words)))
     if "total" in options and not form and layout in _TALLIED and options.count("limit") is None:
-        ads = _tallied_slots(chosen)
+        # The collector counts them, as a large pool has too many to fetch.
+        request = QueryAds(AdType.MACHINE, chosen, tables.TALLIED_ATTRIBUTES, tallied=True)
+        ads = run_blocking(collect(Pool()._node, Service.MASTER, request))
     else:
         attributes = None if wanted is None else wanted + tables.SORT_ATTRIBUTES
         limit, absent = options.count("limit"), "absent" in options

@@ -9,7 +9,7 @@ from ....config.reading import decode_lines, decode_text, is_text
 from ....config.run_as_owner import LONGEST_PASSWORD, check_account
 from ..._display.terminal import say, say_on_stderr
 from ..._pool import Pool
-from ..args.flags import Flag, Options, Subcommand, UsageError
+from ..args.flags import Flag, Options, Subcommand, UsageError, as_usage_errors
 
 _FLAGS_OF = {"add": ("username", "input"), "delete": ("owner",), "query": ("allusers",)}
 _MOST_BYTES = 16 * LONGEST_PASSWORD
@@ -26,11 +26,9 @@ def _store_cred(options: Options) -> int:
         raise UsageError("write `pycondor store-cred add`, `delete` or `query`. It keeps only passwords.")
     if stray := [flag for flag in options.uses if flag not in (*_FLAGS_OF[action], "name")]:
         raise UsageError(f"-{stray[0]} is not for `{action}`. `pycondor store-cred -help` lists the flags.")
-    try:
+    with as_usage_errors():
         pool = Pool(schedd=options.value("name"))
         return {"add": _add, "delete": _delete, "query": _query}[action](pool, options)
-    except ValueError as error:
-        raise UsageError(f"{error}.") from None
 
 
 def _add(pool: Pool, options: Options) -> int:

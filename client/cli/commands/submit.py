@@ -58,25 +58,19 @@ def read_description(options: Options) -> Description:
     if (name := options.value("batch-name")) is not None:
         append.append(f"batch_name = {name}")
     queue = " ".join(options.values("queue")) if "queue" in options else None
-    if "interactive" in options:
-        if files == ["-"]:
-            raise UsageError("-interactive needs stdin for the shell. Name a submit file, or none.")
-        if not files and (usual := Pool()._node.config()[knobs.INTERACTIVE_SUBMIT_FILE]):
-            files, before, append = [str(usual)], [], before + append  # It has only defaults.
-        if not files:
-            return Description.from_text(
-                "", name="the command line", before=before, append=append, queue=queue
-            )
+    is_interactive = "interactive" in options
+    if is_interactive and files == ["-"]:
+        raise UsageError("-interactive needs stdin for the shell. Name a submit file, or none.")
+    if is_interactive and not files and (usual := Pool()._node.config()[knobs.INTERACTIVE_SUBMIT_FILE]):
+        files, before, append = [str(usual)], [], before + append  # It has only defaults.
     if files and files != ["-"]:
         return Description.from_file(files[0], before=before, append=append, queue=queue)
-    if sys.stdin is None or (not files and sys.stdin.isatty()):
-        if before and queue is not None:
-            return Description.from_text(
-                "", name="the command line", before=before, append=append, queue=queue
-            )
-        raise UsageError("name a submit file, such as job.sub, or `-` to type one in.")
-    text = read_standard_input("stdin")
-    return Description.from_text(text, name="stdin", before=before, append=append, queue=queue)
+    if not is_interactive and sys.stdin is not None and (files or not sys.stdin.isatty()):
+        text = read_standard_input("stdin")
+        return Description.from_text(text, name="stdin", before=before, append=append, queue=queue)
+    if is_interactive or (before and queue is not None):
+        return Description.from_text("", name="the command line", before=before, append=append, queue=queue)
+    raise UsageError("name a submit file, such as job.sub, or `-` to type one in.")
 
 
 def warn(warnings: Iterable[str]) -> None:

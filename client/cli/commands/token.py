@@ -1,22 +1,19 @@
 """`pycondor token`"""
 
-import dataclasses
 import math
 import re
 import sys
-import time
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from ....classad import ClassAd
 from ....config.errors import shown
-from ..._display.table import Table, as_text, text_column
-from ..._display.terminal import say, say_on_stderr, write, write_styled
+from ..._display.terminal import say, say_on_stderr, write
 from ..._errors import PoolError
 from ..._pool import Pool
 from ..._results import RestoredRecord, Token
 from ..args.actions import Actions, flags_of, run_action
-from ..args.flags import Flag, Options, Subcommand, UsageError
+from ..args.flags import Flag, Options, Subcommand, UsageError, as_usage_errors
+from ..output.records import moment, write_json, write_table
 
 _UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 _HEADINGS = ("ID", "ROLE", "STATE", "NODE", "USES", "EXPIRES", "KEY", "DETAILS")
@@ -27,7 +24,7 @@ _EXPIRES = Flag("expires TIME", "As 12h, 30d or never. By default 7d, and for a 
 
 def _create(options: Options, words: list[str]) -> None:
     roles = options.values("role") or ["user" if "user" in options else "execute"]
-    try:
+    with as_usage_errors():
         token = Pool().create_token(
             ",".join(roles),
             lifetime_s=_lifetime_s(options.value("expires")),
@@ -39,8 +36,6 @@ def _create(options: Options, words: list[str]) -> None:
             note=options.value("note") or "",
             group=options.value("group") or "",
         )
-    except ValueError as error:
-        raise UsageError(f"{error}.") from None
     say(token.text)
     if "user" in token.roles and not token.user:
         say_on_stderr("Note: without -user NAME, whoever joins is ACCOUNT@LAPTOP, and no submit node's user.")
@@ -86,18 +81,15 @@ def _list(options: Options, words: list[str]) -> None:
         wanted = {id for token in live for id in (token.id, token.parent)}
         tokens = [token for token in tokens if token.id in wanted]
     if "json" in options:
-        import json
-
-        write(json.dumps([dataclasses.asdict(token) for token in tokens], indent=2) + "\n")
-        return
-    _print_table(tokens)
+        write_json(tokens)
+    else:
+        _print_table(tokens)
 
 
 def _print_table(tokens: list[Token]) -> None:
     order = {token.id: index for index, token in enumerate(tokens)}
     tokens.sort(key=lambda token: order.get(token.parent or token.id, 0))  # Nodes under their token.
-    table = Table([text_column(heading, heading) for heading in _HEADINGS], gap="  ")
-    write_styled(as_text(table.lines(ClassAd(zip(_HEADINGS, _row(token), strict=True)) for token in tokens)))
+    write_table(_HEADINGS, map(_row, tokens))
 
 
 def _row(token: Token) -> list[str]:
@@ -116,10 +108,6 @@ def _row(token: Token) -> list[str]:
         token.key_id,
         "; ".join(filter(None, details)),
     ]
-
-
-def moment(seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M", time.localtime(min(seconds, 2**37)))
 
 
 def _revoke(options: Options, words: list[str]) -> None:

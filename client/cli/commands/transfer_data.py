@@ -7,8 +7,8 @@ from ....protocol.commands.spool import SPOOL_NAME
 from ..._display.terminal import one_line, say, say_on_stderr
 from ..._jobs.selection import OwnJobs
 from ..._pool import Pool
-from ..args.flags import Flag, Options, Subcommand, UsageError
-from ..args.selectors import CONSTRAINT, JOBS, NAME, constraint, schedd_name, selectors
+from ..args.flags import Flag, Options, Subcommand
+from ..args.selectors import CONSTRAINT, JOBS, NAME, constraint, require_jobs, schedd_name, selectors
 
 _MAX_LISTED = 10
 _LAST_DATE = 2**34  # A job's owner can edit the date to one that cannot be printed.
@@ -16,12 +16,7 @@ _LAST_DATE = 2**34  # A job's owner can edit the date to one that cannot be prin
 
 def _transfer_data(options: Options) -> int:
     named = selectors(options.words)
-    if "all" in options and named:
-        raise UsageError(f"-all and {options.words[0]!r} cannot be used together. Choose one.")
-    if not named and "constraint" not in options and "all" not in options:
-        raise UsageError(
-            "you did not specify any jobs. Name them, as in `pycondor transfer-data 12`, or use -all."
-        )
+    require_jobs(options, options.words, "transfer-data 12", is_narrowed="constraint" in options)
     is_by_id = named and not any(isinstance(each, str) for each in named)
     narrowing = constraint(options, None if is_by_id else f"{SPOOL_NAME} =!= undefined")
     result = Pool(schedd=schedd_name(options)).transfer_data(named or OwnJobs(), constraint=narrowing)

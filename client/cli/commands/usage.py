@@ -9,7 +9,7 @@ from ..._display.terminal import one_line, say_on_stderr, write_bytes, write_sty
 from ..._jobs.usage import KEYS
 from ..._pool import Pool
 from ..._results import Usage
-from ..args.flags import Flag, Options, Subcommand, UsageError
+from ..args.flags import Flag, Options, Subcommand, as_usage_errors
 from ..args.selectors import schedd_name
 
 _HOURS = ("core_hours", "cpu_hours", "gpu_hours", "wasted_core_hours", "wasted_gpu_hours")
@@ -56,12 +56,10 @@ def _usage(options: Options) -> int:
     by = ["month", "group", "user"] if written is None else written.lower().replace(",", " ").split() or [""]
     options.one_of("month", "since"), options.one_of("month", "until")
     since, until = (options.value("month" if "month" in options else flag) for flag in ("since", "until"))
-    try:
+    with as_usage_errors():
         report = Pool(schedd=schedd_name(options)).usage(
             options.words, groups=options.values("group"), since=since, until=until, by=by
         )
-    except ValueError as error:
-        raise UsageError(f"{error}.") from None
     keys = [key for key in KEYS if key in by]
     if "csv" in options:
         write_bytes(_csv(report.rows, keys).encode())

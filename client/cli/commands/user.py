@@ -1,18 +1,13 @@
 """`pycondor user`"""
 
-import dataclasses
 from functools import partial
 
-from ....classad import ClassAd
 from ..._admin.users import UserChange
-from ..._display.table import Table, as_text, text_column
-from ..._display.terminal import one_line, say, say_on_stderr, write, write_styled
+from ..._display.terminal import one_line, say, say_on_stderr
 from ..._pool import Pool
 from ..args.actions import Actions, flags_of, run_action
 from ..args.flags import Flag, Options, Subcommand, UsageError
-from .token import moment
-
-_HEADINGS = ("USER", "SINCE", "BY", "REASON")
+from ..output.records import moment, write_json, write_table
 
 
 def _disable(options: Options, words: list[str]) -> None:
@@ -51,15 +46,12 @@ def _note_unreached(change: UserChange) -> None:
 def _list(options: Options, words: list[str]) -> None:
     users = Pool().disabled_users()
     if "json" in options:
-        import json
-
-        write(json.dumps([dataclasses.asdict(user) for user in users], indent=2) + "\n")
+        write_json(users)
     elif not users:
         say("Nobody is disabled.")
     else:
         rows = ((user.name, moment(user.since), user.by, user.reason) for user in users)
-        table = Table([text_column(heading, heading) for heading in _HEADINGS], gap="  ")
-        write_styled(as_text(table.lines(ClassAd(zip(_HEADINGS, row, strict=True)) for row in rows)))
+        write_table(("USER", "SINCE", "BY", "REASON"), rows)
 
 
 _ACTIONS: Actions = {

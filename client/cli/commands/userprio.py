@@ -18,13 +18,9 @@ def _decimal(heading: str, name: str, scale: float = 1) -> Column:
 
 
 def _last_used(ad: ClassAd) -> str:
-    return (
-        "now"
-        if whole(ad, "ResourcesUsed")
-        else date(when)
-        if (when := whole(ad, "LastUsageTime"))
-        else "never"
-    )
+    if whole(ad, "ResourcesUsed"):
+        return "now"
+    return date(when) if (when := whole(ad, "LastUsageTime")) else "never"
 
 
 _USERS = [

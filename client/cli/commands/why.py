@@ -3,14 +3,13 @@
 import shlex
 import time
 
-from ....classad import ClassAd
 from ....classad.printing import format_value
 from ....classad.vocabulary import WAIT_REASON, JobId
 from ....protocol.commands.queue import QueryJobs, Selection
 from ....protocol.identity import Service
 from ..._display.job_columns import job_id
 from ..._display.terminal import say
-from ..._jobs.operations import query
+from ..._jobs.operations import collect
 from ..._jobs.selection import OwnJobs, select
 from ..._jobs.why import why
 from ..._pool import Pool
@@ -26,10 +25,8 @@ _MOST_EXPLAINED = 5
 
 def explain_jobs(node: LocalNode, selection: Selection) -> int:
     """One of each cluster's jobs for each reason that they have. Gives how many jobs were selected."""
-    ads: list[ClassAd] = []
-    run_blocking(
-        query(node, Service.SCHEDD, QueryJobs(selection, ["ClusterId", "ProcId", WAIT_REASON]), ads.extend)
-    )
+    request = QueryJobs(selection, ["ClusterId", "ProcId", WAIT_REASON])
+    ads = run_blocking(collect(node, Service.SCHEDD, request))
     alike: dict[tuple[int, object], list[JobId]] = {}
     for ad in [ad for ad in ads if WAIT_REASON in ad] or ads[:1]:
         alike.setdefault((ad["ClusterId"], ad.get(WAIT_REASON)), []).append(job_id(ad))
