@@ -27,8 +27,7 @@ from .._results import NodeResult
 from .._rpc.connect import LocalNode, as_pool_errors
 from .._rpc.gather import gather
 from .._rpc.transport import Channel, DaemonSilent
-from .machines import sleeping
-from .outages import is_manager, leave_with_manager
+from .machines import is_manager, leave_with_manager, sleeping
 
 ACTIONS = ("on", "off", "restart", "reconfig")
 DAEMONS = ("master", "collector", "negotiator", "ccb", "schedd", "startd")

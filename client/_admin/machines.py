@@ -8,10 +8,10 @@ from functools import partial
 from ...classad.vocabulary import AdType
 from ...protocol.commands.machine import AskDrain, CancelDrain, Drain, Vacate
 from ...protocol.commands.master import DescribeNode, NodeDescribed
-from ...protocol.commands.outages import Change, ChangeOutage, Pace
+from ...protocol.commands.outages import Change, ChangeOutage, OutageChanged, Pace
 from ...protocol.commands.power import WakeMachines, asleep_advice
 from ...protocol.errors import Cause, Refused
-from ...protocol.identity import Service
+from ...protocol.identity import Role, Service
 from .._errors import PoolError, RefusedError
 from .._jobs.operations import list_ads, list_outages
 from .._jobs.selection import Constraint, as_list
@@ -19,7 +19,6 @@ from .._results import NodeResult
 from .._rpc.connect import LocalNode, as_pool_errors
 from .._rpc.gather import gather
 from .._rpc.transport import Channel
-from .outages import is_manager, leave_with_manager
 
 Names = Iterable[str] | None
 # Given a channel to the startd, and the slot that was named, if any.
@@ -235,3 +234,25 @@ async def _targets(node: LocalNode, names: Names, constraint: Constraint | None)
         return wanted
     matching = sorted(str(slot["Name"]).lower() for slot in slots)
     return [name for name in matching if names is None or {name, name.rpartition("@")[2]} & set(wanted)]
+
+
+def is_manager(node: LocalNode) -> bool:
+    return not node.has_role or Role.MANAGER in node.roles
+
+
+async def leave_with_manager(node: LocalNode, order: ChangeOutage, failure: PoolError) -> OutageChanged:
+    """Has the manager keep an order for a node that cannot be reached.
+
+    `failure` is why the node was not reached. It is raised if the manager does not take the order.
+    """
+    try:
+        if is_manager(node):
+            return await node.call(Service.COLLECTOR, order)
+        is_away = any(ad["Name"].lower() == order.name.lower() for ad in await list_outages(node))
+    except PoolError:
+        raise failure from None
+    if is_away:
+        raise PoolError(
+            "it is off or out of touch. Give this order on the manager, which keeps it for the node."
+        )
+    raise failure

@@ -18,9 +18,8 @@ from ...config.references import literal
 from ...config.submit import SubmitDescription
 from ...protocol.formats.dag_progress import read_progress
 from ...protocol.host import python_command
-from .locking import is_running
 from .options import DagOptions
-from .records import read_rescue, rescue_numbers, rescue_path
+from .records import is_running, read_rescue, rescue_numbers, rescue_path
 
 _COPIED = "PYCONDOR_CONFIG, _CONDOR_*, PATH, PYTHONPATH, PERL*, PEGASUS_*, TZ, HOME, USER, LANG, LC_ALL"
 _MANAGER_MODULE = "pycondor.client.dagman"  # Queued jobs name it, so it cannot change.

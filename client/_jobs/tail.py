@@ -1,31 +1,45 @@
-"""Reading the end of a job's file, written once for Pool and AsyncPool."""
+"""Reading the end of a job's file: where the job runs or, once it has stopped, at home."""
 
 import os
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, closing
 
-from ...classad import ClassAd
+from ...classad import ClassAd, Expr
+from ...classad.parallel import FURTHER_GROUPS, node_ads
+from ...classad.printing import format_value
 from ...classad.vocabulary import JobId, JobStatus
 from ...config.paths import HERE
-from ...protocol.commands.queue import STREAM_FILES, Excerpt, PeekJob
+from ...protocol.commands.queue import STREAM_FILES, Excerpt, PeekJob, QueryHistory, QueryJobs
+from ...protocol.commands.spool import FETCHED, SPOOL_NAME, SUBMIT_IWD
 from ...protocol.errors import Cause, ProtocolError, Refused
-from ...protocol.formats.file_notes import STREAMS_LEFT
-from ...protocol.host import open_promptly
+from ...protocol.formats.file_notes import (
+    FILES_LEFT,
+    FILES_RENAMED,
+    STREAMS_LEFT,
+    WHOLE_SANDBOX,
+    left_files,
+    renamed_files,
+)
+from ...protocol.host import long_path, open_promptly
 from ...protocol.identity import Service
-from .._errors import RefusedError
+from .._errors import PoolError, RefusedError
 from .._rpc.connect import LocalNode, as_pool_errors
 from .._rpc.transport import DEFAULT_TIMEOUT_S
-from . import returned_files
-from .operations import find_job
+from .operations import find_job, list_jobs
 from .selection import one_job
 
 _ASK_AGAIN_S = 0.25
 _STOPPING_TIMEOUT_S = 30.0
 _CHUNK_BYTES = 256 * 1024
-_STREAMS = dict(
-    zip(returned_files.STREAM_ATTRIBUTES, STREAM_FILES, strict=True)
-)  # What to ask a running job for.
+_STREAM_ATTRIBUTES = {"stdout": "Out", "stderr": "Err"}
+_STREAMS = dict(zip(_STREAM_ATTRIBUTES, STREAM_FILES, strict=True))  # What to ask a running job for.
+_STARTED = "JobCurrentStartDate"
+_ATTRIBUTES = [
+    *("JobStatus", "RemoteHost", "NumJobStarts", _STARTED, "EnteredCurrentStatus", "ExitBySignal"),
+    *("Iwd", "Out", "Err", "StreamOut", "StreamErr", "JobUniverse", "MinHosts", FURTHER_GROUPS),
+    *(SUBMIT_IWD, SPOOL_NAME, FETCHED, FILES_LEFT, FILES_RENAMED, STREAMS_LEFT),
+]
 
 
 async def tail(
@@ -49,7 +63,7 @@ async def tail(
             except Refused as refusal:
                 if delivered or refusal.cause not in (Cause.UNAVAILABLE, Cause.UNKNOWN):
                     raise
-                ad = await find_job(node, job_id, returned_files.ATTRIBUTES)
+                ad = await find_job(node, job_id, _ATTRIBUTES)
                 if _has_stopped(ad, is_for_good=follow):
                     if "RemoteHost" not in ad:
                         break
@@ -64,7 +78,7 @@ async def tail(
                 else:
                     excerpt.offset = 0  # All that it writes from now on is news.
             await node.transport.sleep(_ASK_AGAIN_S)
-    path = await returned_files.returned_path(node, job_id, ad, file, part)
+    path = await _returned_path(node, job_id, ad, file, part)
     async with aclosing(_read(node, path, excerpt.offset)) as chunks:
         async for chunk in chunks:
             yield chunk
@@ -94,3 +108,86 @@ async def _read(node: LocalNode, path: str, offset: int) -> AsyncGenerator[bytes
             returned.seek(max(os.fstat(returned.fileno()).st_size + offset, 0))
         while chunk := await node.transport.offload(lambda: returned.read(_CHUNK_BYTES)):
             yield chunk
+
+
+async def _returned_path(node: LocalNode, job: JobId, ad: ClassAd, file: str, part: int) -> str:
+    """Finds the file at home that a job has written, and makes sure that it is that job's. Raises PoolError.
+
+    `file` is "stdout", "stderr" or a name, and `part` a parallel job's node.
+    """
+    if not 0 <= part < len(parts := node_ads(ad) or [ad]):
+        raise PoolError(f"job {job} had {len(parts)} node(s), numbered from 0.")
+    ad, stream = parts[part], _STREAM_ATTRIBUTES.get(file)
+    name = str(ad.evaluate(stream)) if stream else file
+    if HERE.is_null(name):
+        command = "output" if file == "stdout" else "error"
+        raise PoolError(f"job {job} has ended, and kept no {file}. Set `{command}` in the submit file.")
+    if why_not := _why_not_returned(ad, stream, name):
+        raise PoolError(f"job {job} {why_not}.")
+    saved_as = {each.name: each.saved_as for each in renamed_files(ad)}
+    own = name if stream else saved_as.get(HERE.normal(name), name)
+    path = os.path.join(str(ad.get(SUBMIT_IWD) or ad.evaluate("Iwd")), own)
+    if part and os.path.isfile(long_path(renamed := f"{path}.node{part}")):
+        path = renamed
+    if not os.path.isfile(long_path(path)):
+        raise PoolError(f"job {job} has ended, and {path} is not there. Was it among the job's outputs?")
+    status = os.stat(long_path(path))
+    if not stream and max(status.st_mtime, status.st_ctime) < _date(ad, _STARTED):
+        raise PoolError(f"job {job} has ended, and did not write {path}, which is older than its last run.")
+    if stream and (later := await _later_writer(node, job, ad, name, status.st_mtime)):
+        raise PoolError(f"job {job} has ended, and job {later} has since written over {path}.")
+    return path
+
+
+def _why_not_returned(ad: ClassAd, stream: str | None, name: str) -> str:
+    if not ad.get("NumJobStarts") and STREAMS_LEFT not in ad:
+        return "never started, so it has written nothing"
+    if SPOOL_NAME in ad and FETCHED not in ad:
+        return "was spooled, and its files were never fetched"
+    if stream and ad.get(f"Stream{stream}") is True and SPOOL_NAME not in ad:
+        return ""
+    if ad.get(STREAMS_LEFT) is True:
+        return "has stopped, and nothing came back from its last run"
+    for left in left_files(ad):
+        if stream:
+            is_left = left.name == name and left.is_stream
+        else:
+            # Part of a folder may have come home, but only if the job exited by itself.
+            is_in_folder = left.name == WHOLE_SANDBOX or (
+                left.name.endswith("/") and name.startswith(left.name)
+            )
+            is_left = left.name == HERE.normal(name) or (is_in_folder and "ExitBySignal" not in ad)
+        if is_left:
+            return f"has stopped, and {name} did not come back: {left.reason}"
+    return ""
+
+
+async def _later_writer(
+    node: LocalNode, job: JobId, ad: ClassAd, name: str, written_at: float
+) -> JobId | None:
+    """A job of a later cluster that has the same file for a stream, and may have written it since."""
+    if written_at < _date(ad, "EnteredCurrentStatus"):
+        return None
+    is_later = (
+        f"ClusterId > {job.cluster} && NumJobStarts > 0 && {STREAMS_LEFT} =!= true"
+        f" && {_STARTED} >= {_date(ad, _STARTED)} && {_STARTED} <= {int(written_at)}"
+        f" && Iwd =?= {format_value(ad.get('Iwd'))}"
+        f" && (Out =?= {format_value(name)} || Err =?= {format_value(name)})"
+    )
+    is_yet_to_return = f'JobStatus == {JobStatus.RUNNING} && ShouldTransferFiles =?= "YES"'
+    is_ours = f"ClusterId == {job.cluster} && ProcId == {job.proc}"
+    # The history has the latest first, so the search ends at our own job.
+    searches = (
+        (QueryJobs, f"{is_later} && !({is_yet_to_return})"),
+        (QueryHistory, f"({is_later}) || ({is_ours})"),
+    )
+    for place, constraint in searches:
+        for found in await list_jobs(node, place, None, Expr.parse(constraint), ["ClusterId", "ProcId"], 1):
+            if found["ClusterId"] > job.cluster:
+                return JobId(found["ClusterId"], found["ProcId"])
+    return None
+
+
+def _date(ad: ClassAd, name: str) -> int:
+    value = ad.get(name)
+    return value if type(value) is int else 0

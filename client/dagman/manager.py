@@ -25,9 +25,8 @@ from ...protocol.rpc.connection import Connection
 from ...protocol.rpc.endpoint import Endpoint
 from ...protocol.wire.command import Command, Reply
 from .._dag.launching import rescued
-from .._dag.locking import running_alone
 from .._dag.options import DagOptions
-from .._dag.records import begin_progress, retire_rescues
+from .._dag.records import begin_progress, retire_rescues, running_alone
 from .node_ads import NodeAds
 from .node_jobs import NodeJobs, succeeded_under
 from .scripts import Scripts

@@ -24,8 +24,7 @@ from ...protocol.commands.queue import (
 from ...protocol.errors import Cause, Refused
 from ...protocol.rpc.connection import Connection, Outgoing
 from ...protocol.wire.codec import decode
-from .._jobs.shared_outputs import separate_output_names
-from .._jobs.submit import add_umask, batches, check_submission
+from .._jobs.submit import add_umask, batches, check_submission, separate_output_names
 from .throttle import Throttle
 
 _WAITING = (JobStatus.IDLE, JobStatus.HELD)

@@ -12,11 +12,32 @@ from typing import ClassVar
 from .._errors import PoolError
 from .fleet import BatchJob, Phase
 from .order import PilotSpec
-from .slurm_states import NEED_ACCOUNTING, phase_of
 
 _TIMEOUT_S = 120
 _FOLDER = '"$HOME/.pycondor-glidein"'
 _BEGIN = "-- pycondor --"  # What a login prints before this is not the answer.
+
+# What Slurm's states and reasons for waiting mean for a pilot. They are those of Slurm 22.05 to 26.05.
+_SLURM_PHASES = {
+    # CONFIGURING: its node is booting, so it still needs a fresh token.
+    **dict.fromkeys(("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_FED", "EXPEDITING"), Phase.WAITING),
+    **dict.fromkeys(("RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING"), Phase.RUNNING),
+    **dict.fromkeys(("REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"), Phase.STUCK),
+}
+# Where Slurm has a sentence for a reason, squeue prints that and not the code.
+_ENDED_OR_HELD = re.compile(
+    r"JobHeld(Admin|User)|JobHoldMaxRequeue|.* requeued held|job requeued in .* state"
+    r"|DependencyNeverSatisfied|DeadLine|Reservation(Deleted|Invalid| .* (is invalid|was deleted|has ended))"
+)
+# Limits on one job only. Those on a user, an account or a group pass when other jobs end, or at the next
+# accounting period. PartitionNodeLimit also stands for nodes that are down.
+_UNFIT_FOR_PARTITION = re.compile(
+    r"(Assoc|QOS)Max\w+Per(Job|Node)(Limit)?|QOSMin\w+|MaxMemPerLimit"
+    r"|Partition(TimeLimit|Config)|BadConstraints"
+    r"|(QOS|Account)NotAllowed|Job's (QOS|account) not .*|uid \d+ not in group permitted .*"
+)
+# Slurm 23.11 shows InvalidAccount for any waiting job where there is no accounting, and then runs it.
+_NEED_ACCOUNTING = ("InvalidAccount", "InvalidQOS")
 
 
 class BatchSystemError(PoolError):
@@ -140,8 +161,8 @@ class Slurm(BatchSystem):
 
     def _phase(self, state: str, reason: str) -> tuple[Phase, str]:
         state, priority, partitions = (*state.split(), "", "", "")[:3]
-        phase = phase_of(state, reason, is_held=priority == "0", partitions=partitions.count(",") + 1)
-        if phase is Phase.WAITING and reason in NEED_ACCOUNTING:
+        phase = _slurm_phase(state, reason, is_held=priority == "0", partitions=partitions.count(",") + 1)
+        if phase is Phase.WAITING and reason in _NEED_ACCOUNTING:
             return (Phase.STUCK, reason) if self._enforces_accounts else (phase, "")
         if phase is Phase.STUCK:
             return phase, state if reason == "None" else reason
@@ -170,6 +191,14 @@ class Slurm(BatchSystem):
             *[f"--gres=gpu:{order.gpus}"] * (order.gpus > 0),
         ]
         return shlex.join([*words, *own, f"{pilot}.sh"])
+
+
+def _slurm_phase(state: str, reason: str, *, is_held: bool, partitions: int) -> Phase:
+    """A job that may use several partitions shows the reason of only one of them."""
+    if state != "PENDING":
+        return _SLURM_PHASES.get(state, Phase.LEAVING)
+    is_unfit = partitions <= 1 and _UNFIT_FOR_PARTITION.fullmatch(reason)
+    return Phase.STUCK if is_held or is_unfit or _ENDED_OR_HELD.fullmatch(reason) else Phase.WAITING
 
 
 class HTCondor(BatchSystem):

@@ -10,8 +10,7 @@ from urllib.parse import parse_qsl
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 from .admission import ReadPolicy, is_own_host
-from .exposition import CONTENT_TYPE, exposition
-from .figures import Figures
+from .exposition import CONTENT_TYPE, Figures, exposition
 from .token import SESSION_S, ViewerToken
 from .views import BadRequest, Views
 

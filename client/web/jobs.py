@@ -15,8 +15,7 @@ from .._errors import RefusedError
 from .._jobs.operations import find_job
 from .._pool import Pool
 from .._rpc.transport import run_blocking
-from .endings import outcome
-from .queues import STATES, Batch, state_of
+from .queues import STATES, Batch, outcome, state_of
 
 PAGE_SIZE = 50
 _LONGEST_TEXT = 1000

@@ -15,7 +15,7 @@ from .._errors import PoolError
 from .._pool import Pool
 from .admission import ReadPolicy
 from .app import App
-from .figures import Figures
+from .exposition import Figures
 from .token import ViewerToken, usual_token_file
 from .views import Views
 

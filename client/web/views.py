@@ -14,10 +14,9 @@ from .._errors import PoolError
 from .._jobs.selection import one_job
 from .._pool import Pool
 from . import jobs
-from .endings import Endings
 from .jobs import PAGE_SIZE, Json
 from .machines import Census, take_census
-from .queues import STATES, Batch, QueueSummary, read_queue, usual_schedd
+from .queues import STATES, Batch, Endings, QueueSummary, read_queue, usual_schedd
 from .sharing import Questions, Shared
 from .timeline import SAMPLE_GAP_S, Timeline
 

@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from ...classad.arguments import split_old_arguments
 from ..errors import SourceError, SubmitError, shown, suggestion
 from ..job_text import parse_variables
 from .lines import Line, read_lines
-from .model import Dag, DagNode
-from .properties import NOT_FOR_FINAL, PROPERTIES
+from .model import Dag, DagNode, Script, Variable
 
 MAX_NESTING = 50
 MAX_NODES = 1_000_000
@@ -17,6 +17,10 @@ _MAX_FILES = 100_000
 _ALL_NODES = "ALL_NODES"
 _WITHOUT_EFFECT = ("NODE_STATUS_FILE", "JOBSTATE_LOG", "SAVE_POINT_FILE")
 _UNSUPPORTED = ("SERVICE", "PROVISIONER", "CONNECT", "PIN_IN", "PIN_OUT", "TOLERANCE", "WEAK", "DATA")
+Property = tuple[str, Callable[[DagNode], object]]
+
+_NOT_FOR_FINAL = ("RETRY", "ABORT-DAG-ON", "ABORT_DAG_ON", "PRIORITY", "CATEGORY", "DONE")
+_VARIABLE = re.compile(r'\s*(\+?[A-Za-z_][\w.]*+)\s*=\s*"((?>[^"\\]|\\.)*+)"', re.A)
 
 
 @dataclass
@@ -84,7 +88,7 @@ class _Reader:
         if command in self._declarations:
             self._declarations[command](scope, line)
             line.end()
-        elif command in PROPERTIES or command in ("PARENT", "MAXJOBS"):
+        elif command in _PROPERTIES or command in ("PARENT", "MAXJOBS"):
             scope.postponed.append(line)
         elif command in _WITHOUT_EFFECT:
             self.dag.warnings.append(
@@ -99,7 +103,7 @@ class _Reader:
                 "this looks like a submit file. Use `pycondor submit`, or name it in a JOB line."
             )
         else:
-            known = [*self._declarations, *PROPERTIES, "PARENT", "MAXJOBS"]
+            known = [*self._declarations, *_PROPERTIES, "PARENT", "MAXJOBS"]
             raise line.error(
                 f"{shown(command)} is not a DAG command. {suggestion(command, known, 'Remove the line.')}"
             )
@@ -189,10 +193,10 @@ class _Reader:
             category = line.word("a category")
             self.dag.category_limits[_category(scope, category)] = line.integer("the most jobs", 1)
         else:
-            name, change = PROPERTIES[line.command](line)
+            name, change = _PROPERTIES[line.command](line)
             is_for_all = name.upper() == _ALL_NODES
             for node in scope.nodes.values() if is_for_all else [self._find(scope, line, name)]:
-                if node is not self.dag.final or not (is_for_all or line.command in NOT_FOR_FINAL):
+                if node is not self.dag.final or not (is_for_all or line.command in _NOT_FOR_FINAL):
                     change(node)
                     if line.command == "CATEGORY":
                         node.category = _category(scope, node.category)
@@ -230,3 +234,58 @@ class _Reader:
 
 def _category(scope: _Scope, name: str) -> str:
     return name if name.startswith("+") else scope.prefix + name
+
+
+def _assigning(name: str, **values: object) -> Property:
+    return name, lambda node: vars(node).update(values)
+
+
+def _retry(line: Line) -> Property:
+    name, retries = line.word("a node"), line.integer("the number of retries", 0)
+    unless_exit = line.integer("the exit code") if line.takes("UNLESS-EXIT", "UNLESS_EXIT") else None
+    return _assigning(name, retries=retries, unless_exit=unless_exit)
+
+
+def _abort(line: Line) -> Property:
+    name, code = line.word("a node"), line.integer("the exit code")
+    usual = code if 0 <= code < 256 else 1
+    result = line.integer("the DAG's exit code", 0, 255) if line.takes("RETURN") else usual
+    return _assigning(name, abort_on=(code, result))
+
+
+def _script(line: Line) -> Property:
+    defer = (line.integer("the exit code"), line.integer("the delay", 0)) if line.takes("DEFER") else None
+    debug = (line.word("a file"), line.choice("STDOUT", "STDERR", "ALL")) if line.takes("DEBUG") else None
+    kind, name = line.choice("PRE", "POST", "HOLD"), line.word("a node")
+    script = Script([line.word("a program"), *split_old_arguments(line.rest())], defer, debug)
+    return name, lambda node: node.scripts.update({kind: script})
+
+
+def _variables(line: Line) -> Property:
+    name, when, text, at = line.word("a node"), line.takes("PREPEND", "APPEND"), line.rest(), 0
+    variables: dict[str, Variable] = {}
+    while at < len(text) or not variables:
+        if not (found := _VARIABLE.match(text, at)) or found[1].lower().startswith("queue"):
+            raise line.error(
+                f'{shown(text[at:].strip())} is not a variable. Write name="value", with \\" for a quote, '
+                "and a name that does not begin with queue."
+            )
+        value, at = re.sub(r'\\(["\\])', r"\1", found[2]), found.end()
+        variables[found[1].lower()] = Variable(
+            line.place, found[1], value, when == "APPEND" if when else None
+        )
+    return name, lambda node: node.variables.update(variables)
+
+
+# The commands that say something of one node, or of ALL_NODES. Each gives the name, and the change.
+_PROPERTIES: dict[str, Callable[[Line], Property]] = {
+    "RETRY": _retry,
+    "ABORT-DAG-ON": _abort,
+    "ABORT_DAG_ON": _abort,
+    "SCRIPT": _script,
+    "VARS": _variables,
+    "DONE": lambda line: _assigning(line.word("a node"), is_done=True),
+    "PRE_SKIP": lambda line: _assigning(line.word("a node"), pre_skip=line.integer("the exit code", 1)),
+    "PRIORITY": lambda line: _assigning(line.word("a node"), priority=line.integer("the priority")),
+    "CATEGORY": lambda line: _assigning(line.word("a node"), category=line.word("a category")),
+}

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Self, TypeAlias
 
+from ...classad.parallel import NODE_PLACEHOLDER
 from ..errors import ConfigError, SourceError, SubmitError, shown
 from ..interpreter import Interpreter
 from ..macros import Definition, ReadRecord
@@ -16,7 +17,6 @@ from .commands import BY_SPELLING
 from .expansion import ClusterBuilder, Submission
 from .items import Items, read_items
 from .job import SubmitContext
-from .node_groups import with_node_macro
 from .policy_names import undefined_names
 from .python_values import PythonItems, as_list, as_text, is_other_collection
 from .unused import misspelt_references, unused_lines
@@ -32,7 +32,14 @@ def _as_submit_errors() -> Iterator[None]:
     except (ConfigError, SubmitError):
         raise
     except SourceError as error:
-        raise SubmitError(error.place, with_node_macro(error.message)) from None
+        raise SubmitError(error.place, _with_node_macro(error.message)) from None
+
+
+def _with_node_macro(fault: str) -> str:
+    if NODE_PLACEHOLDER not in fault:
+        return fault
+    advice = "$(Node) has a value only as text, such as in arguments and file names."
+    return f"{fault.replace(NODE_PLACEHOLDER, '$(Node)')} {advice}"
 
 
 class SubmitDescription:

@@ -3,15 +3,21 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ...classad import UNDEFINED, ClassAd
-from ...classad.parallel import is_parallel
+from ...classad import UNDEFINED, ClassAd, Expr
+from ...classad.parallel import NODE_PLACEHOLDER, SHUTDOWN_POLICY, check_shutdown_policy, is_parallel
 from ..errors import SourceError
-from .item_checks import check_one_word, check_variables, unquoted_variables
+from .commands import BY_ATTRIBUTE
 from .items import Items
 from .job import JobCursor, SubmitContext
-from .node_groups import check_group
 from .rules import Rule, rules_for
+from .unused import check_one_word, check_variables, unquoted_variables
 from .values import Attributes
+
+# How the names of attributes begin that only the first statement can set.
+_OF_THE_WHOLE = (
+    *("userlog", "parallelshutdownpolicy", "periodic", "onexit", "jobmaxretries", "jobsuccessexitcode"),
+    *("jobprio", "jobleaseduration", "allowed", "leavejobinqueue", "jobbatchname"),
+)
 
 
 class Submission(NamedTuple):
@@ -71,7 +77,7 @@ class ClusterBuilder:
                 has_nodes = is_parallel(self.ad)
             self.jobs.append(ClassAd(self._own_attributes(job, plan, proc), parent=self.ad))
             if has_nodes:
-                check_group(job, self.jobs[-1], self.jobs[0])
+                _check_group(job, self.jobs[-1], self.jobs[0])
         macros.item.clear()
         if plan:
             check_variables(self.context, items)
@@ -130,3 +136,30 @@ class ClusterBuilder:
                 else:
                     own[name] = value
         return own
+
+
+def _check_group(job: JobCursor, ad: ClassAd, first: ClassAd) -> None:
+    """Refuses, or warns of, what one queue statement of a parallel job cannot do."""
+    try:
+        check_shutdown_policy(ad)
+    except ValueError as error:
+        raise job.fault(_source(job, SHUTDOWN_POLICY)[0], f"{error}.") from None
+    for name, value in ad.items():
+        if isinstance(value, Expr) and NODE_PLACEHOLDER in str(value):
+            key, written = _source(job, name)
+            raise job.fault(
+                key,
+                f"{written} is an expression, where $(Node) has no value. "
+                "Give nodes that differ a queue statement each.",
+            )
+        if name.lower().startswith(_OF_THE_WHOLE) and repr(value) != repr(first.get(name)):
+            key, written = _source(job, name)
+            advice = "Set it once, before the first queue statement."
+            job.warn(key, name, f"{written} is for the whole parallel job, so this has no effect. {advice}")
+
+
+def _source(job: JobCursor, attribute: str) -> tuple[str, str]:
+    """The command's key, and its spelling."""
+    command = BY_ATTRIBUTE.get(attribute.lower())
+    keys = (f"my.{attribute.lower()}", command.name if command else "")
+    return next(((key, job.spelling(key)) for key in keys if key in job.sources), ("", attribute))

@@ -8,8 +8,7 @@ import pytest
 
 from pycondor.classad import Expr
 from pycondor.client import AsyncPool, JobId, RefusedError
-from pycondor.client.cli.commands.batches import Batch
-from pycondor.client.cli.commands.watch import picture
+from pycondor.client.cli.commands.watch import Batch, picture
 from pycondor.protocol.host import own_account
 from tests.client.commands import COLOUR, COMMAND, on_terminal, write_submit_file
 

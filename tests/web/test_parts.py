@@ -9,9 +9,9 @@ from pycondor.classad import ClassAd
 from pycondor.client import PoolError
 from pycondor.client.cli import main
 from pycondor.client.web.admission import is_own_host
-from pycondor.client.web.endings import Endings
 from pycondor.client.web.jobs import checked_graph
 from pycondor.client.web.machines import Census, Machine
+from pycondor.client.web.queues import Endings
 from pycondor.client.web.server import _announce
 from pycondor.client.web.sharing import LatestAnswer, Shared
 from pycondor.client.web.timeline import Timeline

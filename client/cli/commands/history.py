@@ -9,9 +9,9 @@ from ..._display.terminal import on_terminal, write_styled
 from ..._jobs.selection import select
 from ..args.flags import Flag, Options, Subcommand
 from ..args.selectors import CONSTRAINT, JOBS, NAME, constraint, schedd_name, selectors
-from ..output.claim_notes import CLAIM_ATTRIBUTES, claim_notes
 from ..output.listing import FORM_FLAGS, Form, chosen_form, local_node, print_jobs
 from ..output.node_tables import NODE_ATTRIBUTES, NODES_FLAG, failed_node_notes, node_table, nodes_of
+from ..output.queue_tables import CLAIM_ATTRIBUTES, claim_notes
 
 
 def _completion(ad: ClassAd) -> str:

@@ -16,7 +16,6 @@ from ..._rpc.transport import run_blocking
 from ..args.flags import Flag, Options, Subcommand, UsageError
 from ..args.selectors import CONSTRAINT, JOBS, NAME, constraint, schedd_name, selectors
 from ..output import queue_tables as tables
-from ..output.claim_notes import CLAIM_ATTRIBUTES, claim_notes
 from ..output.listing import FORM_FLAGS, chosen_form, local_node, print_jobs, print_schedd_warnings
 from ..output.node_tables import NODE_ATTRIBUTES, NODES_FLAG, failed_node_notes, node_table, nodes_of
 
@@ -49,7 +48,7 @@ def _queue(options: Options) -> int:
     layout = options.one_of("batch", "dag" if "dag" in options else "nobatch", "totals", "nodes")
     request.selection.with_nodes = layout == "dag" or (not form and layout in (None, "batch"))
     view = state if state and layout in (None, "nobatch") else layout or "batch"
-    notes = tables.NOTE_ATTRIBUTES + CLAIM_ATTRIBUTES + NODE_ATTRIBUTES if on_terminal() else []
+    notes = tables.NOTE_ATTRIBUTES + tables.CLAIM_ATTRIBUTES + NODE_ATTRIBUTES if on_terminal() else []
     request.projection = form.projection if form else tables.PROJECTIONS[view] + notes
     request.is_summary = not form and view in ("batch", "totals")
 
@@ -113,7 +112,7 @@ def _report(
     if on_terminal():
         notes = [] if view == "idle" else tables.reason_notes(jobs, JobStatus.IDLE)
         notes += [] if view == "hold" else tables.reason_notes(jobs, JobStatus.HELD)
-        notes += claim_notes(jobs) + ([] if view == "nodes" else failed_node_notes(jobs))
+        notes += tables.claim_notes(jobs) + ([] if view == "nodes" else failed_node_notes(jobs))
         lines += [*notes, ""] if notes else []
     return lines
 

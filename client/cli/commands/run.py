@@ -3,13 +3,16 @@
 import os
 import time
 import warnings
+from collections.abc import Iterable
 from contextlib import suppress
 
 from ....classad import ClassAd
 from ....classad.parallel import FAILED_NODES, NODE_PLACEHOLDER
 from ....classad.vocabulary import ON_TRIAL, JobStatus
 from ....config.paths import NULL_FILE
-from ....protocol.commands.spool import STOPPED_BY_POLICY, SUBMIT_IWD
+from ....protocol.commands.spool import SPOOL_NAME, STOPPED_BY_POLICY, SUBMIT_IWD
+from ....protocol.formats import file_notes
+from ....protocol.formats.file_notes import FILES_LEFT, FILES_RENAMED, LeftFile, describe_left, summed
 from ..._description import Description
 from ..._display.job_columns import ending, job_id
 from ..._display.table import text, whole
@@ -19,7 +22,6 @@ from ..._pool import Pool
 from ..._results import Fetched, JobCounts, Submitted
 from ..args.flags import Options, Subcommand
 from ..interruptions import Interrupted, on_interruption
-from ..output.file_notes import FILE_ATTRIBUTES, file_notes_for
 from ..output.listing import local_node
 from ..output.node_tables import NODE_ATTRIBUTES, failed_node_notes, renaming_notes
 from ..output.progress import ProgressLine
@@ -35,11 +37,13 @@ from .submit import (
     warn,
 )
 
+_FILE_ATTRIBUTES = [*file_notes.ATTRIBUTES, file_notes.RENAMED_STREAMS, "Out", "Err", SPOOL_NAME]
+_MOST_JOBS = _MOST_NAMES = 5
 _UNMATCHED_TIMEOUT_S = 2.0
 _MAX_LISTED = 10
 _OUTCOME_ATTRIBUTES = [
     "ClusterId", "ProcId", "JobStatus", "ExitBySignal", "ExitCode", "ExitSignal", "JobSuccessExitCode",
-    "RemoveReason", "HoldReason", "Err", "Iwd", SUBMIT_IWD, FAILED_NODES, *NODE_ATTRIBUTES, *FILE_ATTRIBUTES,
+    "RemoveReason", "HoldReason", "Err", "Iwd", SUBMIT_IWD, FAILED_NODES, *NODE_ATTRIBUTES, *_FILE_ATTRIBUTES,
 ]  # fmt: skip
 
 
@@ -110,7 +114,7 @@ def _submit_and_wait(pool: Pool, description: Description, spool: bool | None, *
     ads += pool.history(submitted, attributes=_OUTCOME_ATTRIBUTES)
     jobs = [ad for _, ad in sorted({job_id(ad): ad for ad in ads}.items())]
     succeeded = sum(map(_succeeded, jobs))
-    for note in (*renaming_notes(jobs), *file_notes_for(jobs)):
+    for note in (*renaming_notes(jobs), *_renamed_notes(jobs), *_left_notes(jobs)):
         say_on_stderr(one_line(note))
     if not is_here:
         say_on_stderr(f"Some outputs are still on the submit node.{to_fetch}")
@@ -219,6 +223,48 @@ def describe_failure(job: ClassAd) -> str:
         return f"{summary} To keep its messages, set `error` in the submit file."
     path = os.path.join(text(job, SUBMIT_IWD) or text(job, "Iwd"), text(job, "Err"))
     return f"{summary} See {path.removeprefix(os.getcwd() + os.sep).replace(NODE_PLACEHOLDER, '*')}"
+
+
+def _renamed_notes(jobs: list[ClassAd]) -> list[str]:
+    """What to say of one cluster's files that got another name."""
+    # Fetching has already told of a spooled job's.
+    renamed = [job for job in jobs if SPOOL_NAME not in job and file_notes.renamed_files(job)]
+    notes = []
+    for job in renamed[:_MOST_JOBS]:
+        listed = file_notes.renamed_files(job)
+        pairs = ", ".join(f"{each.name} as {each.saved_as}" for each in listed[:_MOST_NAMES])
+        others = len(listed[_MOST_NAMES:]) + file_notes.unlisted_renames(job)
+        likewise = f", and {others} more likewise" if others else ""
+        notes.append(f"Job {job_id(job)} found names taken, and saved {pairs}{likewise}.")
+    if len(renamed) > _MOST_JOBS:
+        command = _listing_command(jobs, f"Out Err {FILES_RENAMED}")
+        notes.append(f"Another {len(renamed) - _MOST_JOBS} job(s) have such files. {command}")
+    return notes
+
+
+def _left_notes(jobs: list[ClassAd]) -> list[str]:
+    """What to say of the files that jobs left behind. Jobs that left the same names share a line."""
+    alike: dict[tuple[str, ...], list[ClassAd]] = {}
+    for job in jobs:
+        if names := tuple(each.name for each in file_notes.left_files(job)):
+            alike.setdefault(names, []).append(job)
+    groups = list(alike.values())
+    notes = []
+    for group in groups[:_MOST_JOBS]:
+        who = f"Job {job_id(group[0])}" + (f" and {len(group) - 1} more" if group[1:] else "")
+        notes.append(f"{who} left behind {', '.join(map(describe_left, _totals(group)))}.")
+    if others := sum(map(len, groups[_MOST_JOBS:])):
+        notes.append(f"Another {others} job(s) left files behind. {_listing_command(jobs, FILES_LEFT)}")
+    return notes
+
+
+def _totals(jobs: list[ClassAd]) -> Iterable[LeftFile]:
+    for same_name in zip(*map(file_notes.left_files, jobs), strict=True):
+        yield summed(same_name[0].name, list(same_name))
+
+
+def _listing_command(jobs: list[ClassAd], attributes: str) -> str:
+    return f"`pycondor history {job_id(jobs[0]).cluster} -af:j {attributes}` lists them."
 
 
 RUN = Subcommand(

@@ -1,8 +1,9 @@
 """The forms of output that any listing offers in place of its table: -af, -format, -long and -json."""
 
+import re
 from collections.abc import Iterable, Sequence
 
-from ....classad import ClassAd, Expr
+from ....classad import ERROR, UNDEFINED, ClassAd, Expr
 from ....classad.matching import closure
 from ....classad.printing import format_json, format_long, format_value
 from ..._display.job_columns import ID, job_id
@@ -10,9 +11,12 @@ from ..._display.table import Column, Table, as_text
 from ..args.flags import Options, UsageError
 from ..args.selectors import expression
 from .listing import Form
-from .printf import Format, plain, unevaluated
 
 _LETTERS = "jlrntgh,V"
+_CONVERSION = re.compile(r"%%|%([-+ #0]*\d{0,4}(?:\.\d{0,4})?)[hlL]{0,2}(.?)", re.DOTALL)
+_ESCAPE = re.compile(r"\\([0-7]{1,3}|x[0-9a-fA-F]{1,2}|.)")
+_ESCAPED = dict(zip("abfnrtv\\'\"", "\a\b\f\n\r\t\v\\'\"", strict=True))
+_WHOLE, _REAL, _TEXT = "diuoxXc", "eEfFgG", "svVrR"
 
 
 def form_from(options: Options, *, of_jobs: bool) -> Form:
@@ -73,7 +77,7 @@ class _Json(_WholeAds):
 class _Formats(Form):
     def __init__(self, uses: Sequence[Sequence[str]]) -> None:
         exprs = [expression(source, "format") for _, source in uses]
-        self._formats = [Format(use[0], expr) for use, expr in zip(uses, exprs, strict=True)]
+        self._formats = [_Format(use[0], expr) for use, expr in zip(uses, exprs, strict=True)]
         self.projection = _projection(exprs)
 
     def add(self, ads: list[ClassAd]) -> str:
@@ -101,10 +105,10 @@ class _AutoFormat(Form):
 
     def _column(self, source: str, expr: Expr) -> Column:
         if "r" in self._letters:
-            return Column(source, lambda ad: unevaluated(expr, ad))
+            return Column(source, lambda ad: _unevaluated(expr, ad))
         if "V" in self._letters:
             return Column(source, lambda ad: format_value(expr.evaluate(ad), old_syntax=True))
-        return Column(source, lambda ad: plain(expr.evaluate(ad)))
+        return Column(source, lambda ad: _plain(expr.evaluate(ad)))
 
     def add(self, ads: list[ClassAd]) -> str:
         if "h" in self._letters:  # The widths depend on every row.
@@ -124,3 +128,60 @@ class _AutoFormat(Form):
             if self._held_back
             else ""
         )
+
+
+def _plain(value: object) -> str:
+    return value if isinstance(value, str) else format_value(value, old_syntax=True)
+
+
+def _unevaluated(expr: Expr, ad: ClassAd) -> str:
+    source = str(expr)
+    return format_value(ad.get(source, UNDEFINED) if source.isidentifier() else expr, old_syntax=True)
+
+
+class _Format:
+    """One for `-format`: C's, with HTCondor's %v (any value), %V (quoted) and %r (unevaluated)."""
+
+    def __init__(self, pattern: str, expr: Expr) -> None:
+        self._expr = expr
+        expanded = _ESCAPE.sub(_unescape, pattern)
+        conversions = [match for match in _CONVERSION.finditer(expanded) if match[0] != "%%"]
+        if len(conversions) > 1:
+            raise UsageError(f"-format {pattern!r} has several conversions. Give each its own -format.")
+        self._before, self._options, self._kind, self._after = expanded, "", "", ""
+        for match in conversions:
+            self._options, self._kind = match.groups()
+            if not self._kind or self._kind not in _WHOLE + _REAL + _TEXT:
+                raise UsageError(
+                    f"-format {pattern!r}: {match[0]!r} is no conversion. Use %s, %d, %f or %v, and %% for %."
+                )
+            self._before, self._after = expanded[: match.start()], expanded[match.end() :]
+        self._before, self._after = self._before.replace("%%", "%"), self._after.replace("%%", "%")
+
+    def apply(self, ad: ClassAd) -> str:
+        """Nothing at all, not even the text around it, for a value that the conversion cannot show."""
+        converted = self._convert(ad) if self._kind else ""
+        return "" if converted is None else self._before + converted + self._after
+
+    def _convert(self, ad: ClassAd) -> str | None:
+        kind = self._kind
+        if kind in "rR":
+            return f"%{self._options}s" % _unevaluated(self._expr, ad)
+        value = self._expr.evaluate(ad)
+        if kind == "s" and (value is UNDEFINED or value is ERROR):
+            return None
+        if kind in _TEXT:
+            return f"%{self._options}s" % (format_value(value, True) if kind == "V" else _plain(value))
+        if not isinstance(value, int | float):
+            return None
+        try:
+            return f"%{self._options}{kind}" % (int(value) if kind in _WHOLE else value)
+        except (ValueError, OverflowError):
+            return None
+
+
+def _unescape(match: re.Match[str]) -> str:
+    code = match[1]
+    if code[0] in "01234567":
+        return chr(int(code, 8))
+    return chr(int(code[1:], 16)) if len(code) > 1 else _ESCAPED.get(code, match[0])

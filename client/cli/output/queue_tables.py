@@ -1,4 +1,4 @@
-"""The layouts of `pycondor q`, which are condor_q's."""
+"""The layouts of `pycondor q`, which are condor_q's, and the notes that a terminal gets beneath them."""
 
 import os
 from collections import Counter
@@ -79,6 +79,10 @@ PROJECTIONS["dag"] = [
     dags.FAILED,
 ]
 NOTE_ATTRIBUTES = ["ClusterId", "ProcId", "HoldReason", WAIT_REASON]
+CLAIM_ATTRIBUTES = [
+    "NumClaimFailures",
+    *(f"LastClaimFailure{part}" for part in ("Machine", "Step", "Reason", "Time")),
+]
 
 
 def _size_mib(ad: ClassAd) -> str:
@@ -245,3 +249,30 @@ def reason_notes(jobs: Iterable[ClassAd], status: JobStatus, most: int = _MAX_NO
     if others := sum(map(how_many, list(by_reason.values())[most:])):
         notes.append(f"Another {others} job(s) are {state} for other reasons.")
     return notes
+
+
+def claim_notes(jobs: Iterable[ClassAd]) -> list[str]:
+    """Of failed claims, the latest few machines and steps, unless one is why the job is said to be idle."""
+    alike: dict[tuple[str, str], list[ClassAd]] = {}
+    for job in jobs:
+        if text(job, "LastClaimFailureReason") not in text(job, WAIT_REASON):
+            place = text(job, "LastClaimFailureMachine"), text(job, "LastClaimFailureStep")
+            alike.setdefault(place, []).append(job)
+    groups = sorted(alike.values(), key=lambda group: -max(map(_failure_time, group)))
+    return [one_line(_claim_note(group)) for group in groups[:_MAX_NOTES]]
+
+
+def _failure_time(job: ClassAd) -> int:
+    return whole(job, "LastClaimFailureTime")
+
+
+def _claim_note(jobs: list[ClassAd]) -> str:
+    last = max(jobs, key=_failure_time)
+    count = sum(whole(job, "NumClaimFailures") * how_many([job]) for job in jobs)
+    others = f" and {how_many(jobs) - 1} more" if how_many(jobs) > 1 else ""
+    machine, step, reason = (text(last, f"LastClaimFailure{part}") for part in ("Machine", "Step", "Reason"))
+    when = date(_failure_time(last)).strip()
+    return (
+        f"Job {job_id(last)}{others} had {count} failed claim(s). "
+        f"The last, on {machine} at {when}, failed at {step}: {reason}"
+    )

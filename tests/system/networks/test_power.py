@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from pycondor.client.glidein.factory import Factory
 from pycondor.client.glidein.order import PilotSpec
-from pycondor.client.web.figures import Figures
+from pycondor.client.web.exposition import Figures
 from pycondor.client.web.machines import take_census
 from tests.pool.harness import until
 from tests.system.networks.lab import Errand, output
