@@ -19,8 +19,7 @@ from ...config.home import ROLES_FILE, machine_home
 from ...config.paths import HERE
 from ...protocol.formats.cluster_numbers import last_possible
 from ...protocol.formats.home_locks import MASTER_LOCK, RESTORE_MARK, RESTORED_FILE, RESTORED_FORMAT, locked
-from ...protocol.formats.queue_file import LAST_CLUSTER, MARK_SUFFIX
-from ...protocol.formats.sqlite_version import why_sqlite_is_unfit
+from ...protocol.formats.queue_file import LAST_CLUSTER, MARK_SUFFIX, why_sqlite_is_unfit
 from ...protocol.host import create_folder, create_private_folder, long_path, remove_tree, sync
 from ...protocol.identity import Role
 from ...protocol.util.files import write_whole

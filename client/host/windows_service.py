@@ -23,8 +23,7 @@ import win32service
 
 from ...config import ConfigError, knobs, load_config
 from ...config.home import machine_home, node_home, read_roles
-from ...protocol.auth.join_input import read_join_token
-from ...protocol.auth.join_token import JoinToken
+from ...protocol.auth.join_token import JoinToken, read_join_token
 from ...protocol.auth.local_handshake import local_address
 from ...protocol.host import connect_locally, make_private, python_command
 from ...protocol.host import windows_access as access

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...config.errors import SourceError
-from ...protocol.auth.join_input import read_join_token
+from ...protocol.auth.join_token import read_join_token
 from ...protocol.host import lock
 from ...protocol.host.windows_service import installed_home
 from .._display.terminal import say, say_on_stderr

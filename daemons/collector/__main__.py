@@ -5,7 +5,7 @@ from ..host.entry import run_launched
 from .central.handlers import check_settings
 from .daemon import Collector
 from .membership.token_store import check_registry
-from .outages.records import check_outages
+from .outages import check_outages
 
 
 def _check(context: Context) -> None:

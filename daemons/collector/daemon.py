@@ -41,15 +41,13 @@ from ..core.pool.serving import public_dispatcher, serve_locally, serve_network
 from ..core.runtime.context import CannotRun, Context, monotonic, wait_for
 from ..core.storage import keys
 from ..core.storage.losses import announce, losses_in
-from .ads.absent import AbsentMachines
-from .ads.store import AdKey, AdStore, Advertiser
+from .ads import AbsentMachines, AdKey, AdStore, Advertiser
 from .central.handlers import CentralHandlers
 from .membership.handlers import MembershipService, token_of
 from .membership.revocations import RevocationService
 from .membership.sessions import DaemonSessions
 from .membership.tickets import find_callee, ticket_claims
-from .outages.ads import OutageAds
-from .outages.records import OutageRecords
+from .outages import OutageAds, OutageRecords
 from .power.offline_ads import OfflineAds
 
 _BROKER_TIMEOUT_S = 3.0

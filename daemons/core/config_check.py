@@ -1,9 +1,10 @@
 """Finding out whether a daemon could start with the configuration, while another still runs."""
 
 import logging
+import os
 from collections.abc import Callable
 
-from ...config import Config, ConfigError
+from ...config import Config, ConfigError, knobs
 from .platform.control_pipe import ControlReply
 from .platform.world import Launch, World
 from .pool.manager_address import condor_host
@@ -12,6 +13,7 @@ from .runtime.context import CannotRun, Context
 
 # Reads what the daemon reads at its start, and alters nothing. Raises ConfigError or CannotRun.
 Check = Callable[[Context], object]
+SCRIPT_REMEDY = "Give a program's path, without arguments"
 
 
 class _Warnings(logging.Handler):
@@ -39,3 +41,15 @@ def try_configuration(
     except (ConfigError, CannotRun) as error:
         return ControlReply(error=str(error))
     return ControlReply(warnings=warnings.messages)
+
+
+def missing_scripts(config: Config) -> list[str]:
+    """Finds a JOB_PROLOG or JOB_EPILOG that cannot be run, before a job does and takes the machine out.
+
+    Gives the names of those knobs.
+    """
+    return [
+        knob.name
+        for knob in (knobs.JOB_PROLOG, knobs.JOB_EPILOG)
+        if (script := config[knob]) and not (os.path.isfile(script) and os.access(script, os.X_OK))
+    ]

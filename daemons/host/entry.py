@@ -16,6 +16,7 @@ from typing import NoReturn
 
 from ...config import load_config
 from ...config.version import VERSION
+from ...protocol.formats.home_locks import AlreadyRunning, hold_lock
 from ...protocol.identity import Service
 from ...protocol.timeouts import ORPHANED_MASTER_EXIT_S
 from ...protocol.transfer.open_files import ration_open_files
@@ -26,7 +27,6 @@ from ..core.platform.world import Launch
 from ..core.runtime.context import Context, Daemon
 from ..core.runtime.logs import open_log
 from .control_pipe import PRINT_STACK, answer_line
-from .locks import AlreadyRunning, hold_lock
 from .system import HostWorld, process
 
 _ALLOCATIONS_PER_COLLECTION = 10_000

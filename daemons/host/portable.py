@@ -1,4 +1,4 @@
-"""The part of a World that is the same on every system."""
+"""The part of a World that is the same on every system, and what each system's part builds on."""
 
 import asyncio
 import atexit
@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from queue import SimpleQueue
 from random import SystemRandom
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ...classad import ClassAd
 from ...protocol.host import file_server_of, has_file_servers, own_account, sync
@@ -166,3 +166,32 @@ class PortableWorld:
 
     def disk_size_kib(self, folder: str | Path) -> int:
         return shutil.disk_usage(folder).total // 1024
+
+
+class DeviceIdleness:
+    """How long a terminal or another device has not been read.
+
+    A device's access time is a date, so it is looked at only when it changes. Uptime counts from there.
+    """
+
+    def __init__(self, uptime_s: Callable[[], float]) -> None:
+        self._uptime_s = uptime_s
+        self._last_uses: dict[str, tuple[float, float]] = {}  # Each device's, as a date and as an uptime.
+
+    def idle_s(self, path: str | os.PathLike[str]) -> float:
+        """Raises OSError."""
+        name, accessed = os.fspath(path), os.stat(path).st_atime
+        known_date, used_s = self._last_uses.get(name, (None, 0.0))
+        if accessed != known_date:
+            used_s = self._uptime_s() - max(0.0, time.time() - accessed)
+            self._last_uses[name] = accessed, used_s
+        return self._uptime_s() - used_s
+
+
+class Mount(NamedTuple):
+    """What each system's `mounts.py` reports about a file system."""
+
+    free_bytes: int
+    has_free_inodes: bool
+    is_read_only: bool
+    runs_programs: bool

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 
 from ...protocol.commands.power import Adapter
 from ...protocol.net.network import read_adapters
-from ..core.platform.power import SleepState
+from ..core.platform.world import SleepState
 from ..core.runtime.run_program import Start, output_of
 
 _DISCARD_PORT = 9

@@ -3,10 +3,10 @@
 import sys
 
 if sys.platform == "win32":
-    from .windows import advice, folders, mounts, process, restarting
+    from .windows import advice, folders, process, restarting
     from .windows.world import WindowsWorld as HostWorld
 else:
-    from .linux import advice, folders, mounts, process, restarting
+    from .linux import advice, folders, process, restarting
     from .linux.world import LinuxWorld as HostWorld
 
-__all__ = ["HostWorld", "advice", "folders", "mounts", "process", "restarting"]
+__all__ = ["HostWorld", "advice", "folders", "process", "restarting"]

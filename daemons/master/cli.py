@@ -19,6 +19,7 @@ from ...config.owner_policy import POLICIES, POLICY_FILE, policy_text, read_poli
 from ...config.version import VERSION
 from ...protocol.auth.join_token import JoinToken
 from ...protocol.auth.local_handshake import local_address
+from ...protocol.formats.home_locks import AlreadyRunning
 from ...protocol.formats.temporary_homes import remove_if_abandoned
 from ...protocol.identity import Role, Service
 from ...protocol.net.addresses import Interface
@@ -29,11 +30,10 @@ from ..core.runtime.context import CannotRun, Context
 from ..core.runtime.logs import open_log
 from ..host.entry import run_daemon
 from ..host.hardware import board_id, installation_id
-from ..host.locks import AlreadyRunning
 from ..host.system import HostWorld, advice, restarting
 from .central import state
 from .daemon import Master, log_settings, master_launch
-from .idle_exit import take_lock
+from .gateway import take_lock
 from .membership.join import TIMEOUT_S, TOKEN_VARIABLE, Joiner, read_token
 from .membership.reimage_detection import MachineId
 from .membership.roles import NODE_ROLES, host_name, node_roles, settle_roles

@@ -37,17 +37,13 @@ from ..core.storage.keys import KEYS_FOLDER
 from . import console
 from .central.agent import CentralAgent
 from .doctor.checks import Doctor
-from .gateway import Gateway
-from .idle_exit import exit_when_idle
-from .logs.search import search_logs
-from .logs.tail import read_log
-from .membership.key_rotation import keep_token_current
+from .gateway import Gateway, exit_when_idle
+from .logs import read_log, search_logs
 from .membership.reimage_detection import report_start
-from .membership.revocations import RevocationBackup
 from .membership.roles import DAEMONS, chosen_services, found_pool, node_roles
-from .metrics import MetricsHandler
+from .membership.upkeep import RevocationBackup, keep_token_current
 from .network import chosen_interface
-from .supervision.daemon_set import STOP_MARGIN_S, DaemonSet
+from .supervision.daemon_set import STOP_MARGIN_S, DaemonSet, MetricsHandler
 from .supervision.handlers import ControlHandlers
 from .supervision.upgrader import Upgrader
 from .systemd import UNIT_TIMEOUT_S, Systemd

@@ -12,7 +12,7 @@ from ...protocol.errors import PeerError
 from ...protocol.rpc.connection import Connection
 from ...protocol.wire.codec import decode, encode
 from ...protocol.wire.stream import Stream
-from ..core.pool.liveness import cut_if_silent
+from ..core.pool.connections import cut_if_silent
 from ..core.runtime.context import monotonic
 from .workspace import Workspace
 

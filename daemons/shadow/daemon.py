@@ -55,8 +55,7 @@ from ...protocol.transfer.staging import Staging
 from ...protocol.wire.codec import decode
 from ...protocol.wire.command import Done
 from ..core.jobs.file_servers import SLOW_S, FileServers, file_call_timeout
-from ..core.pool.connections import Connections
-from ..core.pool.liveness import watch_own_address
+from ..core.pool.connections import Connections, watch_own_address
 from ..core.runtime.context import Context
 from ..core.runtime.user_processes import report_to_parent
 from .attempt import run_attempt

@@ -1,6 +1,7 @@
 """What the schedd and the commands both know of the queue's file, and chiefly how to find damage in it."""
 
 import sqlite3
+import sys
 import zlib
 from pathlib import Path
 from types import NoneType
@@ -24,6 +25,7 @@ TABLE_OF_TYPES: dict[tuple[type, ...], str] = {
     (bytes,): "boot",
 }
 _ROOT_PAGES = range(2, 12)  # A new queue's tables and indexes take the first pages, and never move.
+OLDEST_SQLITE = (3, 24, 0)  # The first with ON CONFLICT ... DO UPDATE.
 
 
 def sealed(data: bytes | None) -> bytes | None:
@@ -101,3 +103,17 @@ def read_damaged_queue(path: Path) -> tuple[dict[str, list[Row]], Salvaged]:
 def open_to_read(path: Path) -> sqlite3.Connection:
     """Leaves the file and its write-ahead log as they are."""
     return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, check_same_thread=False)
+
+
+def why_sqlite_is_unfit() -> str:
+    """The oldest SQLite that can keep pycondor's stores. Python uses whichever the system has.
+
+    A clause and a remedy; empty if it is fit.
+    """
+    if sqlite3.sqlite_version_info >= OLDEST_SQLITE:
+        return ""
+    found, needed = (".".join(map(str, each)) for each in (sqlite3.sqlite_version_info, OLDEST_SQLITE))
+    return (
+        f"{sys.executable} has SQLite {found}, and a queue or a manager needs {needed} or later. "
+        "Install pycondor under a Python that brings its own SQLite, such as conda-forge's."
+    )

@@ -3,8 +3,7 @@
 import sys
 
 from ...config.paths import long_path, plain_path
-from .default_acls import mode_under_default_acl
-from .refusals import is_refusal, unless_refused
+from .modes import is_refusal, mode_under_default_acl, unless_refused
 
 if sys.platform == "win32":
     from .windows import DETACHED, connect_locally, enable_escapes, own_account, own_person, python_command

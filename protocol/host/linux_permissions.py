@@ -6,7 +6,7 @@ import stat
 import struct
 from pathlib import Path
 
-from .refusals import unless_refused
+from .modes import unless_refused
 
 _ACCESS_ACL, _DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 _ACL_HEADER_BYTES, _ACL_ENTRY = 4, struct.Struct("<HHI")  # An entry's kind, rights, and user or group.

@@ -17,7 +17,7 @@ import win32file
 import winerror
 
 from ...config.paths import long_path
-from .refusals import unless_refused
+from .modes import unless_refused
 from .windows import as_os_errors
 
 _SHARE_ALL = win32file.FILE_SHARE_READ | win32file.FILE_SHARE_WRITE | win32file.FILE_SHARE_DELETE

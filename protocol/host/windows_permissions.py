@@ -9,7 +9,7 @@ import stat
 from pathlib import Path
 
 from . import windows_access as access
-from .refusals import unless_refused
+from .modes import unless_refused
 
 
 def create_folder(path: str, mode: int) -> None:

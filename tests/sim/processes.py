@@ -16,9 +16,8 @@ from types import SimpleNamespace
 from pycondor.daemons.ccb.daemon import Broker
 from pycondor.daemons.collector.daemon import Collector
 from pycondor.daemons.core.platform.control_pipe import ControlRequest
-from pycondor.daemons.core.platform.idle_time import Idleness
-from pycondor.daemons.core.platform.job_commands import JobCommand
 from pycondor.daemons.core.platform.wall_clock import WallClock
+from pycondor.daemons.core.platform.world import Idleness, JobCommand
 from pycondor.daemons.core.runtime.context import Context
 from pycondor.daemons.host.linux.programs import LinuxPrograms
 from pycondor.daemons.master.daemon import Master

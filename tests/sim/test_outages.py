@@ -4,7 +4,7 @@ import pytest
 
 from pycondor.classad.vocabulary import AdType
 from pycondor.classad.wire import from_wire
-from pycondor.daemons.collector.outages.records import OUTAGES_FILE
+from pycondor.daemons.collector.outages import OUTAGES_FILE
 from pycondor.daemons.core.pool import outages as kept
 from pycondor.protocol.commands.collector import QueryAds
 from pycondor.protocol.commands.machine import AskDrain, CancelDrain, Drain

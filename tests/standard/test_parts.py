@@ -12,7 +12,7 @@ from pycondor.classad import ClassAd
 from pycondor.client.glidein.demand import Model
 from pycondor.client.glidein.order import PilotSpec
 from pycondor.config.errors import SourceError
-from pycondor.daemons.host.linux import criu_images, snapshots
+from pycondor.daemons.host.linux import criu_images
 from pycondor.daemons.host.linux.world import LinuxWorld
 from pycondor.daemons.schedd.queue.job_attributes import checkpoint_seen
 from pycondor.daemons.schedd.queue.model import Attempt
@@ -114,11 +114,11 @@ def test_a_sandbox_is_rebuilt_exactly(tmp_path, seed):
                 path.write_bytes(chance.randbytes(5))
                 path.chmod(chance.choice([0o400, 0o644, 0o755]))
                 files.append(path)
-    entries, sources = snapshots.describe(str(first), (), "files")
+    entries, sources = criu_images.describe(str(first), (), "files")
     for source in sources:
         with open(source.path, "rb") as file:
             (tmp_path / source.name).write_bytes(file.read())
-    snapshots.rebuild(entries, arrived, str(second))
+    criu_images.rebuild(entries, arrived, str(second))
     assert tree(second) == tree(first)
 
 
@@ -136,7 +136,7 @@ def test_a_list_of_files_cannot_reach_outside_the_sandbox(tmp_path, entries):
     (tmp_path / "sandbox").mkdir()
     (tmp_path / "kept").touch(0o600)
     with pytest.raises(ValueError, match=r"leave the sandbox|listed twice"):
-        snapshots.rebuild(entries, tmp_path, str(tmp_path / "sandbox"))
+        criu_images.rebuild(entries, tmp_path, str(tmp_path / "sandbox"))
     assert sorted(os.listdir(tmp_path)) == ["kept", "sandbox"]
 
 

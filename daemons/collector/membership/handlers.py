@@ -53,11 +53,10 @@ from ....protocol.wire.command import Done
 from ...core.pool.manager_address import condor_host
 from ...core.runtime.context import Context, wait_for
 from ...core.storage import keys
-from .founder import Founder
 from .registry import JoinRequest, Registry, claims_of, is_reset, needed_keys
 from .sessions import DaemonSessions, spread_for
 from .token_store import REGISTRY_FILE, TokenStore
-from .users import UserHandlers
+from .users import Founder, UserHandlers
 
 _MOST_ADDRESSES = 6
 _LONGEST_SLEEP_S = 3600.0  # The time of day can jump.

@@ -6,7 +6,7 @@ from ....protocol.auth.tokens import Claims
 from ....protocol.commands.collector import Locate
 from ....protocol.errors import Cause, Refused
 from ....protocol.identity import Role, Service
-from ..ads.store import AdStore, Advertiser
+from ..ads import AdStore, Advertiser
 from .registry import Registry, check_account
 
 TICKET_LIFE_S = 24 * 3600

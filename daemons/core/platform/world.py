@@ -1,14 +1,16 @@
 """Everything that a daemon takes from outside. `host/` supplies the real one, and the simulator another."""
 
 import sqlite3
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 from random import Random
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from ....classad import ClassAd
 from ....protocol.commands.attempts import Exit, Usage
+from ....protocol.commands.power import Adapter
 from ....protocol.commands.queue import Terminal
 from ....protocol.identity import Service
 from ....protocol.net.addresses import Interface
@@ -16,17 +18,94 @@ from ....protocol.net.network import Closable, Network
 from .apptainer import Apptainer
 from .control_pipe import ControlReply, ControlRequest
 from .criu import Criu, CriuNamespace
-from .exec import ExecProcess
-from .idle_time import IdleMonitor
 from .isolation import Confinement, PrivateFolders
-from .job_commands import JobCommandHandler
 from .job_limits import JobLimiter, JobMonitor
 from .logons import Logons
-from .power import Power
 from .programs import CommandLine, Programs
 from .wall_clock import WallClock
 
 T = TypeVar("T")
+
+
+class ExecProcess(Protocol):
+    """A command that a job's owner runs beside it."""
+
+    def output(self) -> AsyncIterator[tuple[int, bytes]]:
+        """Pieces of its standard output (1) and error (2), until it has ended."""
+
+    async def write(self, data: bytes) -> None: ...
+
+    def end_input(self) -> None: ...
+
+    def resize(self, rows: int, columns: int) -> None: ...
+
+    def hang_up(self) -> None:
+        """Tells it, and all that it has started, that nobody is there any more."""
+
+    async def wait(self) -> Exit: ...
+
+    def close(self) -> None:
+        """Kills it, if it is still running."""
+
+
+class Idleness(NamedTuple):
+    keyboard_s: float  # Since the console or any terminal was used.
+    console_s: float
+    fault: str = ""  # Why it cannot be told, and the remedy. Both times are then 0.
+
+
+class IdleMonitor(Protocol):
+    """How the startd learns whether somebody is using the machine.
+
+    Its methods block.
+    """
+
+    def idleness(self, console_devices: list[str]) -> Idleness: ...
+
+    def own_load(self) -> float:
+        """How many threads below this process would count in the load average at this moment."""
+
+
+class JobCommand(NamedTuple):
+    """How a job's own programs call on their starter: as commands, which the starter carries out."""
+
+    command: str
+    words: list[str]
+    folder: str  # The caller's.
+    given: bytes  # Its standard input, for `put -` alone.
+
+
+class JobCommandReply(NamedTuple):
+    code: int = 0
+    output: bytes = b""
+    error: bytes = b""
+
+
+JobCommandHandler = Callable[[JobCommand], Awaitable[JobCommandReply]]
+MOST_CALL_BYTES = 1024 * 1024
+
+
+class SleepState(StrEnum):
+    """By ACPI's names, so the deeper is the greater."""
+
+    STANDBY = "S1"
+    SLEEP = "S2"
+    RAM = "S3"
+    DISK = "S4"
+    SHUTDOWN = "S5"
+
+
+class Power(Protocol):
+    """Putting this machine to sleep, and waking others."""
+
+    def adapters(self) -> list[Adapter]:
+        """Those that are up, and on a network with broadcasts. It blocks."""
+
+    def wake(self, mac: str, through: Adapter) -> None:
+        """Sends one Wake-on-LAN packet. Raises OSError or ValueError."""
+
+    async def sleep(self, state: SleepState, plugin: str) -> None:
+        """Returns once the machine is awake again. Raises OSError if it did not sleep."""
 
 
 @dataclass

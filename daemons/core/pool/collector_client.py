@@ -16,7 +16,7 @@ from ....protocol.rpc.connection import Connection
 from ....protocol.timeouts import COLLECTOR_RETRY_S
 from ....protocol.wire.codec import decode
 from ..runtime.context import Backoff, Context, monotonic, wait_for
-from .liveness import watch_own_address
+from .connections import watch_own_address
 from .manager_address import dial_collector
 from .membership import Membership
 from .peers import Peers

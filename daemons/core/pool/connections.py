@@ -1,14 +1,20 @@
-"""Sharing one connection to a peer among all who call it."""
+"""Sharing one connection to a peer among all who call it, and noticing a dead one before its heartbeats."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from ....protocol.errors import PeerError, Unreachable
-from ....protocol.rpc.connection import Connection
+from ....protocol.rpc.connection import HEARTBEAT_S, Connection
+from ..runtime.context import Context
 
 K = TypeVar("K", bound=Hashable)
+_ADDRESS_CHECK_S = 2.0
+_LOOK_S = 5.0
+# A peer that is alive is heard within this, however slow the link.
+_LONGEST_SILENCE_S = HEARTBEAT_S + _LOOK_S
 
 
 @dataclass
@@ -61,3 +67,35 @@ class Connections(Generic[K]):
         shared = self._by_key.get(key)
         if shared and not shared.callers and (not shared.connection or shared.connection.error):
             del self._by_key[key]
+
+
+@contextmanager
+def cut_if_silent(connection: Connection) -> Iterator[None]:
+    """Cuts the connection if its peer misses one heartbeat. For use while a job is waiting to start."""
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def look(heard: int, silent_s: float) -> None:
+        nonlocal timer
+        silent_s = silent_s + _LOOK_S if connection.bytes_heard == heard else 0
+        if silent_s >= _LONGEST_SILENCE_S:
+            connection.cut(f"{connection.label} was silent for {silent_s:g} s")
+        else:
+            timer = loop.call_later(_LOOK_S, look, connection.bytes_heard, silent_s)
+
+    timer = loop.call_later(_LOOK_S, look, connection.bytes_heard, 0)
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+async def watch_own_address(context: Context) -> None:
+    """Cuts the connections from addresses that this machine no longer has.
+
+    They would not fail by themselves, but fall silent for a minute.
+    """
+    while True:
+        await asyncio.sleep(_ADDRESS_CHECK_S)
+        for ip in context.endpoint.cut_stranded():
+            context.log.info("This machine no longer has the address %s; connecting again", ip)

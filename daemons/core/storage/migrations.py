@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
 
-from ....protocol.formats.sqlite_version import why_sqlite_is_unfit
+from ....protocol.formats.queue_file import why_sqlite_is_unfit
 from ..runtime.context import CannotRun
 
 # Without a write-ahead log, a commit is the deletion of the journal, and FULL does not sync that deletion.

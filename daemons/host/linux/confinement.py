@@ -6,16 +6,17 @@ sockets, which have no path to hide. It has no rules on files, as those would fo
 """
 
 import contextlib
+import ctypes
 import errno
 import glob
 import os
 import struct
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from ...core.platform.isolation import FOR_ALL, SHARED_MEMORY, TEMPORARY_FOLDERS, Confinement
 from . import kernel
-from .seccomp import forbid_calls
 
 _DEVICES = (
     *("null", "zero", "full", "random", "urandom", "tty", "fuse"),
@@ -62,7 +63,7 @@ def confine(confinement: Confinement) -> None:
     _enter_namespaces()  # From an inner one, not even this process can undo those mounts.
     kernel.call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     _limit_scope()
-    forbid_calls()
+    _forbid_calls()
     # This process has the master's environment, and keeps the right to mount. Its jobs get neither.
     kernel.call("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)
     kernel.set_capabilities(effective=0, permitted=kernel.MOUNTING)
@@ -198,3 +199,55 @@ if __name__ == "__main__":
         _run_from_read_only_mount(sys.argv[1:])
     except OSError as failure:
         sys.exit(cause_of(failure))
+
+
+class _Calls(NamedTuple):
+    architecture: int  # As in <linux/audit.h>.
+    prlimit: int
+    keyrings: tuple[int, int, int]  # add_key, request_key and keyctl.
+
+
+# Each processor's own calls, and those of the 32-bit programs that it runs. All are little-endian.
+_CALLS = {
+    "x86_64": (_Calls(0xC000003E, 302, (248, 249, 250)), _Calls(0x40000003, 340, (286, 287, 288))),
+    "aarch64": (_Calls(0xC00000B7, 261, (217, 218, 219)), _Calls(0x40000028, 369, (309, 310, 311))),
+}
+_LOAD, _AND, _IF_EQUAL, _RETURN = 0x20, 0x54, 0x15, 0x06
+_ALLOW, _FAIL_WITH = 0x7FFF0000, 0x50000
+_NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT, _THIRD_ARGUMENT = 0, 4, 16, 32  # Offsets in struct seccomp_data.
+_WITHOUT_X32_BIT = 0xBFFFFFFF
+_PR_SET_SECCOMP, _MODE_FILTER = 22, 2
+
+
+def _forbid_calls() -> None:
+    """Shuts this process and its descendants out of keyrings, and of setting another process's limits.
+
+    The kernel allows both to any process of the same account. Keyrings hold Kerberos tickets, and a limit on
+    processor time kills.
+    """
+    machine = os.uname().machine
+    if machine not in _CALLS:
+        raise OSError(errno.ENOSYS, f"pycondor does not know the system calls of {machine}")
+    steps = [step for calls in _CALLS[machine] for step in _steps_for(calls)]
+    steps.append(_step(_RETURN, _FAIL_WITH | errno.ENOSYS))
+    code = ctypes.create_string_buffer(b"".join(steps))
+    program = struct.pack("HP", len(steps), ctypes.addressof(code))
+    kernel.call("prctl", _PR_SET_SECCOMP, _MODE_FILTER, program, 0, 0, what="seccomp")
+
+
+def _steps_for(calls: _Calls) -> list[bytes]:
+    """They end in a verdict for a call of that architecture, and are skipped for any other."""
+    allow, refuse = _step(_RETURN, _ALLOW), _step(_RETURN, _FAIL_WITH | errno.EPERM)
+    steps = [_step(_LOAD, _NUMBER), _step(_AND, _WITHOUT_X32_BIT)]
+    for number in calls.keyrings:
+        steps += [_step(_IF_EQUAL, number, 0, 1), _step(_RETURN, _FAIL_WITH | errno.ENOSYS)]
+    steps += [_step(_IF_EQUAL, calls.prlimit, 1, 0), allow]
+    steps += [_step(_LOAD, _FIRST_ARGUMENT), _step(_IF_EQUAL, 0, 0, 1), allow]  # Its own limits.
+    for half in (_THIRD_ARGUMENT, _THIRD_ARGUMENT + 4):  # With no new limit, it only reads.
+        steps += [_step(_LOAD, half), _step(_IF_EQUAL, 0, 1, 0), refuse]
+    steps.append(allow)
+    return [_step(_LOAD, _ARCHITECTURE), _step(_IF_EQUAL, calls.architecture, 0, len(steps)), *steps]
+
+
+def _step(code: int, value: int, skipped_if_true: int = 0, skipped_if_false: int = 0) -> bytes:
+    return struct.pack("HBBI", code, skipped_if_true, skipped_if_false, value)

@@ -26,7 +26,7 @@ from ....protocol.host import file_server_of, remove_tree
 from ....protocol.transfer import Source
 from ...core.platform.criu import OWN_FOLDER, CriuFailed
 from ...core.platform.world import Program
-from . import criu_images, procfs, snapshots
+from . import criu_images, procfs
 from . import criu_scripts as scripts
 from .children import send_signal
 from .dumpability import checkpoint_platform, obstacle
@@ -73,7 +73,7 @@ class LinuxCriuNamespace:
             self.made_on = str(facts.get("platform", self.platform))
             for name, clock in _CLOCKS.items():
                 self._clocks_ahead_s[name] = math.ceil(facts[name] - time.clock_gettime(clock))
-            snapshots.rebuild(facts["files"], self._files, self._sandbox)
+            criu_images.rebuild(facts["files"], self._files, self._sandbox)
             criu_images.forget_groups(self._image)
             self._restores = True
             return list(map(str, facts["inputs"]))
@@ -156,7 +156,7 @@ class LinuxCriuNamespace:
         facts: dict[str, object] = {"format": _FORMAT, "uid": self._ids[0], "gid": self._ids[1]}
         facts |= {name: time.clock_gettime(_CLOCKS[name]) + s for name, s in self._clocks_ahead_s.items()}
         try:
-            entries, sources = snapshots.describe(self._sandbox, leave_out, self._files.name)
+            entries, sources = criu_images.describe(self._sandbox, leave_out, self._files.name)
             facts |= {"platform": self.platform, "inputs": inputs, "files": entries}
             (self._image / "pycondor.json").write_text(json.dumps(facts), "ascii")
         except OSError as error:

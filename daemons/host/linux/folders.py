@@ -1,4 +1,4 @@
-"""Who may use the node's folders, by owners and modes."""
+"""Who may use the node's folders, by owners and modes, and what file systems they are on."""
 
 import contextlib
 import os
@@ -9,6 +9,20 @@ from pathlib import Path
 from ....protocol.host import remove_tree
 from ...core.platform.world import Account
 from ...core.runtime.context import CannotRun
+from ..portable import Mount
+
+_REMOTE_KINDS = (
+    "nfs",
+    "cifs",
+    "smb",
+    "afs",
+    "ceph",
+    "lustre",
+    "gpfs",
+    "beegfs",
+    "fuse.sshfs",
+    "fuse.glusterfs",
+)
 
 
 def private_folder(path: Path, account: Account) -> None:
@@ -70,3 +84,25 @@ def is_open_to_all(path: str) -> bool:
 
 def exposed_in(folder: Path) -> list[Path]:
     return [path for path in (folder, *folder.iterdir()) if path.stat().st_mode & 0o077]
+
+
+def mount_of(folder: Path) -> Mount:
+    """Raises OSError."""
+    facts = os.statvfs(folder)
+    return Mount(
+        facts.f_bavail * facts.f_frsize,
+        has_free_inodes=bool(facts.f_favail or not facts.f_files),
+        is_read_only=bool(facts.f_flag & os.ST_RDONLY),
+        runs_programs=not facts.f_flag & os.ST_NOEXEC,
+    )
+
+
+def remote_kind(folder: Path) -> str | None:
+    """Such as "nfs4", if the folder is on a file server."""
+    import psutil
+
+    real = folder.resolve()
+    holders = [each for each in psutil.disk_partitions(all=True) if real.is_relative_to(each.mountpoint)]
+    # Of two at one point, the later covers the earlier.
+    kind: str = max(reversed(holders), key=lambda each: len(each.mountpoint)).fstype if holders else ""
+    return kind if kind.startswith(_REMOTE_KINDS) else None

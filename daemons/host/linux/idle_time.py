@@ -10,8 +10,8 @@ import os
 import select
 from pathlib import Path
 
-from ...core.platform.idle_time import Idleness
-from ..device_idleness import DeviceIdleness
+from ...core.platform.world import Idleness
+from ..portable import DeviceIdleness
 from . import procfs
 
 _HAS_KEYS = 1 << 1  # Mice and touch screens have them too; accelerometers and jacks do not.

@@ -7,7 +7,7 @@ import re
 import shlex
 
 from ....protocol.host import open_promptly
-from ...core.platform.job_commands import MOST_CALL_BYTES, JobCommand, JobCommandHandler
+from ...core.platform.world import MOST_CALL_BYTES, JobCommand, JobCommandHandler
 
 _SCRIPT = """#!/bin/sh
 PATH=/usr/bin:/bin:$PATH

@@ -1,4 +1,4 @@
-"""A daemon's own process: its event loop, signals and limits."""
+"""A daemon's own process: its account, event loop, signals and limits, and what others can see of it."""
 
 import asyncio
 import contextlib
@@ -14,24 +14,14 @@ import uvloop
 from ....protocol.identity import Service
 from ...core.platform.world import Account, Launch
 from ...core.runtime.context import Context
-from . import accounts, user_ipc
+from . import accounts, kernel, user_ipc
 from .confinement import confine
 from .daemon_process import STACK_SIGNAL
-from .hiding import token_warnings
 from .mounter import MounterSettings
 from .spawning import start_mounter
 
-__all__ = [
-    "allow_stack_dumps",
-    "become",
-    "catch_signals",
-    "control_pipe",
-    "event_loop",
-    "open_file_limit",
-    "token_warnings",
-]
-
 _OPEN_FILES = 2**17
+_NOSUID_NODEV_NOEXEC = kernel.MS_NOSUID | kernel.MS_NODEV | kernel.MS_NOEXEC
 
 
 def become(account: Account, launch: Launch) -> None:
@@ -110,3 +100,38 @@ def _allow_many_connections(launch: Launch) -> None:
     )
     with contextlib.suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def _hide_other_accounts() -> bool:
+    """Hides other accounts' processes, and a token in their command lines, from all that this one starts.
+
+    Gives whether it could, which takes root and Linux 5.8. Call it before any thread starts.
+    The machine's own /proc stays as it is, and its later mounts, such as users' homes, still arrive here.
+    """
+    if os.geteuid() != 0:
+        return False
+    try:
+        kernel.call("unshare", kernel.CLONE_NEWNS)
+        kernel.mount("", "/", kernel.MS_REC | kernel.MS_SLAVE)
+        # By name: older kernels, where the option would change every /proc, know it only by number.
+        kernel.mount("proc", "/proc", _NOSUID_NODEV_NOEXEC, "proc", "hidepid=invisible")
+    except OSError:
+        return False
+    return True
+
+
+def token_warnings(text: str) -> list[str]:
+    """The master starts itself again without the token, but it cannot do that for sudo or a shell."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        for parent in psutil.Process().parents():
+            if text and any(text in word for word in parent.cmdline()):
+                readers = (
+                    "this machine's users, though not to jobs" if _hide_other_accounts() else "users and jobs"
+                )
+                return [
+                    f"The command line of {parent.name()} (pid {parent.pid}) shows the join token to "
+                    f"{readers}. Once the node has joined, start it again without the token."
+                ]
+    return []

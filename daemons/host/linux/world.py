@@ -6,6 +6,8 @@ import errno
 import hashlib
 import json
 import os
+import shutil
+import time
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -15,17 +17,15 @@ from ....protocol.host import python_command
 from ...core.platform.apptainer import Apptainer
 from ...core.platform.criu import Criu
 from ...core.platform.isolation import Confinement
-from ...core.platform.job_commands import JobCommandHandler
 from ...core.platform.programs import CommandLine
-from ...core.platform.world import Account, Folders, Launch, Program
+from ...core.platform.world import Account, Folders, JobCommandHandler, Launch, Program, SleepState
 from ...core.runtime.run_program import ProgramFailed, output_of
 from ..portable import PortableWorld
-from . import accounts, descriptors, folders, procfs
-from .apptainer import try_apptainer
+from ..power import PortablePower
+from . import accounts, folders, procfs, spawning
 from .cgroups import Cgroup, own_cgroup
 from .children import Children, kill_until_gone
 from .confinement import confinable
-from .criu import try_criu
 from .criu_namespace import LinuxCriuNamespace
 from .daemon_process import LinuxDaemon
 from .idle_time import LinuxIdleMonitor
@@ -33,13 +33,26 @@ from .job_commands import LinuxJobCommands
 from .jobs import Jobs, LinuxJob
 from .limits_by_cgroup import CgroupLimiter
 from .limits_by_polling import PollingMonitor
-from .mpi_trial import try_mpi
-from .power import LinuxPower
 from .programs import LinuxPrograms
+from .trials import try_apptainer, try_criu, try_mpi
 
+_VERBS = {SleepState.DISK: "hibernate", SleepState.SHUTDOWN: "poweroff"}
 T = TypeVar("T")
 
 _TRIAL_TIMEOUT_S = 120
+
+
+class LinuxPower(PortablePower):
+    async def _ask_to_sleep(self, state: SleepState) -> None:
+        """Through systemd, so that drivers' hooks run and whatever inhibits sleep is obeyed."""
+        if not (systemctl := shutil.which("systemctl")):
+            raise OSError("there is no systemctl. Set HIBERNATION_PLUGIN to a program that does it")
+        await self._run(
+            systemctl, "--no-ask-password", "--check-inhibitors=yes", _VERBS.get(state, "suspend")
+        )
+
+    def _slept_s(self) -> float:
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - time.monotonic()
 
 
 class LinuxWorld(PortableWorld):
@@ -105,7 +118,7 @@ class LinuxWorld(PortableWorld):
         return await self._jobs.start_off_loop(program)
 
     def with_own_descriptors(self, work: Callable[[], T]) -> T:
-        return descriptors.with_own_descriptors(work)
+        return spawning.with_own_descriptors(work)
 
     async def find_apptainer(self, chosen: str) -> Apptainer | None:
         return await try_apptainer(self.start_job, chosen, self._trial_uid if self.is_privileged else None)

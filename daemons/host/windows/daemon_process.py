@@ -16,7 +16,7 @@ from ....protocol.host import DETACHED, python_command
 from ....protocol.identity import Service
 from ...core.platform.world import Launch
 from ..control_pipe import PRINT_STACK, LaunchedDaemon
-from . import accounts, awake, job_objects
+from . import accounts, job_objects, power
 from .other_users import UsersProcess
 
 _KILL_POLL_S = 0.01
@@ -81,7 +81,7 @@ def _start(launch: Launch, undo: contextlib.ExitStack) -> "subprocess.Popen[byte
     command, variables = python_command(f"pycondor.daemons.{launch.service}")
     if launch.run_as:
         token, environment = undo.enter_context(accounts.logged_on(launch.run_as))
-        variables |= {awake.VARIABLE: "1"} if awake.VARIABLE in os.environ else {}
+        variables |= {power.KEEP_AWAKE: "1"} if power.KEEP_AWAKE in os.environ else {}
         logon = accounts.Logon(token, pinned_like_us(environment | variables))
         return cast("subprocess.Popen[bytes]", UsersProcess.piped(logon, command))
     return subprocess.Popen(

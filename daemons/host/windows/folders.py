@@ -1,15 +1,17 @@
-"""Who may use the node's folders, by access lists."""
+"""Who may use the node's folders, by access lists, and what file systems they are on."""
 
 import contextlib
 import ctypes
 import errno
 import os
+import shutil
 import stat
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import win32api
 import win32con
 import win32file
 
@@ -20,6 +22,7 @@ from ....protocol.host.windows import as_os_errors
 from ....protocol.host.windows_service import is_home_of_service
 from ...core.platform.world import Account
 from ...core.runtime.context import CannotRun
+from ..portable import Mount
 from . import accounts
 
 _SHARE_ALL = win32file.FILE_SHARE_READ | win32file.FILE_SHARE_WRITE | win32file.FILE_SHARE_DELETE
@@ -27,6 +30,7 @@ _ITSELF = 0x02200000  # A link and not its target; a folder too; and past its ac
 _READ_ATTRIBUTES = 0x80
 _DISPOSITION_EX, _DELETE_NOW_EVEN_IF_READ_ONLY = 64, 0x13
 _RETRY_GAPS_S = (0.05, 0.3, 0.7)  # Virus scanners hold new files open for a moment.
+_READ_ONLY_VOLUME = 0x80000
 
 
 def make_passable(folder: Path, knob: str) -> None:
@@ -116,3 +120,16 @@ def exposed_in(folder: Path) -> list[Path]:
 
 def is_open_to_all(path: str) -> bool:
     return os.path.isfile(path) and access.all_may_read(Path(path))
+
+
+def mount_of(folder: Path) -> Mount:
+    """Raises OSError."""
+    with as_os_errors(folder):
+        flags = win32api.GetVolumeInformation(folder.resolve().anchor)[3]
+    is_read_only = bool(flags & _READ_ONLY_VOLUME)
+    return Mount(shutil.disk_usage(folder).free, True, is_read_only, runs_programs=True)
+
+
+def remote_kind(folder: Path) -> str | None:
+    is_remote = win32file.GetDriveType(folder.resolve().anchor) == win32file.DRIVE_REMOTE
+    return "a network drive" if is_remote else None

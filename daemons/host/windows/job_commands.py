@@ -11,7 +11,7 @@ from ....protocol.host import own_account, python_command
 from ....protocol.host.windows_pipes import listen_local
 from ....protocol.net.network import Closable
 from ....protocol.wire.frames import pack, unpack
-from ...core.platform.job_commands import MOST_CALL_BYTES, JobCommand, JobCommandHandler
+from ...core.platform.world import MOST_CALL_BYTES, JobCommand, JobCommandHandler
 from .command_lines import batch_line
 from .job_command_main import PIPE_FILE
 

@@ -17,7 +17,7 @@ import win32service
 from ....config import Config, ConfigError, knobs, load_config
 from ....protocol.host import make_private, open_promptly
 from ....protocol.host.windows_service import LOG_FILE, NAME, TOKEN_FILE, guard_home, opened
-from . import awake
+from . import power
 from .restarting import Relauncher
 
 _ACCEPTED = win32service.SERVICE_ACCEPT_STOP | win32service.SERVICE_ACCEPT_PRESHUTDOWN
@@ -65,7 +65,7 @@ class Service:
         guard_home(home)
         os.environ["PYCONDOR_HOME"] = str(home)
         if self._options.keep_awake:
-            os.environ[awake.VARIABLE] = "1"
+            os.environ[power.KEEP_AWAKE] = "1"
         words, token = ["--as-service", *self._master_words], home / TOKEN_FILE
         make_private(token)  # One that was put there by hand, for an image, may have brought its own list.
         with _open_log(home / LOG_FILE) as log:

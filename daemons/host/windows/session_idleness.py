@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from ...core.platform.idle_time import Idleness
+from ...core.platform.world import Idleness
 
 _RETRY_S = 30.0
 

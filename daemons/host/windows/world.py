@@ -10,18 +10,16 @@ from pathlib import Path
 
 from ....protocol.host.windows import SYSTEM, own_sid
 from ....protocol.net.network import Closable
-from ...core.platform.job_commands import JobCommandHandler
 from ...core.platform.programs import CommandLine
-from ...core.platform.world import Account, Folders, Launch, Program
+from ...core.platform.world import Account, Folders, JobCommandHandler, Launch, Program
 from ..portable import PortableWorld
-from . import accounts, awake, folders, job_commands, logons
+from . import accounts, folders, job_commands, logons, power
 from .daemon_process import WindowsDaemon
 from .idle_time import LoadAverage, WindowsIdleMonitor
 from .job_limits import JobObjectLimiter, JobObjectMonitor
 from .jobs import WindowsJob, start_paused
-from .power import WindowsPower
+from .power import WindowsPower, uptime_s
 from .programs import WindowsPrograms, command_for
-from .uptime import uptime_s
 
 _TIME_OF_DAY_INFORMATION = 3
 
@@ -34,7 +32,7 @@ class WindowsWorld(PortableWorld):
         self.programs = WindowsPrograms()
         self.power = WindowsPower(self.start_job)
         self.folders: Folders = folders
-        self._wakefulness = awake.Wakefulness()
+        self._wakefulness = power.Wakefulness()
         self._daemons: list[WindowsDaemon] = []
 
     @cached_property
@@ -94,7 +92,7 @@ class WindowsWorld(PortableWorld):
         return self._kept_awake(job)
 
     def _kept_awake(self, job: WindowsJob) -> WindowsJob:
-        if awake.VARIABLE in os.environ:
+        if power.KEEP_AWAKE in os.environ:
             self._wakefulness.last_through(job)
         return job
 

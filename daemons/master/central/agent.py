@@ -29,6 +29,7 @@ from ....protocol.wire.codec import decode
 from ...core.platform.control_pipe import ControlRequest
 from ...core.pool.collector_client import CollectorClient
 from ...core.runtime.context import Context, monotonic, wait_for
+from ..config_check import check_offer
 from ..supervision.daemon_set import DaemonSet
 from ..supervision.handlers import ControlHandlers
 from ..supervision.supervisor import Supervisor
@@ -40,7 +41,6 @@ from .state import (
     title,
     write_settings,
 )
-from .validate import check_offer
 
 CONTACT_TIMEOUT_S = 90.0
 _TRIAL_POLL_S, _IDLE_POLL_S = 0.5, 5.0

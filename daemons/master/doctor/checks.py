@@ -23,7 +23,7 @@ from ....protocol.errors import Cause, Dismissed, PeerError, Refused, Unreachabl
 from ....protocol.identity import Access, Role, Service
 from ....protocol.net.addresses import Address
 from ....protocol.rpc.connection import Connection, Incoming
-from ...core.jobs.missing_scripts import missing_scripts
+from ...core.config_check import missing_scripts
 from ...core.platform.world import Launch, LogSettings, World
 from ...core.pool.manager_address import condor_host, manager_addresses
 from ...core.pool.serving import load_policy
@@ -43,9 +43,10 @@ from .peers import (
     PeerProbes,
     ask_access,
     callee_of,
+    look_up,
     shown_skew,
+    try_port,
 )
-from .ports import look_up, try_port
 from .slots import examine_machine, examine_others, read_slots
 
 _WRONG_CLOCK_S = 3600 - NOTABLE_SKEW_S  # A mistaken time zone, at the least.

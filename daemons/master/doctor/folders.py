@@ -11,7 +11,7 @@ from ...core.pool.membership import Unconfirmed
 from ...core.storage.files import nearest_existing
 from ...core.storage.keys import KEYS_FOLDER
 from ...core.storage.losses import losses_in
-from ...host.system import advice, folders, mounts
+from ...host.system import advice, folders
 
 _MIB = 2**20
 _LEAST_FREE_BYTES, _LITTLE_FREE_BYTES = 16 * _MIB, 256 * _MIB
@@ -59,7 +59,7 @@ def _faults(home: Path, folder: Path, knob: str, *, has_role: bool, is_live: boo
         yield f"{there} is not a folder.", f"Remove it, or {elsewhere}"
     if there != folder and is_live:
         yield f"{folder} is missing.", "Put it back, or restart the master, which makes it."
-    mount = mounts.mount_of(there)
+    mount = folders.mount_of(there)
     if mount.is_read_only:
         yield f"{there} is on a read-only file system.", f"Mount it for writing, or {elsewhere}"
     is_settled = is_live or there != folder
@@ -77,9 +77,9 @@ def _faults(home: Path, folder: Path, knob: str, *, has_role: bool, is_live: boo
 
 def _note_risks(diagnosis: Diagnosis, folder: Path, knob: str) -> None:
     there = nearest_existing(folder)
-    if (free_bytes := mounts.mount_of(there).free_bytes) < _LITTLE_FREE_BYTES:
+    if (free_bytes := folders.mount_of(there).free_bytes) < _LITTLE_FREE_BYTES:
         diagnosis.warn(Check.FOLDERS, f"{there} has only {free_bytes // _MIB} MiB free.", "Free some space.")
-    if knob in (_HOME, knobs.SPOOL.name) and (kind := mounts.remote_kind(there)):
+    if knob in (_HOME, knobs.SPOOL.name) and (kind := folders.remote_kind(there)):
         diagnosis.warn(
             Check.FOLDERS,
             f"{folder} is on a file server ({kind}), where locks may fail and other machines can use it too.",

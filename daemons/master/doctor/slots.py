@@ -9,8 +9,8 @@ from ....classad.vocabulary import AdType
 from ....protocol.commands.collector import QueryAds
 from ....protocol.commands.diagnosis import Check, Diagnosis, Observation, Status
 from ....protocol.rpc.connection import Connection
+from ...core.config_check import SCRIPT_REMEDY
 from ...core.jobs.attributes import text
-from ...core.jobs.missing_scripts import SCRIPT_REMEDY
 from ...core.jobs.resources import offered, requested
 from ...core.pool.outages import BEING_DRAINED
 from .peers import query_ads

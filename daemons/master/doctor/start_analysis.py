@@ -5,6 +5,7 @@ ordinary job, and by whether what it reads can differ: between jobs, or from one
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
@@ -15,13 +16,12 @@ from ....classad.expr import from_tree
 from ....classad.job_attributes import SET_LATER
 from ....classad.matching import is_true, is_volatile
 from ....classad.printing import format_value
-from ....classad.scope import CURRENT_TIME, SCOPE_NAMES, TARGET_NAMES
+from ....classad.scope import CURRENT_TIME, SCOPE_NAMES, SELF_NAMES, TARGET_NAMES
 from ....classad.values import ERROR
 from ....config.errors import closest
 from ....config.submit.commands import BY_ATTRIBUTE
 from ...core.jobs.attributes import text
-from ...core.jobs.resources import extra_names
-from .start_ranges import why_impossible
+from ...core.jobs.resources import GPUS, extra_names, offered, unit_of
 
 ORDINARY_JOB = ClassAd({"JobUniverse": 5, "RequestCpus": 1, "RequestMemory": 128, "RequestDisk": 1024})
 _JOB_NAMES = (
@@ -39,6 +39,7 @@ _CHANGING = _IDLE_TIMES | {
 _MISSPELT = 0.85  # Two names that are this much alike differ by a slip.
 _MOST_PARTS = 100  # Any more are not taken apart, as attributes may refer to each other without end.
 _SHOWN_CHARACTERS = 200
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "=?=": "=?="}
 
 
 class Outlook(IntEnum):
@@ -70,7 +71,7 @@ def judge(expression: object, slot: ClassAd, now: float, *, wanted: bool = True)
         value = from_tree(node).evaluate(slot, ORDINARY_JOB, now=now)
         if is_true(value):
             return Assessment(Outlook.NOW)
-        if cause := why_impossible(node, slot):
+        if cause := _why_impossible(node, slot):
             return Assessment(Outlook.NEVER, cause, "Change that")
         if next(parts) < _MOST_PARTS and (operands := _operands(node, slot)):
             choose = max if isinstance(node, tree.Chain) and node.operators[0] == "||" else min
@@ -161,3 +162,87 @@ def _meant(read: _Read, slot: ClassAd) -> str | None:
 
 def _spelt(read: _Read) -> str:
     return f"{read.scope.upper()}.{read.name}" if read.scope else read.name
+
+
+class _Range(NamedTuple):
+    low: int
+    high: int
+    meaning: str  # Why it is no wider.
+
+
+def _why_impossible(root: tree.Node, slot: ClassAd) -> str:
+    """Finds comparisons that no possible value passes, such as `ClockMin > 1080 && ClockMin < 480`.
+
+    Looks at the clauses that `&&` joins. Gives words to follow "START", or none if they can all be met.
+    """
+    ranges = _ranges(slot)
+    clauses: dict[str, list[str]] = {}
+    for clause in _conjuncts(root):
+        for name, operator, bound in _comparisons(clause, slot):
+            if name not in ranges:
+                continue
+            left = ranges[name] = _narrowed(ranges[name], operator, bound)
+            clauses.setdefault(name, []).append(str(from_tree(clause)))
+            if left.low > left.high:
+                return f"needs {' && '.join(clauses[name]):.200}, which nothing can meet ({left.meaning})"
+    return ""
+
+
+def _ranges(slot: ClassAd) -> dict[str, _Range]:
+    ranges = {
+        "my.clockmin": _Range(0, 1439, "ClockMin counts the minutes since midnight, from 0 to 1439"),
+        "my.clockday": _Range(0, 6, "ClockDay runs from 0, for Sunday, to 6"),
+    }
+    sizes = {GPUS: 0} | offered(slot, "TotalSlot").amounts()
+    del sizes["Disk"]  # It grows when files are deleted.
+    for name, size in sizes.items():
+        possible = _Range(0, size, f"the slot has {size} {unit_of(name)}")
+        ranges[f"my.{name.lower()}"] = ranges[f"target.request{name.lower()}"] = possible
+    return ranges
+
+
+def _conjuncts(node: tree.Node) -> Iterator[tree.Node]:
+    node = tree.without_parentheses(node)
+    if isinstance(node, tree.Chain) and node.operators[0] == "&&":
+        for operand in node.children:
+            yield from _conjuncts(operand)
+    else:
+        yield node
+
+
+def _comparisons(clause: tree.Node, slot: ClassAd) -> Iterator[tuple[str, str, float]]:
+    """The attribute, operator and number, if the clause compares an attribute with a constant."""
+    if not isinstance(clause, tree.Chain) or len(clause.operators) > 1:
+        return
+    if (operator := clause.operators[0]) not in _MIRRORED:
+        return
+    left, right = map(tree.without_parentheses, clause.children)
+    for attribute, relation, other in ((left, operator, right), (right, _MIRRORED[operator], left)):
+        bound = from_tree(other).evaluate() if _is_constant(other) else None
+        if isinstance(bound, int | float) and math.isfinite(bound):
+            yield _full_name(attribute, slot), relation, bound
+
+
+def _is_constant(node: tree.Node) -> bool:
+    return not isinstance(node, tree.Name | tree.Call) and all(map(_is_constant, node.children))
+
+
+def _full_name(node: tree.Node, slot: ClassAd) -> str:
+    """In lower case, after `my.` or `target.`. Empty if the node is no attribute."""
+    match node:
+        case tree.Name(name=name):
+            return f"{'my' if name in slot else 'target'}.{name.lower()}"
+        case tree.Select(base=tree.Name(name=scope), name=name) if scope.lower() in SELF_NAMES:
+            return f"my.{name.lower()}"
+        case tree.Select(base=tree.Name(name=scope), name=name) if scope.lower() in TARGET_NAMES:
+            return f"target.{name.lower()}"
+    return ""
+
+
+def _narrowed(values: _Range, operator: str, bound: float) -> _Range:
+    low, high = values.low, values.high
+    if operator not in ("<", "<="):
+        low = max(low, math.floor(bound) + 1 if operator == ">" else math.ceil(bound))
+    if operator not in (">", ">="):
+        high = min(high, math.ceil(bound) - 1 if operator == "<" else math.floor(bound))
+    return values._replace(low=low, high=high)

@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 
 from ....config.central import read_consent
 from ....config.home import CENTRAL_FILE, CONSENT_FILE, ROLES_FILE
-from ....protocol.auth.join_input import read_join_token
-from ....protocol.auth.join_token import JoinToken
+from ....protocol.auth.join_token import JoinToken, read_join_token
 from ....protocol.auth.tokens import SECRET_BYTES, prove
 from ....protocol.commands.membership import CheckIn, Enrol, Identity
 from ....protocol.errors import Cause, PeerError, Refused

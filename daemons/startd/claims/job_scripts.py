@@ -18,8 +18,8 @@ from ....protocol.commands.attempts import AttemptRemoved
 from ....protocol.commands.outages import plain_line
 from ....protocol.errors import Cause
 from ....protocol.util.files import last_output
+from ...core.config_check import SCRIPT_REMEDY, missing_scripts
 from ...core.jobs.attributes import number, text
-from ...core.jobs.missing_scripts import SCRIPT_REMEDY, missing_scripts
 from ...core.platform.world import Program
 from ...core.runtime.context import CannotRun, Context, monotonic, wait_for
 from ...core.runtime.run_program import run_to_end

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from ....config import knobs
-from ...core.platform.idle_time import Idleness
+from ...core.platform.world import Idleness
 from ...core.runtime.context import Context, monotonic
 
 IDLE_NAMES = frozenset(("keyboardidle", "consoleidle"))

@@ -10,7 +10,7 @@ from ....protocol.commands.power import Adapter, GoOffline
 from ....protocol.errors import PeerError, Refused
 from ....protocol.identity import Role, Service
 from ...core.jobs.attributes import number
-from ...core.platform.power import SleepState
+from ...core.platform.world import SleepState
 from ...core.pool.collector_client import CollectorClient
 from ...core.runtime.context import Backoff, Context, monotonic
 from ..slots.state import Slots

@@ -12,9 +12,8 @@ from ....protocol.commands.queue import Visit, VisitEnded
 from ....protocol.errors import Cause, PeerError, Refused
 from ....protocol.rpc.connection import Incoming
 from ...core.jobs.file_servers import JobDisk, file_call_timeout
-from ...core.platform.exec import ExecProcess
 from ...core.platform.programs import Programs
-from ...core.platform.world import Program
+from ...core.platform.world import ExecProcess, Program
 from ..container import Container
 from ..job import JobContext
 from ..launch import find_on_path

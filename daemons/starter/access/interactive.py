@@ -14,8 +14,7 @@ from ....protocol.commands.interactive import grace_of
 from ....protocol.commands.queue import ShellStep, Visit, VisitEnded
 from ....protocol.errors import Cause, Refused
 from ....protocol.rpc.connection import Incoming
-from ...core.platform.exec import ExecProcess
-from ...core.platform.world import JobProcess, Program
+from ...core.platform.world import ExecProcess, JobProcess, Program
 from ..job import Hook, JobContext
 from .exec import prepare_command, relay
 

@@ -11,7 +11,7 @@ from ....protocol.host import open_promptly
 from ...core.jobs.file_servers import JobDisk
 from ...core.jobs.job_files import umask_to_set
 from ...core.platform.isolation import PrivateFolders
-from ...core.platform.job_commands import JobCommand
+from ...core.platform.world import JobCommand
 from .kv_client import KvClient
 
 SHARED_FOLDER = "/pycondor-board"  # _CONDOR_REMOTE_SPOOL_DIR. No machine has it.

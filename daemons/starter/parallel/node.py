@@ -21,8 +21,7 @@ from ....protocol.wire.codec import encode
 from ...core.jobs import mpi
 from ...core.jobs.attributes import text
 from ...core.platform.isolation import SHARED_MEMORY
-from ...core.platform.job_commands import JobCommand, JobCommandReply
-from ...core.platform.world import JobProcess, Program
+from ...core.platform.world import JobCommand, JobCommandReply, JobProcess, Program
 from ..job import Hook, JobContext
 from ..launch import check_runnable
 from ..sandbox.folder import NODE_FOLDER

@@ -11,7 +11,7 @@ from ....protocol.transfer.names import UnfitName
 from ....protocol.transfer.receiving import Place
 from ...core.jobs.file_servers import JobDisk
 from ...core.jobs.job_files import JobFiles
-from ...core.pool.liveness import cut_if_silent
+from ...core.pool.connections import cut_if_silent
 from ..state import CannotStart
 from .folder import Sandbox
 from .url_inputs import DownloadFailed, download

@@ -2,7 +2,7 @@ import pytest
 
 from pycondor.classad import ClassAd
 from pycondor.classad.vocabulary import AdType
-from pycondor.daemons.collector.ads.store import AdStore
+from pycondor.daemons.collector.ads import AdStore
 from pycondor.daemons.core.pool.collector_client import differences
 from pycondor.protocol.commands.collector import AdChange
 from pycondor.protocol.errors import Refused

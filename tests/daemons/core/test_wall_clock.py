@@ -9,7 +9,7 @@ from pycondor.classad import ClassAd
 from pycondor.classad.job_attributes import DATES
 from pycondor.daemons.core.platform.wall_clock import LEAST_STEP_S, WallClock
 from pycondor.daemons.core.pool.clock_skew import moved_dates
-from pycondor.daemons.host.device_idleness import DeviceIdleness
+from pycondor.daemons.host.portable import DeviceIdleness
 from pycondor.daemons.schedd.claims.parallel.gang import _earliest_file_date
 
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from pycondor.daemons.core.platform.power import SleepState
+from pycondor.daemons.core.platform.world import SleepState
 from pycondor.daemons.host import power as portable
 from pycondor.protocol.commands.attempts import Exit
 
@@ -25,7 +25,7 @@ class Pc:
 
     def sleep(self, state, plugin="", *, obeys=True):
         """Gives what was asked. As with systemd, the sleep comes only after the program has ended."""
-        from pycondor.daemons.host.linux.power import LinuxPower
+        from pycondor.daemons.host.linux.world import LinuxPower
 
         class Power(LinuxPower):
             def _slept_s(power):

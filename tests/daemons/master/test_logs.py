@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pycondor.daemons.master.logs import tail
+from pycondor.daemons.master import logs
 from pycondor.protocol.commands.master import ReadLog
 from pycondor.protocol.errors import Refused
 
@@ -32,7 +32,7 @@ def read(folder, daemon="startd", user="", lines=100, then=()):
     context = SimpleNamespace(world=SimpleNamespace(offload=offload), launch=launch)
     request = ReadLog(daemon, user, lines, follow=bool(then))
     try:
-        asyncio.run(tail.read_log(context, request, SimpleNamespace(send=send)))
+        asyncio.run(logs.read_log(context, request, SimpleNamespace(send=send)))
     except Enough:
         assert then
     return seen
@@ -40,7 +40,7 @@ def read(folder, daemon="startd", user="", lines=100, then=()):
 
 @pytest.mark.parametrize("count", [0, 1, 5, 6, 10, 11])
 def test_the_last_whole_lines_come_from_rotated_logs_too(tmp_path, monkeypatch, count):
-    monkeypatch.setattr(tail, "_BLOCK_BYTES", 3)
+    monkeypatch.setattr(logs, "_BLOCK_BYTES", 3)
     (tmp_path / "StartLog.1").write_bytes(b"0\n1\n2\n3\n4\n")
     (tmp_path / "StartLog").write_bytes(b"5\r\n6\n7\n8\n9\nhalf")
     assert read(tmp_path, lines=count) == list("0123456789")[max(0, 10 - count) :]
@@ -59,7 +59,7 @@ def test_following_loses_no_line_at_a_rotation(tmp_path, monkeypatch):
         log.rename(tmp_path / "StartLog.1")
         log.write_text("new\n")
 
-    monkeypatch.setattr(tail, "_POLL_S", 0)
+    monkeypatch.setattr(logs, "_POLL_S", 0)
     (log := tmp_path / "StartLog").write_text("first\nha")
     assert read(tmp_path, then=[rotate, lambda: None]) == ["first", "half", "new"]
 

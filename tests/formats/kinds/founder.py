@@ -1,4 +1,4 @@
-from pycondor.daemons.collector.membership import founder
+from pycondor.daemons.collector.membership import users
 from pycondor.daemons.core.storage import state_files
 from tests.formats.tools import FILES, raise_json_format
 
@@ -7,12 +7,12 @@ REFUSAL = r"written by a later pycondor \(format 9999\)"
 
 
 def make(folder):
-    founder.write_founder(FILES, folder, "user1", 1000)
+    users.write_founder(FILES, folder, "user1", 1000)
 
 
 def check(folder):
-    assert founder.read_founder(folder) == ("user1", 1000)
+    assert users.read_founder(folder) == ("user1", 1000)
 
 
 def make_too_new(folder):
-    raise_json_format(folder / founder.FOUNDER_FILE)
+    raise_json_format(folder / users.FOUNDER_FILE)

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pycondor.daemons.collector.membership.founder import FOUNDER_FILE, read_founder
+from pycondor.daemons.collector.membership.users import FOUNDER_FILE, read_founder
 from tests.pool.harness import PATIENCE_S, WITH_MPI, until
 from tests.pool.site import ON_FREE_PORTS, Site
 from tests.system.pool.unix_users import UnixUsers

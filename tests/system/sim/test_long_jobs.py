@@ -2,8 +2,8 @@
 
 import pytest
 
-from pycondor.daemons.collector.ads import absent
-from pycondor.daemons.core.pool import liveness
+from pycondor.daemons.collector import ads
+from pycondor.daemons.core.pool import connections
 from pycondor.daemons.core.runtime import watchdog
 from pycondor.daemons.schedd.claims import leases
 from pycondor.daemons.startd.claims import fencing, timeouts
@@ -17,9 +17,9 @@ def test_a_week_long_job_keeps_its_lease(sim, monkeypatch):
     # A week of these at their usual rates would take longer than all the other scenarios.
     monkeypatch.setattr(connection, "HEARTBEAT_S", 3600.0)
     monkeypatch.setattr(leases, "_CHECK_S", 120.0)
-    monkeypatch.setattr(liveness, "_ADDRESS_CHECK_S", 3600.0)
+    monkeypatch.setattr(connections, "_ADDRESS_CHECK_S", 3600.0)
     monkeypatch.setattr(fencing, "HEARTBEAT_S", 3600.0)
-    monkeypatch.setattr(absent, "_SWEEP_S", 3600.0)
+    monkeypatch.setattr(ads, "_SWEEP_S", 3600.0)
     monkeypatch.setattr(timeouts, "LEASE_CHECK_S", 120.0)
     monkeypatch.setattr(watchdog, "_gap_s", lambda _: 3600.0)
     sim.add_machine(UPDATE_INTERVAL=WEEK_S, POLLING_INTERVAL=3600)

@@ -1,1 +1,0 @@
-"""The ads that the collector holds."""

@@ -1,1 +1,0 @@
-"""Nodes that are out of service, and why."""

@@ -1,1 +1,0 @@
-"""Reading this node's logs, for `pycondor logs` and `pycondor story`."""
