@@ -137,13 +137,11 @@ class _Reader:
     def _read(self, card: Card, device: object, index: int) -> None:
         nvml = self._nvml
         card.uuid = nvml.nvmlDeviceGetUUID(device)
-        is_sliced = (self._optional(nvml.nvmlDeviceGetMigMode, device) or [0])[
-            0
-        ] == nvml.NVML_DEVICE_MIG_ENABLE
+        mig_modes = self._optional(nvml.nvmlDeviceGetMigMode, device)
         whole = ClassAd({"Id": card.uuid[:12], "DeviceUuid": card.uuid.removeprefix("GPU-"), **self._driver})
         if capability := self._optional(nvml.nvmlDeviceGetCudaComputeCapability, device):
             whole["Capability"] = capability[0] + capability[1] / 10
-        if not is_sliced:
+        if not mig_modes or mig_modes[0] != nvml.NVML_DEVICE_MIG_ENABLE:
             card.gpus = [self._described(whole, device)]
             return
         # CUDA cannot use the card itself, and NVML may refuse to describe it.

@@ -12,12 +12,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from queue import SimpleQueue
-from random import SystemRandom
+from random import Random, SystemRandom
 from typing import Any, NamedTuple, TypeVar
 
-from ...classad import ClassAd
 from ...protocol.host import file_server_of, has_file_servers, own_account, sync
-from ...protocol.net.network import SocketNetwork
+from ...protocol.net.network import Network, SocketNetwork
 from ..core.platform.apptainer import Apptainer
 from ..core.platform.criu import Criu, CriuNamespace
 from ..core.platform.isolation import Confinement
@@ -89,9 +88,14 @@ class _Threads:
 
 class PortableWorld:
     logons: Logons | None = None
+    has_file_servers = staticmethod(has_file_servers)
+    file_server_of = staticmethod(file_server_of)
+    sync = staticmethod(sync)
+    find_gpus = staticmethod(gpus.find_gpus)
 
     def __init__(self, uptime_s: Callable[[], float]) -> None:
-        self.network, self.random = SocketNetwork(), SystemRandom()
+        self.network: Network = SocketNetwork()
+        self.random: Random = SystemRandom()
         self._threads = _Threads(min(32, (os.cpu_count() or 1) + 4))
         self._servers_threads: dict[str, _Threads] = {}
         self.clock = WallClock(time.time, uptime_s)
@@ -118,12 +122,6 @@ class PortableWorld:
     async def offload(self, work: Callable[[], T]) -> T:
         return await self._threads.run(work)
 
-    def has_file_servers(self) -> bool:
-        return has_file_servers()
-
-    def file_server_of(self, path: str) -> str | None:
-        return file_server_of(path)
-
     async def offload_to(self, threads: str, work: Callable[[], T]) -> T:
         if threads not in self._servers_threads:
             self._servers_threads[threads] = _Threads(_THREADS_PER_SERVER, may_hang=True)
@@ -132,14 +130,8 @@ class PortableWorld:
     def with_own_descriptors(self, work: Callable[[], T]) -> T:
         return work()
 
-    def sync(self, *paths: str | Path) -> None:
-        sync(*paths)
-
     def open_database(self, path: Path) -> sqlite3.Connection:
         return sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-
-    def find_gpus(self) -> list[ClassAd]:
-        return gpus.find_gpus()
 
     async def find_apptainer(self, chosen: str) -> Apptainer | None:
         return None

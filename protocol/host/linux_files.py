@@ -6,7 +6,7 @@ import fcntl
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,6 +14,7 @@ from .linux_permissions import has_default_acl, restrict_like
 from .modes import is_refusal, mode_under_default_acl, unless_refused
 
 replace = os.replace
+is_link = os.path.islink
 
 _MANY_FILES = 64
 _THREADS = 8
@@ -21,10 +22,6 @@ _THREADS = 8
 _SYNCED_WHOLE = {0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0x01021994}
 _FIRST_TO_REPORT_ERRORS = (5, 8)  # Of the kernels, in syncfs.
 _WORTH_BYTES = 256 * 1024  # A disk writes about this much in the time of one fsync.
-
-
-def is_link(path: str) -> bool:
-    return os.path.islink(path)
 
 
 def mode_to_send(status: os.stat_result, opening: bytes = b"") -> int:
@@ -87,7 +84,7 @@ def start_writing(descriptor: int, offset: int, count: int) -> None:
 
 def sync(*paths: str | Path) -> None:
     if len(paths) >= _MANY_FILES:
-        _sync_many(paths, _sync)
+        _sync_many(paths)
     else:
         for path in paths:
             _sync(path)
@@ -194,7 +191,7 @@ def _make_writable(name: str, parent: int | None) -> None:
         os.close(folder)
 
 
-def _sync_many(paths: Sequence[str | Path], sync: Callable[[str | Path], None]) -> None:
+def _sync_many(paths: Sequence[str | Path]) -> None:
     """Making many files durable without waiting for the disk once for each."""
     from concurrent.futures import ThreadPoolExecutor  # Slow to import, and few commands get here.
 
@@ -208,11 +205,11 @@ def _sync_many(paths: Sequence[str | Path], sync: Callable[[str | Path], None]) 
     is_worth_it = _dirty_bytes() <= own_bytes + len(paths) * _WORTH_BYTES
     for group in by_device.values():
         if is_worth_it and _sync_file_system(group[0]):
-            sync(group[0])  # Without a journal, ext4 writes its metadata after it has flushed the drive.
+            _sync(group[0])  # Without a journal, ext4 writes its metadata after it has flushed the drive.
         else:
             with ThreadPoolExecutor(_THREADS) as threads:  # Syncs that overlap share commits and flushes.
                 shares = (group[first::_THREADS] for first in range(_THREADS))
-                list(threads.map(lambda share: list(map(sync, share)), shares))
+                list(threads.map(lambda share: list(map(_sync, share)), shares))
 
 
 def _sync_file_system(path: str | Path) -> bool:

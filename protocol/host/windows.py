@@ -38,6 +38,19 @@ def as_os_errors(path: str | Path | None = None) -> Iterator[None]:
         raise OSError(0, error.strerror.rstrip("."), path and os.fspath(path), error.winerror) from None
 
 
+def descriptor_from(text: str) -> Any:
+    """Reads a security descriptor in Windows' own notation (SDDL)."""
+    revision = win32security.SDDL_REVISION_1
+    return win32security.ConvertStringSecurityDescriptorToSecurityDescriptor(text, revision)
+
+
+def attributes_from(text: str) -> Any:
+    """The same, for a new folder or pipe."""
+    attributes = pywintypes.SECURITY_ATTRIBUTES()
+    attributes.SECURITY_DESCRIPTOR = descriptor_from(text)
+    return attributes
+
+
 def user_of(token: Any) -> str:
     return win32security.ConvertSidToStringSid(
         win32security.GetTokenInformation(token, win32security.TokenUser)[0]

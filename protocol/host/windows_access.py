@@ -6,11 +6,19 @@ import struct
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pywintypes
 import win32file
 import win32security
 
-from .windows import ADMINISTRATORS, SYSTEM, account_name, as_os_errors, own_sid, trusted_sids
+from .windows import (
+    ADMINISTRATORS,
+    SYSTEM,
+    account_name,
+    as_os_errors,
+    attributes_from,
+    descriptor_from,
+    own_sid,
+    trusted_sids,
+)
 from .windows_files import is_link
 
 _INSTALLER = "S-1-5-80-956008885-3418522649-1831038044-1853292631-2271478464"  # TrustedInstaller
@@ -134,9 +142,7 @@ def _with_own_access(descriptor: Any) -> Any:
     revision = win32security.SDDL_REVISION_1
     text = win32security.ConvertSecurityDescriptorToStringSecurityDescriptor(descriptor, revision, _DACL)
     flags, opening, entries = text.partition("(")
-    return win32security.ConvertStringSecurityDescriptorToSecurityDescriptor(
-        f"{flags}(A;;FA;;;{own_sid()}){opening}{entries}", revision
-    )
+    return descriptor_from(f"{flags}(A;;FA;;;{own_sid()}){opening}{entries}")
 
 
 def keep_private(place: Path) -> list[Path]:
@@ -190,8 +196,7 @@ def take_charge(folder: Path, others: list[Grant], *, holds_users_files: bool = 
 
 
 def _create(folder: Path, grants: list[Grant]) -> None:
-    attributes = pywintypes.SECURITY_ATTRIBUTES()
-    attributes.SECURITY_DESCRIPTOR = _descriptor(grants)
+    attributes = attributes_from(_as_text(grants))
     with as_os_errors(folder):  # Never open to others, even for a moment.
         win32file.CreateDirectory(os.fspath(folder), attributes)
 
@@ -238,21 +243,18 @@ def _holders(security: Security, rights: int) -> set[str]:
     }
 
 
-def _descriptor(grants: list[Grant]) -> Any:
+def _as_text(grants: list[Grant]) -> str:
     def flags(grant: Grant) -> str:
         return "".join(
             name for bit, name in enumerate(("OI", "CI", "NP", "IO")) if grant.inheritance >> bit & 1
         )
 
-    text = "D:P" + "".join(f"(A;{flags(each)};{each.rights:#x};;;{each.sid})" for each in grants)
-    return win32security.ConvertStringSecurityDescriptorToSecurityDescriptor(
-        text, win32security.SDDL_REVISION_1
-    )
+    return "D:P" + "".join(f"(A;{flags(each)};{each.rights:#x};;;{each.sid})" for each in grants)
 
 
 def _set_grants(path: Path, grants: list[Grant]) -> None:
     parts = _DACL | win32security.PROTECTED_DACL_SECURITY_INFORMATION
-    allowed = _descriptor(grants).GetSecurityDescriptorDacl()
+    allowed = descriptor_from(_as_text(grants)).GetSecurityDescriptorDacl()
     nothing: Any = None
     with as_os_errors(path):
         win32security.SetNamedSecurityInfo(

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import pywintypes
 import win32api
 import win32file
 import win32pipe
@@ -24,6 +23,7 @@ from .windows import (
     PIPE_PREFIX,
     account_name,
     as_os_errors,
+    attributes_from,
     connect_locally,
     own_sid,
     user_of,
@@ -79,13 +79,7 @@ class _Server:
     def __init__(self, path: Path, accept: Callable[[str], asyncio.Protocol]) -> None:
         self._accept, self._name = accept, secrets.token_hex(16)
         self._loop: Any = asyncio.get_running_loop()
-        self._security = pywintypes.SECURITY_ATTRIBUTES()
-        self._security.SECURITY_DESCRIPTOR = (
-            win32security.ConvertStringSecurityDescriptorToSecurityDescriptor(
-                f"O:{own_sid()}D:(A;;GA;;;{own_sid()})(A;;{CALLERS_RIGHTS:#x};;;AU)",
-                win32security.SDDL_REVISION_1,
-            )
-        )
+        self._security = attributes_from(f"O:{own_sid()}D:(A;;GA;;;{own_sid()})(A;;{CALLERS_RIGHTS:#x};;;AU)")
         pipes = [self._instance(is_first=not number) for number in range(_WAITING_INSTANCES)]
         self._tasks = [asyncio.create_task(self._serve(pipe)) for pipe in pipes]
         draft = path.with_suffix(".new")

@@ -150,8 +150,7 @@ class Launch:
 
 
 class DaemonProcess(Protocol):
-    @property
-    def pid(self) -> int: ...
+    pid: int
 
     async def wait(self) -> Exit: ...
 
@@ -224,39 +223,16 @@ class Folders(Protocol):
 
 
 class World(Protocol):
-    @property
-    def network(self) -> Network: ...
-
-    @property
-    def random(self) -> Random: ...
-
-    @property
-    def clock(self) -> WallClock:
-        """Where `now` comes from. A daemon that keeps dates follows its steps."""
-
-    @property
-    def account(self) -> str:
-        """The user that this process runs as."""
-
-    @property
-    def pid(self) -> int: ...
-
-    @property
-    def is_privileged(self) -> bool:
-        """Whether this process can act as other users."""
-
-    @property
-    def programs(self) -> Programs: ...
-
-    @property
-    def folders(self) -> Folders: ...
-
-    @property
-    def power(self) -> Power: ...
-
-    @property
-    def logons(self) -> Logons | None:
-        """Only the Windows service can log people on."""
+    network: Network
+    random: Random
+    clock: WallClock  # Where `now` comes from. A daemon that keeps dates follows its steps.
+    account: str  # The user that this process runs as.
+    pid: int
+    is_privileged: bool  # Whether this process can act as other users.
+    programs: Programs
+    folders: Folders
+    power: Power
+    logons: Logons | None  # Only the Windows service can log people on.
 
     def find_account(self, name: str) -> Account | None: ...
 

@@ -43,6 +43,8 @@ _LONGEST_START_S = 30.0
 
 
 class LinuxCriuNamespace:
+    _job: "_Job"  # From `start` on.
+
     def __init__(self, jobs: Jobs, criu: str, sandbox: str, run_as: int | None = None) -> None:
         self._jobs, self._criu, self._sandbox, self._run_as = jobs, criu, sandbox, run_as
         self._work_folder = Path(f"{sandbox}.criu")
@@ -54,7 +56,6 @@ class LinuxCriuNamespace:
         self._restores = self._is_dumping = False
         self._pipes: dict[str, int] = {}
         self._news: asyncio.Queue[str] = asyncio.Queue()
-        self._job: _Job | None = None
 
     def place(self, parts: list[str]) -> str:
         self._work_folder.mkdir(0o700, exist_ok=True)
@@ -118,7 +119,6 @@ class LinuxCriuNamespace:
 
     async def until_running(self) -> None:
         job = self._job
-        assert job
         cause = ""
         if await self._news.get() == scripts.READY:
             if self._restores and job.has_capabilities():  # CRIU waits for us, and it has yet to run.
@@ -137,7 +137,6 @@ class LinuxCriuNamespace:
 
     async def freeze(self) -> None:
         job = self._job
-        assert job
         self._check(job)
         needed_kib = sum(procfs.memory_share_kib(pid) for pid in procfs.tree([job.pid])) + _SPARE_DISK_KIB
         try:
@@ -165,7 +164,6 @@ class LinuxCriuNamespace:
 
     async def thaw(self) -> None:
         job = self._job
-        assert job
         if self._is_dumping and job.is_running:
             job.resume()
             await self._news.get()

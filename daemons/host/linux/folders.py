@@ -23,6 +23,7 @@ _REMOTE_KINDS = (
     "fuse.sshfs",
     "fuse.glusterfs",
 )
+remove_users_tree = remove_tree
 
 
 def private_folder(path: Path, account: Account) -> None:
@@ -58,10 +59,6 @@ def make_passable(folder: Path, knob: str) -> None:
                 f"Only its owner can enter {each}, so jobs, which do not run as root, could not reach "
                 f"{folder}. Set {knob} to another folder, or run: chmod o+x {each}"
             )
-
-
-def remove_users_tree(path: str) -> None:
-    remove_tree(path)
 
 
 def access_faults(

@@ -52,6 +52,13 @@ def _read(path: str) -> bytes:
     return text
 
 
+def _of_threads(pid: int, name: str) -> Iterator[bytes]:
+    """That file of each of its threads."""
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            yield _read(f"/proc/{pid}/task/{thread}/{name}")
+
+
 def _sum(text: bytes, *names: bytes) -> int:
     """Of the numbers on the lines that start `name:`."""
     values = (text.partition(b"\n" + name + b":")[2].split(maxsplit=1) for name in names)
@@ -89,13 +96,7 @@ def real_uid(pid: int) -> int | None:
 def children(pid: int) -> list[int]:
     if not _HAS_CHILDREN_FILES:
         return _children_by_scanning(pid)
-    try:
-        threads = os.listdir(f"/proc/{pid}/task")
-    except OSError:
-        return []
-    return [
-        int(child) for thread in threads for child in _read(f"/proc/{pid}/task/{thread}/children").split()
-    ]
+    return [int(child) for listed in _of_threads(pid, "children") for child in listed.split()]
 
 
 def own_children() -> list[int]:
@@ -135,11 +136,7 @@ def facts(pid: int) -> ProcessStat | None:
 
 def active_threads(pid: int) -> int:
     """Those that run, or wait for a core or a disk."""
-    try:
-        threads = os.listdir(f"/proc/{pid}/task")
-    except OSError:
-        return 0
-    states = (_read(f"/proc/{pid}/task/{thread}/stat").rpartition(b")")[2][1:2] for thread in threads)
+    states = (stat.rpartition(b")")[2][1:2] for stat in _of_threads(pid, "stat"))
     return sum(state in (b"R", b"D") for state in states)
 
 
@@ -151,13 +148,9 @@ def handles(pid: int, number: int) -> bool:
 
 def is_stuck_dying(pid: int) -> bool:
     """Whether it will run no more of its own code, but waits in the kernel, as for a dead file server."""
-    try:
-        threads = os.listdir(f"/proc/{pid}/task")
-    except OSError:
-        return False
     is_stuck = False
-    for thread in threads:
-        fields = _read(f"/proc/{pid}/task/{thread}/stat").rpartition(b")")[2].split()
+    for stat in _of_threads(pid, "stat"):
+        fields = stat.rpartition(b")")[2].split()
         if not fields or fields[0] in (b"Z", b"X"):
             continue
         state, flags, pending = fields[0], int(fields[6]), int(fields[28])
@@ -233,10 +226,7 @@ def innermost_pid(pid: int) -> int:
 
 def has_capabilities(pid: int) -> bool:
     """In any thread, and in whatever namespace it is."""
-    with contextlib.suppress(OSError):
-        statuses = (_read(f"/proc/{pid}/task/{thread}/status") for thread in os.listdir(f"/proc/{pid}/task"))
-        return any(re.search(rb"\nCap(Inh|Prm):\s*0*[1-9a-f]", status) for status in statuses)
-    return False
+    return any(re.search(rb"\nCap(Inh|Prm):\s*0*[1-9a-f]", status) for status in _of_threads(pid, "status"))
 
 
 def variable(pid: int, name: bytes) -> bytes:

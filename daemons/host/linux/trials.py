@@ -76,10 +76,8 @@ async def try_criu(
         return None
     path, jobs = os.path.abspath(path), get_jobs()
     said = await output_of(jobs.start, [path, "--version"], {"PATH": SYSTEM_PATH}, _TIMEOUT_S)
-    if (
-        not (version := re.search(r"(\d+)\.(\d+)[.\d]*", said))
-        or (int(version[1]), int(version[2])) < _OLDEST_CRIU
-    ):
+    version = re.search(r"(\d+)\.(\d+)[.\d]*", said)
+    if not version or (int(version[1]), int(version[2])) < _OLDEST_CRIU:
         raise OSError(f"{path} is too old to run without root; it says {said!r}")
     with tempfile.TemporaryDirectory("", prefix.name, prefix.parent, ignore_cleanup_errors=True) as private:
         os.chmod(private, 0o711)

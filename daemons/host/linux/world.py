@@ -8,17 +8,15 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 from ....protocol.host import python_command
 from ...core.platform.apptainer import Apptainer
 from ...core.platform.criu import Criu
 from ...core.platform.isolation import Confinement
-from ...core.platform.programs import CommandLine
-from ...core.platform.world import Account, Folders, JobCommandHandler, Launch, Program, SleepState
+from ...core.platform.programs import CommandLine, Programs
+from ...core.platform.world import Account, Folders, JobCommandHandler, Launch, Power, Program, SleepState
 from ...core.runtime.run_program import ProgramFailed, output_of
 from ..portable import PortableWorld
 from ..power import PortablePower
@@ -37,7 +35,6 @@ from .programs import LinuxPrograms
 from .trials import try_apptainer, try_criu, try_mpi
 
 _VERBS = {SleepState.DISK: "hibernate", SleepState.SHUTDOWN: "poweroff"}
-T = TypeVar("T")
 
 _TRIAL_TIMEOUT_S = 120
 
@@ -56,10 +53,14 @@ class LinuxPower(PortablePower):
 
 
 class LinuxWorld(PortableWorld):
+    find_account = staticmethod(accounts.find_account)
+    spare_uids = staticmethod(accounts.spare_uids)
+    with_own_descriptors = staticmethod(spawning.with_own_descriptors)
+
     def __init__(self) -> None:
         super().__init__(procfs.uptime_s)
-        self.programs = LinuxPrograms()
-        self.power = LinuxPower(self.start_job)
+        self.programs: Programs = LinuxPrograms()
+        self.power: Power = LinuxPower(self.start_job)
         self.folders: Folders = folders
         self.is_privileged = os.geteuid() == 0
 
@@ -76,18 +77,12 @@ class LinuxWorld(PortableWorld):
         """Never lent: root works in a trial's folders, where a job with this id could plant links."""
         return self.spare_uids()[-1]
 
-    def find_account(self, name: str) -> Account | None:
-        return accounts.find_account(name)
-
     def is_in_directory(self, name: str) -> bool:
         try:
             with open("/etc/passwd", "rb") as file:
                 return b"\n" + os.fsencode(name) + b":" not in b"\n" + file.read()
         except OSError:
             return False
-
-    def spare_uids(self) -> range:
-        return accounts.spare_uids()
 
     def is_uid_taken(self, uid: int) -> bool:
         return uid == self._trial_uid or accounts.is_uid_taken(uid)
@@ -116,9 +111,6 @@ class LinuxWorld(PortableWorld):
 
     async def start_job_off_loop(self, program: Program) -> LinuxJob:
         return await self._jobs.start_off_loop(program)
-
-    def with_own_descriptors(self, work: Callable[[], T]) -> T:
-        return spawning.with_own_descriptors(work)
 
     async def find_apptainer(self, chosen: str) -> Apptainer | None:
         return await try_apptainer(self.start_job, chosen, self._trial_uid if self.is_privileged else None)

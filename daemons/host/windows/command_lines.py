@@ -1,16 +1,10 @@
-"""The one line of text from which a Windows program gets its arguments."""
+"""The one line of text from which a batch file gets its arguments."""
 
 import re
 from collections.abc import Sequence
-from subprocess import list2cmdline
 
 BATCH_LIMIT = 8000  # cmd.exe takes 8,191 characters.
 _PLAIN_FOR_BATCH = re.compile(r"[\w#$*+\-./:?@\\]+")
-
-
-def program_line(words: Sequence[str]) -> str:
-    """For a program that splits it as C's library does."""
-    return list2cmdline(words)
 
 
 def batch_line(words: Sequence[str]) -> str:

@@ -41,8 +41,8 @@ def make_passable(folder: Path, knob: str) -> None:
         raise CannotRun(f"Cannot use {error.filename}: {error.strerror}. {remedy}") from None
 
 
-def make_room_for_users(folder: Path, knob: str) -> None:
-    make_passable(folder, knob)
+make_room_for_users = make_passable
+exposed_in = access.exposed_in
 
 
 def private_folder(path: Path, account: Account) -> None:
@@ -112,10 +112,6 @@ def access_faults(
             yield f"{folder} cannot be trusted, because {way}.", "Leave that to administrators alone, or"
     elif not may_write(folder):
         yield f"{folder} cannot be written.", "Give the master's account access to it, or"
-
-
-def exposed_in(folder: Path) -> list[Path]:
-    return access.exposed_in(folder)
 
 
 def is_open_to_all(path: str) -> bool:

@@ -15,11 +15,17 @@ import pywintypes
 import win32api
 import win32file
 import win32pipe
-import win32security
 import win32ts
 import winerror
 
-from ....protocol.host.windows import CALLERS_RIGHTS, PIPE_PREFIX, as_os_errors, own_sid, user_of
+from ....protocol.host.windows import (
+    CALLERS_RIGHTS,
+    PIPE_PREFIX,
+    as_os_errors,
+    attributes_from,
+    own_sid,
+    user_of,
+)
 from ...core.platform.world import Idleness
 from ..portable import DeviceIdleness
 from . import idle_probe
@@ -41,10 +47,8 @@ class SessionProbe:
     """Failures are OSErrors."""
 
     def __init__(self, token: Any) -> None:
-        name, attributes = f"{PIPE_PREFIX}idle-{secrets.token_hex(16)}", pywintypes.SECURITY_ATTRIBUTES()
-        attributes.SECURITY_DESCRIPTOR = win32security.ConvertStringSecurityDescriptorToSecurityDescriptor(
-            f"D:(A;;GA;;;{own_sid()})(A;;{_WRITING:#x};;;{user_of(token)})", win32security.SDDL_REVISION_1
-        )
+        name = f"{PIPE_PREFIX}idle-{secrets.token_hex(16)}"
+        attributes = attributes_from(f"D:(A;;GA;;;{own_sid()})(A;;{_WRITING:#x};;;{user_of(token)})")
         mode = win32pipe.PIPE_ACCESS_INBOUND | _FIRST_INSTANCE
         self._pipe = _pipes.CreateNamedPipe(
             name, mode, _REJECT_REMOTE_CLIENTS, 1, 0, _BUFFER_BYTES, 0, attributes
@@ -91,8 +95,7 @@ class Sessions:
     Failures are OSErrors.
     """
 
-    def uptime_s(self) -> float:
-        return win32api.GetTickCount() / 1000
+    uptime_s = staticmethod(uptime_s)
 
     def console(self) -> int:
         return int(_ts.WTSGetActiveConsoleSessionId())

@@ -23,14 +23,17 @@ _FREEZING_ROUNDS = 100
 class JobObjectMonitor:
     def __init__(self) -> None:
         self._names: dict[str, str] = {}
+        self._caps: dict[str, Caps] = {}
         self._frozen: dict[str, set[psutil.Process]] = {}  # Suspensions add up, so each gets only one.
         self._freezing = threading.Lock()
 
     def add(self, attempt: str, starter_pid: int, caps: Caps) -> None:
         self._names[attempt] = job_objects.name_for(starter_pid, attempt)
+        self._caps[attempt] = caps
 
     def drop(self, attempt: str) -> None:
         self._names.pop(attempt, None)
+        self._caps.pop(attempt, None)
         self._frozen.pop(attempt, None)
 
     def survey(self) -> dict[str, Reading]:
@@ -131,16 +134,10 @@ class JobObjectLimiter(JobObjectMonitor):
 
     def __init__(self) -> None:
         super().__init__()
-        self._caps: dict[str, Caps] = {}
         self._enclosures: dict[str, _Enclosure] = {}
-
-    def add(self, attempt: str, starter_pid: int, caps: Caps) -> None:
-        super().add(attempt, starter_pid, caps)
-        self._caps[attempt] = caps
 
     def drop(self, attempt: str) -> None:
         super().drop(attempt)
-        self._caps.pop(attempt, None)
         self._enclosures.pop(attempt, None)
 
     def admit_starter(self, pid: int, caps: Caps) -> None:

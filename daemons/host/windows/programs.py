@@ -6,13 +6,14 @@ import os
 import re
 import shutil
 import sys
+from subprocess import list2cmdline
 
 import win32api
 import winerror
 
 from ...core.platform.programs import BATCH_COPY, CommandLine
 from ...core.platform.world import Program
-from .command_lines import batch_line, program_line
+from .command_lines import batch_line
 
 _BATCH_VARIABLE = "_CONDOR_COMMAND"
 _BATCH, _POWERSHELL, _PYTHON = (".bat", ".cmd"), (".ps1",), (".py",)
@@ -44,7 +45,7 @@ def command_for(program: Program) -> CommandLine:
         words.insert(
             0, _on_path("python.exe", environment) or getattr(sys, "_base_executable", sys.executable)
         )
-    return CommandLine(words[0], program_line(words), environment)
+    return CommandLine(words[0], list2cmdline(words), environment)
 
 
 class WindowsPrograms:

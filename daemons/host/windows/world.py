@@ -9,9 +9,8 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from ....protocol.host.windows import SYSTEM, own_sid
-from ....protocol.net.network import Closable
-from ...core.platform.programs import CommandLine
-from ...core.platform.world import Account, Folders, JobCommandHandler, Launch, Program
+from ...core.platform.programs import Programs
+from ...core.platform.world import Folders, Launch, Power, Program
 from ..portable import PortableWorld
 from . import accounts, folders, job_commands, logons, power
 from .daemon_process import WindowsDaemon
@@ -25,12 +24,18 @@ _TIME_OF_DAY_INFORMATION = 3
 
 
 class WindowsWorld(PortableWorld):
+    find_account = staticmethod(accounts.find_account)
+    is_uid_taken = staticmethod(accounts.is_uid_taken)
+    lent_account = staticmethod(accounts.lent_account)
+    command_for = staticmethod(command_for)
+    serve_job_commands = staticmethod(job_commands.serve_job_commands)
+
     def __init__(self) -> None:
         super().__init__(uptime_s)
         self.is_privileged = own_sid() == SYSTEM
         self.logons = logons if self.is_privileged else None
-        self.programs = WindowsPrograms()
-        self.power = WindowsPower(self.start_job)
+        self.programs: Programs = WindowsPrograms()
+        self.power: Power = WindowsPower(self.start_job)
         self.folders: Folders = folders
         self._wakefulness = power.Wakefulness()
         self._daemons: list[WindowsDaemon] = []
@@ -39,20 +44,11 @@ class WindowsWorld(PortableWorld):
     def _load_average(self) -> LoadAverage:
         return LoadAverage()
 
-    def find_account(self, name: str) -> Account | None:
-        return accounts.find_account(name)
-
     def is_in_directory(self, name: str) -> bool:
         return False  # No daemon acts as a person's account, so none waits for one.
 
     def spare_uids(self) -> range:
         return accounts.SPARE
-
-    def is_uid_taken(self, uid: int) -> bool:
-        return accounts.is_uid_taken(uid)
-
-    def lent_account(self, uid: int, owner: str) -> Account | None:
-        return accounts.lent_account(uid, owner)
 
     def instance(self, home: Path) -> str:
         times = ctypes.create_string_buffer(48)
@@ -66,9 +62,6 @@ class WindowsWorld(PortableWorld):
     def launch(self, launch: Launch) -> WindowsDaemon:
         self._daemons.append(WindowsDaemon(launch))
         return self._daemons[-1]
-
-    def command_for(self, program: Program) -> CommandLine:
-        return command_for(program)
 
     def start_job(self, program: Program) -> WindowsJob:
         return self._kept_awake(WindowsJob(program, asyncio.get_running_loop()))
@@ -95,11 +88,6 @@ class WindowsWorld(PortableWorld):
         if power.KEEP_AWAKE in os.environ:
             self._wakefulness.last_through(job)
         return job
-
-    async def serve_job_commands(
-        self, folder: str, commands: list[str], handler: JobCommandHandler
-    ) -> Closable:
-        return await job_commands.serve_job_commands(folder, commands, handler)
 
     def watch_jobs(self) -> JobObjectMonitor:
         return JobObjectMonitor()

@@ -2,10 +2,11 @@
 
 import random
 import re
+from subprocess import list2cmdline
 
 import pytest
 
-from pycondor.daemons.host.windows.command_lines import batch_line, program_line
+from pycondor.daemons.host.windows.command_lines import batch_line
 
 
 def split_as_c_does(line):
@@ -31,7 +32,7 @@ def test_any_arguments_come_back_and_none_can_speak_to_the_shell(seed):
     for _ in range(500):
         words = ["".join(chance.choices('a "\\&|<>^%!(),;=\t', k=chance.randrange(6))) for _ in range(3)]
         words.insert(0, "C:\\a & b\\job.bat")
-        assert split_as_c_does(program_line(words)) == split_as_c_does(batch_line(words)) == words
+        assert split_as_c_does(list2cmdline(words)) == split_as_c_does(batch_line(words)) == words
         assert not re.search(r"[&|<>^%!(),;=]", re.sub('"[^"]*"', "", batch_line(words)))
 
 
