@@ -24,14 +24,9 @@ from ...protocol.rpc.connection import Incoming
 from ...protocol.wire.command import Done
 from ..core.runtime.context import Context
 
-_DAEMONS = {
-    "Sched": "schedd",
-    "Shadow": "shadow",
-    "Start": "startd",
-    "Starter": "starter",
-    "LocalStarter": "starter",
-}
-_FILE = re.compile(rf"({'|'.join(_DAEMONS)})Log(\..*)?")
+_WITH_JOBS = ("schedd", "shadow", "startd", "starter", "local-starter")
+_DAEMONS = {LOG_FILES[each]: each.removeprefix("local-") for each in _WITH_JOBS}
+_FILE = re.compile(rf"({'|'.join(_DAEMONS)})(\..*)?")
 _ENTRY = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)(\.\d{3}) (.*)")
 _ATTEMPT = re.compile(r"\d+\.\d+-\d+-[0-9a-f]{6}")
 _MOST_ENTRIES, _MOST_ATTEMPTS, _LONGEST_ENTRY = 2000, 200, 1000

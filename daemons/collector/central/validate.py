@@ -11,7 +11,7 @@ from ....config.errors import SourceError
 from ....config.knob import Knob, optional_path, path
 from ....config.macros import Definition, ReadRecord
 from ....config.scope import ConfigMacros, knob_named
-from ....protocol.auth.acl import Rule
+from ....protocol.auth.acl import rules_in
 from ...core.pool.manager_address import condor_host
 
 T = TypeVar("T")
@@ -55,7 +55,8 @@ def validate_settings(text: str, source: str, home: Path) -> list[str]:
             config = _OnAnySystem(home, macros, record)
             config.check()
             condor_host(config, 1)
-            _check_rules(config)
+            for knob in (*knobs.ALLOW.values(), *knobs.DENY.values()):
+                rules_in(config, knob)
         warnings += (*config.warnings, *_meant_for_the_manager(own.values(), text))
     return list(dict.fromkeys(warnings))[:_MOST_WARNINGS]
 
@@ -66,11 +67,3 @@ def _meant_for_the_manager(definitions: Iterable[Definition], text: str) -> Iter
         name = each.name.upper()
         if _FOR_THE_MANAGER.fullmatch(name) and knob_named(name) and name not in referred_to:
             yield f"{each.place}: {name} has no effect on a group's nodes. Set it in the manager's own files."
-
-
-def _check_rules(config: Config) -> None:
-    for knob in (*knobs.ALLOW.values(), *knobs.DENY.values()):
-        try:
-            list(map(Rule, config[knob]))
-        except ValueError as error:
-            raise config.error(knob.name, f"in {knob.name}, {error}.") from None

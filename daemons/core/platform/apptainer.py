@@ -20,9 +20,8 @@ _ESCAPES = str.maketrans({"$": "\\$", "`": "\\`", "\\": "$(printf '\\134')"})
 class Apptainer(NamedTuple):
     path: str
     uses_namespaces: bool  # Or else it is installed setuid.
-    version: str = (
-        ""  # As it prints that. The path says nothing: Apptainer is also installed as `singularity`.
-    )
+    # As it prints that. The path says nothing: Apptainer is also installed as `singularity`.
+    version: str = ""
 
     @classmethod
     def of(cls, slot: ClassAd) -> "Apptainer | None":

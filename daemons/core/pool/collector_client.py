@@ -61,17 +61,12 @@ class CollectorClient:
         self._on_refusal = on_refusal
         self._context = context
         self._collector: Connection | None = None
-        self._fault = "it has yet to answer"
+        self.fault = "it has yet to answer"  # Why the collector was last out of reach.
         self._connected, self._changed, self._urgent = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
     @property
     def is_connected(self) -> bool:
         return self._connected.is_set()
-
-    @property
-    def fault(self) -> str:
-        """Why the collector was last out of reach."""
-        return self._fault
 
     def advertise(self, ads: Callable[[], Ads] | None, port: int = 0) -> None:
         """`ads` is asked again after each `changed`, and must not alter an ad that it has given.
@@ -106,7 +101,7 @@ class CollectorClient:
 
     async def collector(self, timeout_s: float | None = _COLLECTOR_TIMEOUT_S) -> Connection:
         if not await wait_for(self._connected, timeout_s) or not self._collector:
-            raise Unreachable(f"this node is out of touch with the collector: {self._fault}")
+            raise Unreachable(f"this node is out of touch with the collector: {self.fault}")
         return self._collector
 
     async def connect(self, service: Service, node: str) -> Connection:
@@ -125,7 +120,7 @@ class CollectorClient:
                     await self._check_in(connection)
                     await self._keep_advertised(connection, ads, port)
             except PeerError as error:
-                was_connected, self._fault = self._connected.is_set(), str(error)
+                was_connected, self.fault = self._connected.is_set(), str(error)
                 self._connected.clear()
                 if context.stopping.is_set():
                     return
@@ -134,12 +129,12 @@ class CollectorClient:
                     down_since, warned_of = monotonic(), ""
                     backoff.reset()
                 if isinstance(error, Refused):
-                    self._refused(error, is_news=warned_of != self._fault)
-                    warned_of = self._fault
+                    self._refused(error, is_news=warned_of != self.fault)
+                    warned_of = self.fault
                     await asyncio.sleep(_AFTER_REFUSAL_S * context.world.random.uniform(0.5, 1.5))
                 elif not warned_of and monotonic() - down_since > _QUIET_OUTAGE_S:
                     context.log.warning("No collector, and still trying: %s", error)
-                    warned_of = self._fault
+                    warned_of = self.fault
             await asyncio.sleep(self.membership.pause_before_return_s(backoff))
 
     def _refused(self, refusal: Refused, *, is_news: bool) -> None:

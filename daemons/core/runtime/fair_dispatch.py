@@ -36,22 +36,15 @@ class _Caller:
         self._line = asyncio.Lock()
         self._waiting = 0
 
-    async def run(self, handler: Coroutine[Any, Any, object]) -> object:
-        try:
-            return await self._step_through(handler)
-        finally:
-            handler.close()
-
-    async def run_query(self, handler: Coroutine[Any, Any, object]) -> object:
-        try:
+    async def run(self, handler: Coroutine[Any, Any, object], *, is_query: bool) -> object:
+        with contextlib.closing(handler):
+            if not is_query:
+                return await self._step_through(handler)
             await self._wait_for_place()
-        except BaseException:
-            handler.close()
-            raise
-        try:
-            return await self.run(handler)
-        finally:
-            self._queries.release()
+            try:
+                return await self._step_through(handler)
+            finally:
+                self._queries.release()
 
     async def _wait_for_place(self) -> None:
         """Waits until another query may start.
@@ -126,5 +119,4 @@ class FairDispatcher(Dispatcher):
         key = call.peer.user, name
         if key not in self._callers:
             self._callers[key] = _Caller(_MOST_REMOTE_QUERIES if call.peer.node else _MOST_LOCAL_QUERIES)
-        caller = self._callers[key]
-        return await (caller.run_query if name in _QUERIES else caller.run)(handler)
+        return await self._callers[key].run(handler, is_query=name in _QUERIES)

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
 
-from ....protocol.formats.queue_file import why_sqlite_is_unfit
+from ....protocol.formats.queue_file import open_to_read, why_sqlite_is_unfit
 from ..runtime.context import CannotRun
 
 # Without a write-ahead log, a commit is the deletion of the journal, and FULL does not sync that deletion.
@@ -33,8 +33,7 @@ def stored_format(database: sqlite3.Connection, path: Path, steps: Sequence[str]
 def check_format(path: Path, steps: Sequence[str]) -> None:
     """For a trial, beside a daemon that has the store open. Any other fault is left for that daemon."""
     require_sqlite()
-    uri = f"{path.absolute().as_uri()}?mode=ro"
-    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(uri, uri=True)) as database:
+    with contextlib.suppress(sqlite3.Error), contextlib.closing(open_to_read(path)) as database:
         stored_format(database, path, steps)
 
 

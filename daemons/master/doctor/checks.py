@@ -21,7 +21,6 @@ from ....protocol.commands.diagnosis import Check, Diagnose, Diagnosis
 from ....protocol.commands.membership import CheckIn
 from ....protocol.errors import Cause, Dismissed, PeerError, Refused, Unreachable
 from ....protocol.identity import Access, Role, Service
-from ....protocol.net.addresses import Address
 from ....protocol.rpc.connection import Connection, Incoming
 from ...core.config_check import missing_scripts
 from ...core.platform.world import Launch, LogSettings, World
@@ -126,7 +125,8 @@ class _Examination:
         silent = logging.Logger("doctor", logging.CRITICAL)
         self._context = Context(launch, world, silent, lambda: config)
         load_policy(self._context)
-        self._named_manager = condor_host(config, config[knobs.COLLECTOR_PORT])
+        named_manager = condor_host(config, config[knobs.COLLECTOR_PORT])
+        self._to_join = [named_manager] if named_manager else []
 
     async def try_slots(self) -> None:
         """Has a startd check the slots' settings, as only it can tell whether they fit the machine."""
@@ -167,7 +167,7 @@ class _Examination:
                 diagnosis.warn(Check.CONFIGURATION, notice)
         if membership and not membership.managers and not self._is_live:
             return  # The manager is this node.
-        addresses = manager_addresses(context, membership.managers) if membership else self._address_to_join()
+        addresses = manager_addresses(context, membership.managers) if membership else self._to_join
         if membership and not addresses:
             self._note_absent(Service.COLLECTOR)
         if not addresses or not (addresses := await look_up(diagnosis, addresses)):
@@ -182,9 +182,6 @@ class _Examination:
             diagnosis.fail(Check.TOKEN, f"The manager refuses this node: {probe.refusal}.", fix)
         elif probe and membership and probe.connection:
             await self._examine_pool(membership.claims, probe.connection)
-
-    def _address_to_join(self) -> list[Address]:
-        return [self._named_manager] if self._named_manager else []
 
     def _read_token(self) -> keys.StoredMembership | None:
         home = self._config.home

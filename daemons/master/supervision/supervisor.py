@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from ....config import knobs
 from ....protocol.identity import Service
+from ....protocol.util.files import last_output
 from ...core.platform.control_pipe import ControlReply, ControlRequest
 from ...core.platform.world import DaemonProcess
 from ...core.runtime.context import Context, monotonic, wait_for
@@ -117,7 +118,6 @@ class Supervisor:
     def _last_entry(self) -> str:
         try:
             with open(log_path(self._launch), "rb") as file:
-                file.seek(max(0, file.seek(0, 2) - _LOG_TAIL_BYTES))
-                return file.read().decode("utf-8", "replace").rstrip().rpartition("\n")[2]
+                return last_output(file, _LOG_TAIL_BYTES).rpartition("\n")[2]
         except OSError:
             return ""

@@ -20,6 +20,7 @@ from ....protocol.util.files import last_output
 from ....protocol.wire.codec import decode, encode
 from ...core.platform.world import Program
 from ...core.runtime.context import Context, monotonic
+from ...core.runtime.run_program import run_to_end
 from ...host.system import restarting
 from ..config_check import check_node
 from . import snapshot
@@ -174,12 +175,7 @@ class Versions:
                 streams = None, stdout.fileno(), stderr.fileno()
                 # As a job, or it would be ended as a stray whenever one of the daemons dies.
                 program = Program(python, words, environment, ".", *streams, name, False)
-                process = context.world.start_job(program)
-                try:
-                    async with asyncio.timeout(_AUDITION_TIMEOUT_S):
-                        ending = await process.wait()
-                finally:
-                    process.kill()
+                ending = await run_to_end(context.world.start_job, program, _AUDITION_TIMEOUT_S)
                 last_error = _last_line(stderr)[-_SHOWN_CHARACTERS:] or f"it {ending}"
                 return _read_result(_last_line(stdout), last_error)
         except TimeoutError:
