@@ -17,6 +17,19 @@ def memory(pool: CondorPool) -> dict[str, float]:
 
 
 def _submit_side_mib(pool: CondorPool, more_jobs: int) -> float:
+    _start_sleepers(pool, more_jobs)
+    time.sleep(SETTLE_S)
+    return usage.pss_mib(pool.root_pid, ("schedd", "shadow"))
+
+
+def sleepers(pool: CondorPool) -> dict[str, float]:
+    _start_sleepers(pool, pool.sizes.resting_jobs)
+    time.sleep(pool.sizes.resting_s)  # A new job is sampled and reported on more often.
+    percent = _cpu_percent(pool, pool.sizes.resting_s)
+    return {"sleepers": sum(percent.values())} | {f"sleepers.{name}": each for name, each in percent.items()}
+
+
+def _start_sleepers(pool: CondorPool, more_jobs: int) -> None:
     folder = pool.folder()
     describe(folder, {"executable": "/bin/sleep", "arguments": "3600"}, more_jobs)
     pool.shell.run(f"{pool.prefix}submit job.sub", folder)
@@ -25,8 +38,6 @@ def _submit_side_mib(pool: CondorPool, more_jobs: int) -> float:
         if time.monotonic() > deadline:
             raise BenchError(f"Only {running} of {more_jobs} sleeping jobs started.")
         time.sleep(0.2)
-    time.sleep(SETTLE_S)
-    return usage.pss_mib(pool.root_pid, ("schedd", "shadow"))
 
 
 def idle(pool: CondorPool) -> dict[str, float]:
@@ -43,10 +54,14 @@ def idle(pool: CondorPool) -> dict[str, float]:
 
 def _idle(pool: CondorPool) -> tuple[float, float]:
     time.sleep(SETTLE_S)
-    before_s = usage.cpu_s(pool.root_pid).total()
-    time.sleep(pool.sizes.idle_s)
-    used_s = usage.cpu_s(pool.root_pid).total() - before_s
-    return 100 * used_s / pool.sizes.idle_s, usage.pss_mib(pool.root_pid)
+    return sum(_cpu_percent(pool, pool.sizes.idle_s).values()), usage.pss_mib(pool.root_pid)
+
+
+def _cpu_percent(pool: CondorPool, seconds: float) -> dict[str, float]:
+    """Waits that long, and gives each daemon's share of a core meanwhile."""
+    before_s = usage.cpu_s(pool.root_pid)
+    time.sleep(seconds)
+    return {name: 100 * used_s / seconds for name, used_s in (usage.cpu_s(pool.root_pid) - before_s).items()}
 
 
 def long(pool: CondorPool) -> dict[str, float]:

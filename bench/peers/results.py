@@ -42,11 +42,16 @@ ROWS = {
     "idle.new_pss": Row("Idle pool before any job, PSS", "MiB", under=200),
     "idle.used_cpu": Row("Idle pool after one job, CPU", "% of a core", under=1),
     "idle.used_pss": Row("Idle pool after one job, PSS", "MiB", under=200),
+    "sleepers": Row("A node with {resting_jobs:,} sleeping jobs, CPU", "% of a core", under=3),
     "long": Row("Growth of the daemons' PSS over {long_jobs:,} jobs, from the first tenth", "%", under=10),
     "cpu": Row("CPU time for each no-op job", "ms"),
 }
 # Rows that the run names, such as cpu.schedd.
-PARTS = {"long": Row("PSS after {} jobs", "MiB"), "cpu": Row("Of that, {}", "ms")}
+PARTS = {
+    "long": Row("PSS after {} jobs", "MiB"),
+    "cpu": Row("Of that, {}", "ms"),
+    "sleepers": Row("Of that, {}", "% of a core"),
+}
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,7 @@ WORK = {
     "held": Work(queues.held, CONDORS),
     "memory": Work(footprint.memory, CONDORS, fresh_pool=True),
     "idle": Work(footprint.idle, OURS, fresh_pool=True),
+    "sleepers": Work(footprint.sleepers, OURS, fresh_pool=True, is_slow=True),
     "long": Work(footprint.long, OURS, fresh_pool=True, is_slow=True),
 }
 
@@ -63,7 +64,8 @@ def take_turn(system: str, names: list[str], sizes: Sizes, results: Results) -> 
                 measure(name, pool)
     for name in mine:
         if name not in shared:
-            with _pool(system, sizes, sizes.sleepers[1] if name == "memory" else SLOTS) as pool:
+            slots = {"memory": sizes.sleepers[1], "sleepers": sizes.resting_jobs}.get(name, SLOTS)
+            with _pool(system, sizes, slots) as pool:
                 measure(name, pool)
 
 

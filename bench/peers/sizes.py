@@ -13,6 +13,8 @@ class Sizes:
     single_jobs: int
     held_jobs: int
     sleepers: tuple[int, int]
+    resting_jobs: int
+    resting_s: float
     big_mib: int
     small_files: int
     idle_s: float
@@ -29,6 +31,8 @@ FULL = Sizes(
     single_jobs=3,
     held_jobs=20_000,
     sleepers=(10, 210),
+    resting_jobs=500,
+    resting_s=60,
     big_mib=1024,
     small_files=10_000,
     idle_s=10,
@@ -44,6 +48,8 @@ QUICK = Sizes(
     single_jobs=2,
     held_jobs=200,
     sleepers=(2, 14),
+    resting_jobs=14,
+    resting_s=1,
     big_mib=8,
     small_files=50,
     idle_s=1,
