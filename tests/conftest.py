@@ -13,6 +13,7 @@ LINUX_ONLY = [
     "daemons/host/test_cgroups.py",
     "daemons/startd/test_owner_policy.py",
     "daemons/host/test_power_linux.py",
+    "daemons/host/test_rest.py",
     "daemons/schedd/test_submit.py",
 ]
 # The order of a run: long files and those that wait come first, and short ones fill the cores at the end.

@@ -193,3 +193,14 @@ def test_without_cgroups_auto_watches_and_cgroup_refuses_to_run(sim, kernel, mon
         sim.add_machine(ENFORCE_LIMITS="cgroup")
     sim.story.errors.clear()
     sim.fault("the startd has refused to run")
+
+
+def test_the_sandbox_of_a_job_at_rest_is_measured_again_only_once_it_runs(sim, kernel):
+    job = running_job(sim, {}, request_disk="100MB")
+    kernel.reading = Reading(MIB, 1, is_at_rest=True)
+    sim.run_for(2)
+    kernel.nameless_files_kib = lambda attempt, folder: 200 * MIB
+    sim.run_for(5)
+    assert not sim.story.about("holding attempt")
+    kernel.reading = Reading(MIB, 1)
+    assert held(sim, job)["HoldReasonSubCode"] == 104

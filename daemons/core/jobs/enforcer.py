@@ -25,6 +25,7 @@ _DISK_PAUSES_S = (1.0, 60.0)
 _STARTER_TIMEOUT_S = 15.0  # The job is frozen meanwhile.
 _REMEMBERED_OVERRUNS = 1000
 _SMALL_SANDBOX_KIB = 1024  # Its job is not what has filled a quota.
+_NO_USE = Use(0, 0, is_bound=False)
 
 
 class _Claim(Protocol):
@@ -48,6 +49,9 @@ class _Job(Generic[Claim]):
     may_be_killed: bool = False  # The starter knows of the overrun, or is dead.
     is_closed: bool = False  # Its cgroup is gone.
     confining: asyncio.Task[None] | None = None
+    memory: Use = _NO_USE  # By the last quick reading.
+    disk: Use = _NO_USE
+    has_run: bool = True  # Since its disk was measured.
 
 
 class Enforcer(Generic[Claim]):
@@ -221,11 +225,15 @@ class Enforcer(Generic[Claim]):
         self._running = set(readings)
         jobs = {job.attempt: job for job in self._jobs.values() if job.attempt in readings}
         for attempt, job in jobs.items():
-            self._check_caps(monitor, job, readings[attempt])
+            if not (reading := readings[attempt]).is_at_rest:
+                job.memory = self._limits.memory_use(job.ad, job.slot, reading.memory_kib)
+                job.has_run = True
+                self._check_caps(monitor, job, reading)
         for job in [job for job in jobs.values() if job.may_be_killed]:
             await self._world.offload(partial(monitor.kill, job.attempt))
-        if self._limits.memory_policy != "none":
-            await self._check_memory(monitor, jobs, readings)
+        is_any_beyond_slot = any(job.memory.used_kib > job.memory.slot_kib for job in jobs.values())
+        if is_any_beyond_slot and self._limits.memory_policy != "none":
+            await self._check_memory(monitor, jobs)
 
     def _check_caps(self, monitor: JobMonitor, job: _Job[Claim], reading: Reading) -> None:
         memory_kib, tasks = job.caps.memory_kib, job.caps.tasks
@@ -235,14 +243,8 @@ class Enforcer(Generic[Claim]):
         elif tasks is not None and (reading.hit_task_cap or reading.tasks > tasks):
             self._hold(monitor, job, task_overrun(job.attempt, job.slot, reading.tasks, tasks))
 
-    async def _check_memory(
-        self, monitor: JobMonitor, jobs: dict[str, _Job[Claim]], readings: dict[str, Reading]
-    ) -> None:
-        limits = self._limits
-        uses = {
-            attempt: limits.memory_use(job.ad, job.slot, readings[attempt].memory_kib)
-            for attempt, job in jobs.items()
-        }
+    async def _check_memory(self, monitor: JobMonitor, jobs: dict[str, _Job[Claim]]) -> None:
+        limits, uses = self._limits, {attempt: job.memory for attempt, job in jobs.items()}
         # The quick figure, then the exact one twice: processes change while they are being added up.
         for is_last in (False, False, True):
             unused_kib = limits.machine_kib - sum(use.used_kib for use in uses.values())
@@ -262,8 +264,13 @@ class Enforcer(Generic[Claim]):
             return tree_size_kib(job.sandbox) + monitor.nameless_files_kib(job.attempt, job.sandbox)
 
         jobs = {job.attempt: job for job in self._jobs.values() if job.attempt in self._running}
-        sizes = await self._world.offload(lambda: {attempt: measure(job) for attempt, job in jobs.items()})
-        uses = {name: self._limits.disk_use(job.ad, job.slot, sizes[name]) for name, job in jobs.items()}
+        if due := [job for job in jobs.values() if job.has_run]:
+            for job in due:
+                job.has_run = False
+            sizes = await self._world.offload(lambda: {job: measure(job) for job in due})
+            for job, size_kib in sizes.items():
+                job.disk = self._limits.disk_use(job.ad, job.slot, size_kib)
+        uses = {attempt: job.disk for attempt, job in jobs.items()}
         try:
             free_kib = self._free_disk_kib()
         except OSError:
@@ -272,7 +279,7 @@ class Enforcer(Generic[Claim]):
             self._hold(
                 monitor, job, disk_overrun(job.attempt, job.ad, job.slot, uses[job.attempt], limit_kib)
             )
-        self._check_quotas(monitor, {job: sizes[name] for name, job in jobs.items() if not job.overrun})
+        self._check_quotas(monitor, {job: job.disk.used_kib for job in jobs.values() if not job.overrun})
 
     def _check_quotas(self, monitor: JobMonitor, sizes_kib: dict[_Job[Claim], int]) -> None:
         """Holds the largest job of each owner who is over."""

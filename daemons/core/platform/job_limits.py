@@ -22,6 +22,7 @@ class Reading:
     # The kernel has refused more, and the figure above is the peak.
     hit_memory_cap: bool = False
     hit_task_cap: bool = False
+    is_at_rest: bool = False  # The job has done nothing since the last survey.
 
 
 class CannotConfine(Exception):

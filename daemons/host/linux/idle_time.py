@@ -13,6 +13,7 @@ from pathlib import Path
 from ...core.platform.world import Idleness
 from ..portable import DeviceIdleness
 from . import procfs
+from .rest import RestWatch
 
 _HAS_KEYS = 1 << 1  # Mice and touch screens have them too; accelerometers and jacks do not.
 _FOR_ACCESS = "Run the master as root or in the group `input`, or set CONSOLE_DEVICES"
@@ -25,6 +26,7 @@ class LinuxIdleMonitor:
         self._open: dict[str, int] = {}
         self._used_s = 0.0  # Since boot.
         self._devices = DeviceIdleness(procfs.uptime_s)
+        self._inactive: dict[int, RestWatch] = {}  # By the starter's child from which the processes descend.
 
     def idleness(self, console_devices: list[str]) -> Idleness:
         try:
@@ -39,7 +41,18 @@ class LinuxIdleMonitor:
         return Idleness(min([console_s, *self._terminals_idle_s("pts/[0-9]*")]), console_s)
 
     def own_load(self) -> float:
-        return sum(map(procfs.active_threads, procfs.tree(procfs.children(os.getpid()))))
+        starters, now_s = procfs.children(os.getpid()), procfs.uptime_s()
+        load = sum(map(procfs.active_threads, starters))
+        earlier, self._inactive = self._inactive, {}
+        for root in (pid for starter in starters for pid in procfs.children(starter)):
+            watch, active = earlier.get(root) or RestWatch(), 0
+            if not watch.is_at_rest(now_s):
+                watch.follow(pids := procfs.tree([root]))
+                active = sum(map(procfs.active_threads, pids))
+            if not active:  # One that waits for a disk counts, though it uses no processor time.
+                self._inactive[root] = watch
+            load += active
+        return load
 
     def _terminals_idle_s(self, pattern: str) -> list[float]:
         times = []

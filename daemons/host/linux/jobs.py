@@ -20,6 +20,7 @@ from .exec import LinuxExecProcess
 from .kernel import RLIMIT_LOCKS
 from .marks import mark_of
 from .procfs import TICK_S, uptime_s
+from .rest import RestWatch
 
 _FIRST_SAMPLE_S = 0.02
 _LONGEST_SAMPLE_GAP_S = 2.0
@@ -53,7 +54,8 @@ class LinuxJob:
         self._peak_kib = 0
         self._exec_processes: set[LinuxExecProcess] = set()
         self._gone = asyncio.Event()
-        self._timer = asyncio.get_running_loop().call_later(_FIRST_SAMPLE_S, self._sample, _FIRST_SAMPLE_S)
+        self.rest = RestWatch()
+        self._sample_after(_FIRST_SAMPLE_S)
 
     @property
     def is_running(self) -> bool:
@@ -91,6 +93,7 @@ class LinuxJob:
         _pass_on(self.mark)
         self._exec_processes.add(exec_process := LinuxExecProcess(program, terminal))
         self._jobs.children.watch(exec_process.process, ended)
+        self.rest = RestWatch()
         return exec_process
 
     def resume(self) -> None:
@@ -119,9 +122,10 @@ class LinuxJob:
     def all_gone(self) -> None:
         self._gone.set()
 
-    def _sample(self, gap_s: float) -> None:
+    def sample(self, orphans: dict["LinuxJob | None", list[int]]) -> None:
         exec_pids = (exec_process.process.pid for exec_process in self._exec_processes)
-        pids = procfs.tree([self.pid, *exec_pids, *self._jobs.orphans_of(self)])
+        pids = procfs.tree([self.pid, *exec_pids, *orphans.get(self, ())])
+        self.rest.follow(pids)
         sizes = [procfs.memory_kib(pid) for pid in pids]
         self._peak_kib = max(self._peak_kib, sum(now for now, _ in sizes), *(peak for _, peak in sizes))
         facts = [fact for fact in map(procfs.facts, pids) if fact]
@@ -130,8 +134,18 @@ class LinuxJob:
             system_cpu_s=sum(fact.system_cpu_s for fact in facts),
             processes=len(facts),
         )
-        gap_s = min(gap_s * 1.5, _LONGEST_SAMPLE_GAP_S)
-        self._timer = asyncio.get_running_loop().call_later(gap_s, self._sample, gap_s)
+
+    def _sample_after(self, gap_s: float) -> None:
+        """Samples a young job at growing intervals, and then leaves it to the round of all the older ones."""
+
+        def sample() -> None:
+            self.sample(self._jobs.orphans_by_job())
+            self._sample_after(gap_s * 1.5)
+
+        if gap_s < _LONGEST_SAMPLE_GAP_S:
+            self._timer = asyncio.get_running_loop().call_later(gap_s, sample)
+        else:
+            self._jobs.sample_regularly(self)
 
 
 class Jobs:
@@ -139,6 +153,7 @@ class Jobs:
         self.children = children
         self._jobs: dict[int, LinuxJob] = {}
         self._starting: set[int] = set()  # The marks of jobs whose exec we have yet to hear of.
+        self._sampled: list[LinuxJob] = []
         self._recheck: asyncio.TimerHandle | None = None
         children.claim_orphan, children.after_reaping = self._account_for, self._sweep
 
@@ -180,8 +195,26 @@ class Jobs:
                 _signal_group(pid, signal.SIGSTOP)
         return job
 
-    def orphans_of(self, job: LinuxJob) -> list[int]:
-        return [pid for pid in self.children.orphans() if self._owner(pid) is job]
+    def orphans_by_job(self) -> dict[LinuxJob | None, list[int]]:
+        orphans: dict[LinuxJob | None, list[int]] = {}
+        for pid in self.children.orphans():
+            orphans.setdefault(self._owner(pid), []).append(pid)
+        return orphans
+
+    def sample_regularly(self, job: LinuxJob) -> None:
+        if not self._sampled:
+            asyncio.get_running_loop().call_later(_LONGEST_SAMPLE_GAP_S, self._sample_round)
+        self._sampled.append(job)
+
+    def _sample_round(self) -> None:
+        self._sampled = [job for job in self._sampled if job.is_running]
+        if self._sampled:
+            asyncio.get_running_loop().call_later(_LONGEST_SAMPLE_GAP_S, self._sample_round)
+        now_s = uptime_s()
+        if awake := [job for job in self._sampled if not job.rest.is_at_rest(now_s)]:
+            orphans = self.orphans_by_job()
+            for job in awake:
+                job.sample(orphans)
 
     def _owner(self, pid: int) -> LinuxJob | None:
         with contextlib.suppress(OSError, ValueError):

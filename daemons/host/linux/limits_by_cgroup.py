@@ -21,8 +21,8 @@ from ...core.platform.job_limits import CannotConfine, Caps, Reading
 from . import procfs
 from .cgroups import Cgroup
 from .children import send_signal
-from .limits_by_polling import PollingMonitor
-from .marks import JobFinder, is_mounter
+from .limits_by_polling import PollingMonitor, Sighting
+from .marks import is_mounter
 
 _NEEDED_CONTROLLERS = ("memory", "pids")
 _CONTROLLERS = (*_NEEDED_CONTROLLERS, "cpu")
@@ -42,6 +42,7 @@ class CgroupLimiter(PollingMonitor):
         self.place = f"cgroups, in {self._jobs.path}"
         self._enclosed: dict[str, Cgroup] = {}
         self._closed: set[str] = set()
+        self._grown: set[str] = set()  # Those that have been given a process since the last survey.
         self._stuck: list[Cgroup] = []  # Each has a process that was killed, but waits in the kernel.
         self._shares_cpus = False
         self._lock = threading.Lock()  # Over making a job's cgroup, filling it, and giving it up.
@@ -73,7 +74,7 @@ class CgroupLimiter(PollingMonitor):
     def close(self, attempt: str) -> Reading:
         with self._lock:
             group = self._enclosed.pop(attempt, None)
-            self._closed = {each for each in (*self._closed, attempt) if each in self._watched_jobs}
+            self._closed = {each for each in (*self._closed, attempt) if self._watched_jobs.get(each)}
         if not group:
             return Reading()
         reading = _read(group)
@@ -89,18 +90,6 @@ class CgroupLimiter(PollingMonitor):
         _move_all(lambda: _living(self._daemons), self._base)
         if not self._daemons.members():
             self._daemons.remove_all()
-
-    def survey(self) -> dict[str, Reading]:
-        self._remove_emptied()
-        for starter_pid in self._starter_pids():  # One that was stopped or tampered with asks for nothing.
-            with contextlib.suppress(OSError):  # The starter's own caps still hold.
-                self._gather(starter_pid)
-        readings = {attempt: _read(group) for attempt, group in list(self._enclosed.items())}
-        return {
-            attempt: each
-            for attempt, each in readings.items()
-            if each.tasks or each.hit_memory_cap or each.hit_task_cap
-        }
 
     def exact_memory_kib(self, attempt: str) -> int:
         group = self._enclosed.get(attempt)
@@ -120,6 +109,22 @@ class CgroupLimiter(PollingMonitor):
         if group := self._enclosed.get(attempt):
             with contextlib.suppress(OSError):  # It has just been closed.
                 group.kill()
+
+    def _look(self, resting: dict[str, Sighting]) -> dict[str, tuple[list[int], Reading]]:
+        self._remove_emptied()
+        for starter_pid in self._watched_jobs.starter_pids():  # One that was stopped asks for nothing.
+            with contextlib.suppress(OSError):  # The starter's own caps still hold.
+                self._gather(starter_pid)
+        with self._lock:
+            grown, self._grown = self._grown, set()
+        found = {}
+        for attempt, group in list(self._enclosed.items()):
+            if attempt in resting and attempt not in grown:
+                continue
+            pids, reading = group.all_members(), _read(group)
+            if reading.tasks or reading.hit_memory_cap or reading.hit_task_cap:
+                found[attempt] = pids, reading
+        return found
 
     def _check_delegation(self, master_pid: int) -> None:
         base = self._base
@@ -180,14 +185,15 @@ class CgroupLimiter(PollingMonitor):
                 if not (pids := [pid for pid in home.members() if pid not in seen]):
                     return
                 seen.update(pids)
-                finder = JobFinder(self._watched_jobs, starter_pid)
                 for pid in pids:
                     if _has_yet_to_exec(pid, starter_pid):
                         continue
-                    if (watched := finder.find(pid)) and watched.attempt in self._closed:
+                    watched = self._watched_jobs.owner_of(pid, starter_pid)
+                    if watched and watched.attempt in self._closed:
                         send_signal([pid], signal.SIGKILL)
                     elif watched:
                         self._group_for(watched.attempt, watched.caps).take(pid)
+                        self._grown.add(watched.attempt)
 
     def _group_for(self, attempt: str, caps: Caps) -> Cgroup:
         if attempt not in self._enclosed:

@@ -14,6 +14,7 @@ from . import procfs
 
 class WatchedJob(NamedTuple):
     attempt: str
+    mark: int
     starter_pid: int
     caps: Caps
     added_s: float  # Since boot.
@@ -28,35 +29,50 @@ def is_mounter(pid: int, parent: int) -> bool:
     return procfs.real_uid(pid) == 0 and bool(procfs.real_uid(parent))
 
 
-class JobFinder:
-    """Shares out one starter's processes. List those first, so that no job is missing from `watched_jobs`."""
+class WatchedJobs:
+    """The attempts that may have processes. One thread adds and drops them, and any may ask."""
 
-    def __init__(self, watched_jobs: dict[str, WatchedJob], starter_pid: int) -> None:
-        self._watched_jobs = [
-            watched for watched in list(watched_jobs.values()) if watched.starter_pid == starter_pid
-        ]
-        self._by_mark = {mark_of(watched.attempt): watched for watched in self._watched_jobs}
+    def __init__(self) -> None:
+        self._by_attempt: dict[str, WatchedJob] = {}
+        self._by_starter: dict[int, dict[int, WatchedJob]] = {}  # And then by mark, oldest first.
 
-    def find(self, pid: int) -> WatchedJob | None:
-        return self._by_mark.get(procfs.file_lock_limit(pid)) or self._by_sandbox(pid) or self._by_age(pid)
+    def add(self, attempt: str, starter_pid: int, caps: Caps) -> None:
+        self.drop(attempt)
+        watched = WatchedJob(attempt, mark_of(attempt), starter_pid, caps, procfs.uptime_s())
+        self._by_attempt[attempt] = self._by_starter.setdefault(starter_pid, {})[watched.mark] = watched
 
-    def _by_sandbox(self, pid: int) -> WatchedJob | None:
-        sandbox = os.fsdecode(procfs.variable(pid, b"_CONDOR_SCRATCH_DIR"))
-        return next(
-            (watched for watched in self._watched_jobs if sandbox.endswith(f"_{watched.attempt}")), None
-        )
+    def drop(self, attempt: str) -> None:
+        if watched := self._by_attempt.pop(attempt, None):
+            del self._by_starter[watched.starter_pid][watched.mark]
+            if not self._by_starter[watched.starter_pid]:
+                del self._by_starter[watched.starter_pid]
 
-    def _by_age(self, pid: int) -> WatchedJob | None:
-        """A process that has shed both signs still counts, against one of the same user's jobs."""
-        facts = procfs.facts(pid)
-        if (
-            not facts
-            or not self._watched_jobs
-            or procfs.footprint(pid).is_dying
-            or is_mounter(pid, facts.parent)
-        ):
-            return None
-        earlier = [
-            watched for watched in self._watched_jobs if watched.added_s <= facts.started_s + procfs.TICK_S
-        ]
-        return earlier[-1] if earlier else self._watched_jobs[0]
+    def get(self, attempt: str) -> WatchedJob | None:
+        return self._by_attempt.get(attempt)
+
+    def starter_pids(self) -> list[int]:
+        return list(self._by_starter)
+
+    def owner_of(self, pid: int, starter_pid: int) -> WatchedJob | None:
+        """The job to which one of that starter's processes belongs."""
+        by_mark = self._by_starter.get(starter_pid, {})
+        if watched := by_mark.get(procfs.file_lock_limit(pid)):
+            return watched
+        jobs = list(by_mark.values())
+        return _by_sandbox(pid, jobs) or _by_age(pid, jobs)
+
+
+def _by_sandbox(pid: int, jobs: list[WatchedJob]) -> WatchedJob | None:
+    sandbox = os.fsdecode(procfs.variable(pid, b"_CONDOR_SCRATCH_DIR"))
+    if not sandbox:
+        return None
+    return next((watched for watched in jobs if sandbox.endswith(f"_{watched.attempt}")), None)
+
+
+def _by_age(pid: int, jobs: list[WatchedJob]) -> WatchedJob | None:
+    """A process that has shed both signs still counts, against one of the same user's jobs."""
+    facts = procfs.facts(pid)
+    if not facts or not jobs or procfs.footprint(pid).is_dying or is_mounter(pid, facts.parent):
+        return None
+    earlier = [watched for watched in jobs if watched.added_s <= facts.started_s + procfs.TICK_S]
+    return earlier[-1] if earlier else jobs[0]

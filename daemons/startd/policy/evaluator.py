@@ -50,7 +50,16 @@ class PolicyEvaluator:
     async def evaluate(self) -> None:
         """Brings the slots' ads up to date, and then acts on every claim by them."""
         self._publisher.publish()
-        await asyncio.gather(*map(self._evaluate_claim, self._claims))
+        measured = []
+        for claim in list(self._claims):
+            if claim.displaced and monotonic() > claim.displaced_until:
+                self._driver.perform(claim, claim.displace("", 0, self._driver.now()))
+            self._apply_drain(claim)
+            if claim.attempt and self._policy.needs_usage(self._scope(claim)):
+                measured.append(claim)
+            elif claim.attempt and claim.state is not ClaimState.FREE:
+                self._apply_policy(claim, None)
+        await asyncio.gather(*map(self._measure_and_apply_policy, measured))
 
     def evict(
         self, claim: Claim, code: VacateCode, reason: str, most_s: float = math.inf, hold: Hold | None = None
@@ -66,21 +75,17 @@ class PolicyEvaluator:
         """The owner's limit on the grace of a held or removed job, which its user must not outstay."""
         return self._policy.vacate_time_s(self._scope(claim))
 
-    async def _evaluate_claim(self, claim: Claim) -> None:
-        if claim.displaced and monotonic() > claim.displaced_until:
-            self._driver.perform(claim, claim.displace("", 0, self._driver.now()))
-        self._apply_drain(claim)
+    async def _measure_and_apply_policy(self, claim: Claim) -> None:
         if not (attempt := claim.attempt):
             return
         usage = None
-        if self._policy.needs_usage(self._scope(claim)):
-            try:
-                usage = await _measure(claim)
-            except Refused:
-                if not claim.displaced:
-                    return  # The job is not running, and its ad may have the figures of an earlier run.
-            except PeerError:
-                pass  # A user who stops their starter does not escape the rest of the policy.
+        try:
+            usage = await _measure(claim)
+        except Refused:
+            if not claim.displaced:
+                return  # The job is not running, and its ad may have the figures of an earlier run.
+        except PeerError:
+            pass  # A user who stops their starter does not escape the rest of the policy.
         if claim.attempt == attempt and claim.state is not ClaimState.FREE:
             self._apply_policy(claim, usage)
 
