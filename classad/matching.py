@@ -88,6 +88,18 @@ def closure(ad: ClassAd, names: Iterable[str]) -> frozenset[str]:
     return _follow(ad, names).names
 
 
+def joint_closure(a: ClassAd, b: ClassAd, names: Iterable[str]) -> frozenset[str] | None:
+    """As `closure`, through both ads of a match. None if some name is computed at run time."""
+    while True:
+        in_a = _follow(a, names)
+        in_b = _follow(b, in_a.names)
+        if in_a.computes_names or in_b.computes_names:
+            return None
+        if in_b.names == in_a.names:
+            return in_b.names
+        names = in_b.names
+
+
 def is_volatile(ad: ClassAd, names: Iterable[str]) -> bool:
     """Whether the value of one of `names` may change while the ads do not."""
     return _follow(ad, names).volatile

@@ -109,6 +109,18 @@ def inherit_all(ads: Iterable[ClassAd], names: frozenset[str]) -> Iterator[bool]
     return map(names.isdisjoint, map(_own_values, ads))
 
 
+def are_alike(a: ClassAd, b: ClassAd, names: frozenset[str]) -> bool:
+    """Whether two siblings store the same under each of these lower-cased names."""
+    if a._parent is not b._parent:
+        return False
+    for key in {key for key in (*a._values, *b._values) if key in names}:
+        ours, theirs = a._values.get(key), b._values.get(key)
+        is_comparable = type(ours) is type(theirs) and type(ours) in _COMPARABLE
+        if ours is not theirs and not (is_comparable and ours == theirs):
+            return False
+    return True
+
+
 def differences_in(ad: ClassAd, names: frozenset[str], base: ClassAd) -> ClassAd:
     """An ad over `base` that evaluates as `ad` does in these lower-cased names.
 

@@ -25,6 +25,13 @@ LONGEST_SENDING_S = 300.0
 # So a startd waits this long for the starter, which may then have a large sandbox to delete.
 CLEANUP_MARGIN_S = LONGEST_SENDING_S + 300
 
+# A schedd sends a claim as many jobs ahead as should take this long.
+RUN_AHEAD_S = 0.25
+# So a startd calls off those that are still waiting this long after the last came.
+RUN_LAPSE_S = 3 * RUN_AHEAD_S
+# While jobs are waiting for a slot, a starter gathers its reports for up to this long.
+REPORT_DELAY_S = RUN_AHEAD_S / 10
+
 # A schedd that is stopping takes at most this long over its last work.
 SCHEDD_SHUTDOWN_S = 5.0
 # So a master whose parent has died, and which kills its jobs at once, outlasts its schedd.

@@ -178,6 +178,7 @@ class Schedd:
             self._numbers,
             partial(signal_job, services, claims),
             self._dags.remove_orphans,
+            reuse.called_back,
         )
         self._interactive = InteractiveJobs(context, queue, owners, claims, self._queries)
 
@@ -400,8 +401,8 @@ class Schedd:
         """Finishes what is nearly done. That is not for safety, but spares a wait for the next start."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(0 if self._context.is_hurried else SCHEDD_SHUTDOWN_S):
-                drivers = self._claims.drivers.values()
-                while any(each.attempt and each.attempt.lifecycle.is_finishing for each in drivers):
+                self._reuse.demand_changed()  # Claims that linger are released, and followers called back.
+                while any(each.is_nearly_done for each in self._claims.drivers.values()):
                     await asyncio.sleep(0.01)
                 await self._outbox.flushed()
                 await self._notifier.flushed()  # A temporary pool has no next start.

@@ -2,6 +2,7 @@
 
 from ...classad import ClassAd
 from ...protocol.commands.attempts import Outcome, Progress
+from ...protocol.timeouts import REPORT_DELAY_S
 from ...protocol.transfer.checkpoints import NUMBER
 from ..core.jobs.attributes import number, text
 from ..core.jobs.resources import GPUS
@@ -68,6 +69,10 @@ class Stopwatch:
         self._zero = monotonic() - (attempt.meter.held_ms / 1000 if attempt.meter else 0)
         self._is_running = not attempt.started  # Or it may have ended while nobody listened.
 
+    def turn_came(self) -> None:
+        """Starts again for a job that was sent ahead. Its reports are held back, which is not its time."""
+        self._zero = monotonic() + REPORT_DELAY_S
+
     def hear(self, progress: Progress) -> None:
         self._is_running = self._is_running or not progress.is_over
         self._charge(progress, monotonic_now := monotonic())
@@ -79,5 +84,5 @@ class Stopwatch:
         self._charge(Progress(), monotonic_now)
 
     def _charge(self, progress: Progress, monotonic_now: float) -> None:
-        witnessed_ms = round((monotonic_now - self._zero) * 1000) if self._is_running else 0
+        witnessed_ms = max(0, round((monotonic_now - self._zero) * 1000)) if self._is_running else 0
         self._metering.hear(self._job, self._attempt, progress, witnessed_ms)

@@ -3,8 +3,16 @@
 import asyncio
 import contextlib
 
-from ...protocol.commands.attempts import Assignment
-from ...protocol.commands.claims import ActivateClaim, ClaimReleased, ReleaseClaim, RenewClaims
+from ...protocol.commands.attempts import Assignment, Turns
+from ...protocol.commands.claims import (
+    ActivateClaim,
+    ClaimReleased,
+    ExtendRun,
+    Follower,
+    RecallRun,
+    ReleaseClaim,
+    RenewClaims,
+)
 from ...protocol.commands.diagnosis import AccessTold, AskAccess, AskAccessBack
 from ...protocol.errors import Cause, PeerError, Refused, Unreachable
 from ...protocol.identity import Service
@@ -28,6 +36,7 @@ class Startd:
     """The `Host` of a claim on a machine of the pool."""
 
     def __init__(self, link: CollectorClient, claim: Claim) -> None:
+        self.takes_followers = False  # As the machine last said.
         self._link, self._claim = link, claim
 
     def is_cut_off(self) -> bool:
@@ -40,10 +49,27 @@ class Startd:
         await self._link.connect(Service.STARTD, self._claim.node)
 
     async def activate(self, serial: int, assignment: Assignment) -> Address | None:
-        node = self._claim.node
         request = ActivateClaim(self._claim.key, serial, assignment, can_ask_again=True)
-        port = (await call_startd(self._link, node, request, _ACTIVATION_TIMEOUT_S)).starter_port
-        return Address(self._link.peers.host_of(Service.STARTD, node), port) if port else None
+        activated = await self._call(request)
+        self.takes_followers = activated.takes_followers
+        return self._starter(activated.starter_port) if activated.starter_port else None
+
+    async def extend(self, followers: list[Follower], first_needed: int) -> Address:
+        """Puts attempts behind those of the claim's run. Returns the starter's address."""
+        return self._starter(
+            (await self._call(ExtendRun(self._claim.key, followers, first_needed))).starter_port
+        )
+
+    async def recall(self) -> tuple[Address, Turns]:
+        """Calls off the followers that are still waiting. Also returns the starter's address."""
+        recalled = await self._call(RecallRun(self._claim.key))
+        return self._starter(recalled.starter_port), recalled.turns
+
+    async def _call(self, request: Command[Reply]) -> Reply:
+        return await call_startd(self._link, self._claim.node, request, _ACTIVATION_TIMEOUT_S)
+
+    def _starter(self, port: int) -> Address:
+        return Address(self._link.peers.host_of(Service.STARTD, self._claim.node), port)
 
     async def release(self, reason: str, grace_s: float) -> ClaimReleased:
         request = ReleaseClaim(self._claim.key, reason, grace_s)

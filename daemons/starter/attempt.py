@@ -8,7 +8,7 @@ import contextlib
 from collections import deque
 from functools import partial
 
-from ...protocol.commands.attempts import AddAttempt, Attach, Exit, Hold, Progress, Usage
+from ...protocol.commands.attempts import Attach, Exit, Hold, NewAttempt, Progress, Usage
 from ...protocol.errors import Cause, Refused
 from ...protocol.host import remove_tree
 from ...protocol.rpc.connection import Incoming
@@ -20,6 +20,7 @@ from ..core.runtime.context import Backoff, Context, monotonic, wait_for
 from .hooks import hooks_for
 from .job import JobContext
 from .launch import launch, with_advice
+from .run import Run
 from .sandbox.activity import ActivityWatch
 from .sandbox.folder import Sandbox
 from .sandbox.full_disk import is_hold_for_disk
@@ -37,10 +38,11 @@ class Attempt:
     def __init__(
         self,
         context: Context,
-        request: AddAttempt,
+        request: NewAttempt,
         sandbox: Sandbox,
         cache: GrantedCache | None,
         servers: FileServers,
+        run: Run,
     ) -> None:
         """Creates the sandbox. Raises Refused."""
         try:
@@ -53,7 +55,8 @@ class Attempt:
             with contextlib.suppress(OSError):
                 remove_tree(sandbox.path)
             raise Refused(Cause.UNAVAILABLE, f"cannot create {error.filename}: {error.strerror}") from None
-        self.cache = cache
+        self.id, self.cache, self.run = request.assignment.attempt, cache, run
+        self.turn = asyncio.Event()  # Set when it has the slot, or needs it no more.
         self.detached_at = monotonic()  # When a shadow last left.
         self._lifecycle = job.lifecycle
         self._activity = ActivityWatch(context.world, sandbox.path)
@@ -79,6 +82,7 @@ class Attempt:
                 if request.with_checkpoint:
                     await skip_files(call)
             await self._report_until_over(call)
+            await self.run.await_report()
             await job.workspace.results.send(call, request, self._lifecycle.progress)
         except asyncio.CancelledError:
             # A cancelled call gets no answer, and the shadow would wait for one.
@@ -116,6 +120,12 @@ class Attempt:
             await asyncio.wait([self._shadow], timeout=max(0.5, deadline - monotonic()))
             self._is_removed = True
             self._shadow.cancel()
+
+    def recall(self) -> None:
+        """Calls off an attempt that has not had its turn."""
+        if self._lifecycle.recalled():
+            self.job.disk.call_off()
+            self._close()
 
     def recycle_sandbox(self, successor: Sandbox) -> bool:
         """Hands a stopped attempt's folder on, if that is quick. If it has, there is nothing to release."""
@@ -159,6 +169,7 @@ class Attempt:
                 await self._stage_in(*self._attach)
                 return lifecycle.staged_in()
             case Action.AWAIT_START:
+                await self.turn.wait()
                 for hook in job.hooks:
                     if lifecycle.is_starting:
                         await hook.await_start(*self._attach)
@@ -199,10 +210,7 @@ class Attempt:
                 await self._judge_end()
                 return lifecycle.judged()
             case Action.CLOSE:
-                for hook in job.hooks:
-                    hook.close()
-                job.over.set()
-                job.report_due.set()
+                self._close()
             case Action.CLEAN_UP:
                 await self._clean_up()
         return []
@@ -256,6 +264,14 @@ class Attempt:
             # Unless the startd has ordered the hold, it must yet see the disk full, to tell the other jobs.
             await job.workspace.results.hold_for_disk(frees_disk=lifecycle.overrun is not None)
         job.log(f"{lifecycle.exit} after {progress.usage.wall_s:.2f} s")
+
+    def _close(self) -> None:
+        for hook in self.job.hooks:
+            hook.close()
+        self.job.over.set()
+        self.job.report_due.set()
+        self.turn.set()
+        self.run.pass_turn()
 
     async def _clean_up(self) -> None:
         context, sandbox = self.job.context, self.job.sandbox

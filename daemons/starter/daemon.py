@@ -9,7 +9,7 @@ from functools import cache
 from ...protocol.auth.acl import Policy
 from ...protocol.auth.tokens import Kind, Verification, prove
 from ...protocol.commands.attempts import (
-    AddAttempt,
+    AddAttempts,
     AskAttendance,
     AskCache,
     Attach,
@@ -20,11 +20,14 @@ from ...protocol.commands.attempts import (
     HoldAttempt,
     LeaveWhenSaved,
     MeasureAttempt,
+    NewAttempt,
     NoteFullDisk,
     NoteSuspension,
     ReadExcerpt,
+    RecallAttempts,
     RemoveAttempt,
     RunVisit,
+    Turns,
     Usage,
 )
 from ...protocol.commands.broker import CallBack
@@ -48,12 +51,10 @@ from .attempt import Attempt
 from .cgroup_barrier import CgroupBarrier
 from .checkpoint.upload import CheckpointHook
 from .parallel.node import ParallelNode
+from .run import ReportBatch, Run
 from .sandbox.folder import Sandbox
 from .sandbox.input_cache import GrantedCache, InputCache
 
-# Short jobs would go round in one burst, with one daemon at work and the others waiting. So a few start at a
-# time, and the event loop gets the turns that it needs to report their ends before the next few.
-_STARTS_AT_ONCE, _TURNS_TO_REPORT = 4, 6
 _SHADOW = Peer("a shadow", frozenset())
 
 
@@ -65,7 +66,8 @@ class Starter:
         self._cache = InputCache(context)
         self._servers = FileServers(context, self._report_wait, starts_programs=True)
         self._shadows: dict[str, Incoming] = {}  # Each attempt's Attach call.
-        self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
+        self._runs: dict[str, Run] = {}  # By claim.
+        self._reports = ReportBatch()
         self._cleaning: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
@@ -81,7 +83,8 @@ class Starter:
         except OSError as error:
             raise CannotRun(f"Cannot listen: {describe(error)}.") from None
         for_parent = Dispatcher(None, context.log)
-        for_parent.add(AddAttempt, self._add)
+        for_parent.add(AddAttempts, self._add)
+        for_parent.add(RecallAttempts, self._recall)
         for_parent.add(RemoveAttempt, self._remove)
         for_parent.add(LeaveWhenSaved, self._leave_when_saved)
         for_parent.add(MeasureAttempt, self._measure)
@@ -94,7 +97,7 @@ class Starter:
         await report_to_parent(context, for_parent, port)
         await context.stopping.wait()
         context.endpoint.close()
-        attempts = list(self._attempts.values())
+        attempts = list(reversed(self._attempts.values()))  # Those that wait, before they can get their turn.
         await asyncio.gather(*(each.stop("the starter is stopping", 0) for each in attempts))
         await asyncio.gather(*(each.release() for each in attempts), *self._cleaning, self._cache.clear())
 
@@ -110,28 +113,48 @@ class Starter:
         )
         return Done()
 
-    async def _add(self, request: AddAttempt, call: Incoming) -> Done:
-        """Makes an attempt and its sandbox, having ended the one that it replaces on its claim."""
-        # Without links, so that what is inside it can be told from what is not.
-        folder, name = os.path.split(request.sandbox)
-        sandbox = Sandbox(os.path.join(self._real_path(folder), name))
-        attempt_id = request.assignment.attempt
-        if request.replaces and (earlier := self._attempts.get(request.replaces)):
+    async def _add(self, request: AddAttempts, call: Incoming) -> Done:
+        """Ends the released attempts, and makes the new ones, in the same folders where it can."""
+        released = [self._attempts[each] for each in request.released if each in self._attempts]
+        for earlier in reversed(released):
             await earlier.stop("its claim went on to another job", 0)
-            self._attempts.pop(request.replaces, None)
-            if attempt_id in self._attempts or not earlier.recycle_sandbox(sandbox):
+        for earlier in released:
+            self._forget(earlier)
+        try:
+            for new in request.attempts:
+                if new.assignment.attempt not in self._attempts:
+                    self._add_one(request.claim, new, released)
+        finally:
+            for earlier in released:
                 cleaning = self._context.spawn(earlier.release(), "clean up")
                 self._cleaning.add(cleaning)
                 cleaning.add_done_callback(self._cleaning.discard)
-        if attempt_id not in self._attempts:
-            inputs = GrantedCache(self._cache, request.cache) if request.cache else None
-            self._attempts[attempt_id] = Attempt(self._context, request, sandbox, inputs, self._servers)
         return Done()
 
+    def _add_one(self, claim: str, new: NewAttempt, released: list[Attempt]) -> None:
+        """Makes an attempt and its sandbox. If that is the last of the `released` ones', it is taken out."""
+        # Without links, so that what is inside it can be told from what is not.
+        folder, name = os.path.split(new.sandbox)
+        sandbox = Sandbox(os.path.join(self._real_path(folder), name))
+        if released and released[-1].recycle_sandbox(sandbox):
+            released.pop()
+        inputs = GrantedCache(self._cache, new.cache) if new.cache else None
+        run = self._runs.get(claim) or Run(claim, self._reports)
+        attempt = Attempt(self._context, new, sandbox, inputs, self._servers, run)
+        self._attempts[attempt.id], self._runs[claim] = attempt, run
+        run.add(attempt)
+
+    def _forget(self, attempt: Attempt) -> None:
+        if self._attempts.pop(attempt.id, None):
+            attempt.run.remove(attempt)
+            if not attempt.run.attempts:
+                del self._runs[attempt.run.claim]
+
+    async def _recall(self, request: RecallAttempts, call: Incoming) -> Turns:
+        run = self._runs.get(request.claim)
+        return run.recall() if run else Turns("", [])
+
     async def _attach(self, request: Attach, call: Incoming) -> Done:
-        async with self._starting:
-            for _ in range(_TURNS_TO_REPORT):
-                await asyncio.sleep(0)
         attempt = self._authorized(request, call)
         self._shadows[request.attempt] = call
         try:
@@ -150,7 +173,7 @@ class Starter:
         await attempt.stop(request.reason, request.grace_s, request.hold)
         if not request.keeps_sandbox:
             await attempt.release()
-            self._attempts.pop(request.attempt, None)
+            self._forget(attempt)
         usage = progress.usage if progress.started else None
         return AttemptRemoved(usage, progress.exit, bool(progress.hold), progress.vacate_code)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from ...config.signals import NO_SIGNAL
-from ...protocol.commands.attempts import AddAttempt, Attach, Exit, Hold, Usage
+from ...protocol.commands.attempts import Attach, Exit, Hold, NewAttempt, Usage
 from ...protocol.rpc.connection import Incoming
 from ..core.jobs.attributes import text
 from ..core.jobs.file_servers import FileServers, JobDisk
@@ -42,7 +42,7 @@ class JobContext:
     def __init__(
         self,
         context: Context,
-        request: AddAttempt,
+        request: NewAttempt,
         sandbox: Sandbox,
         cache: GrantedCache | None,
         servers: FileServers,

@@ -12,6 +12,7 @@ carries them out, and the end of one action is the next event.
     (these four)      start_failed      STAGING_OUT        JUDGE_START, CLOSE
     (these four)      start_called_off  STAGING_OUT        CLOSE
     (these four)      stop_requested    STAGING_OUT        CLOSE
+    (these four)      recalled          STAGING_OUT        CLOSE
     RUNNING           exited            EXITED             DECIDE_RESTART
     EXITED            restart_decided   RELAUNCHING        RELAUNCH
                                         or FINISHING       MEASURE
@@ -41,7 +42,7 @@ from ...protocol.commands.attempts import Exit, Hold, Overrun, Progress, Usage, 
 class State(Enum):
     NEW = auto()  # It has a sandbox, and waits for a shadow.
     STAGING_IN = auto()
-    WAITING_TO_START = auto()  # For its start time, say.
+    WAITING_TO_START = auto()  # For its turn on the slot (run.py), or for its start time.
     LAUNCHING = auto()
     RUNNING = auto()
     EXITED = auto()  # Its program has, but perhaps only to be saved and started again.
@@ -142,6 +143,10 @@ class Lifecycle:
             return []
         self.progress.evicted = reason
         return self._enter(State.STAGING_OUT, Action.CLOSE)
+
+    def recalled(self) -> list[Action]:
+        self.progress.is_recalled = self.is_starting
+        return self.start_called_off("it was called back before its turn")
 
     def exited(self, ending: Exit) -> list[Action]:
         self.exit = ending

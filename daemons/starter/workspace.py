@@ -12,7 +12,7 @@ from functools import partial
 
 from ...classad.vocabulary import HoldCode
 from ...config.job_text import url_scheme
-from ...protocol.commands.attempts import AddAttempt, Attach
+from ...protocol.commands.attempts import Attach, NewAttempt
 from ...protocol.errors import Cause, Refused
 from ...protocol.rpc.connection import Incoming
 from ...protocol.transfer import Source
@@ -38,7 +38,7 @@ class Workspace(ABC):
     def __init__(
         self,
         context: Context,
-        request: AddAttempt,
+        request: NewAttempt,
         files: JobFiles,
         sandbox: Sandbox,
         disk: JobDisk,

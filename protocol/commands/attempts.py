@@ -2,11 +2,11 @@
 
 In the usual order:
 
-    startd -> starter   AddAttempt       Be ready for this attempt's shadow.
+    startd -> starter   AddAttempts      Be ready for this attempt's shadow.
     schedd -> shadow    RunAttempt       Run it; the reply is its Outcome.
     shadow -> starter   Attach           Inputs go out; Progress and outputs come back.
     schedd -> shadow    PublishOutputs   The outcome is committed, so rename the outputs into place.
-    startd -> starter   RemoveAttempt    Delete its sandbox. The next AddAttempt can do this too.
+    startd -> starter   RemoveAttempt    Delete its sandbox. A later AddAttempts can do this too.
 
 For jobs of the local and scheduler universes, the schedd takes the startd's part.
 """
@@ -162,6 +162,7 @@ class Progress:
     has_streams: bool = False  # It was stopped, yet its standard output and error follow.
     files: FileNotes | None = None
     has_umask: bool = False  # The job ran with its submitter's, so its files' modes are the ones it chose.
+    is_recalled: bool = False  # It was called off as it waited for its turn, which is nobody's fault.
 
     def __post_init__(self) -> None:
         self.evicted = self.evicted and self.evicted[:MAX_REASON_CHARACTERS]
@@ -240,19 +241,43 @@ class CacheGrant:
     submit_node: str
 
 
-@command(Access.LINK)
-class AddAttempt(Command[Done]):
-    """From the startd to a starter: prepare this attempt, and expect its shadow.
-
-    `replaces` is the claim's previous attempt, whose sandbox is now released.
-    """
+@dataclass
+class NewAttempt:
+    """All that a starter needs to prepare an attempt."""
 
     assignment: Assignment
     slot: Sibling
     sandbox: str
-    replaces: str | None = None
     is_confined: bool = False  # The job gets a cgroup, so a ConfineAttempt follows.
     cache: CacheGrant | None = None
+
+
+@command(Access.LINK)
+class AddAttempts(Command[Done]):
+    """From the startd to a starter: prepare these attempts, and expect their shadow.
+
+    They take the claim's slot in turn, after any that it has already. The sandboxes of the `released`
+    attempts are needed no more.
+    """
+
+    claim: str
+    attempts: list[NewAttempt]
+    released: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Turns:
+    """A starter's reply to RecallAttempts. No attempt but the `holder` is running, or will ever start."""
+
+    holder: str  # The attempt that has the slot, or had it last.
+    attempts: list[str]  # All that the starter has on the claim.
+
+
+@command(Access.LINK)
+class RecallAttempts(Command[Turns]):
+    """From the startd to a starter: call off the claim's attempts that are still waiting for its slot."""
+
+    claim: str
 
 
 @command(Access.LINK)
@@ -293,7 +318,7 @@ class RemoveAttempt(Command[AttemptRemoved]):
     grace_s: float
     hold: Hold | None = None  # What the shadow is to be told, if the job is still running.
     vacate_code: int = 0
-    keeps_sandbox: bool = False  # For the epilog. Another RemoveAttempt or an AddAttempt follows.
+    keeps_sandbox: bool = False  # For the epilog. Another RemoveAttempt or an AddAttempts follows.
 
 
 @command(Access.LINK)

@@ -1,14 +1,17 @@
 """The commands with which a schedd claims a slot of a startd, and runs attempts on it.
 
-The order is RequestClaim, ActivateClaim for each job, and ReleaseClaim, with RenewClaims meanwhile. Each is
-safe to send twice.
+The order is RequestClaim, ActivateClaim for each run of jobs, and ReleaseClaim, with RenewClaims meanwhile.
+Each is safe to send twice.
+
+A *run* is the attempt that was activated, and any *followers* that ExtendRun has put behind it. They take the
+slot one after another, with no call between them.
 """
 
 from ...classad import ClassAd
 from ..identity import Access, Role
 from ..wire.command import Command, command
 from ..wire.lazy_dataclass import dataclass, field
-from .attempts import Assignment, Overrun, Usage
+from .attempts import Assignment, Overrun, Turns, Usage
 
 _LONGEST_NAME = 500
 
@@ -76,16 +79,17 @@ class ChangeClaim(Command[ClaimChanged]):
 
 @dataclass
 class Activated:
-    """The startd's reply to ActivateClaim: where the shadow finds the starter."""
+    """The startd's reply to ActivateClaim and ExtendRun: where the shadow finds the starter."""
 
     starter_port: int  # 0 while a prolog or an epilog is running: ask again.
+    takes_followers: bool = False
 
 
 @command(Access.SECRET)
 class ActivateClaim(Command[Activated]):
-    """From the schedd to the startd: start an attempt on a claim, or find a running one again.
+    """From the schedd to the startd: begin a run with this attempt, or find that attempt again.
 
-    Starting one releases the previous one's sandbox. `serial` counts the claim's attempts, so that a late
+    Beginning one releases the last run's sandboxes. `serial` counts the claim's attempts, so that a late
     repeat cannot start an old one.
     """
 
@@ -93,6 +97,39 @@ class ActivateClaim(Command[Activated]):
     serial: int
     assignment: Assignment
     can_ask_again: bool = False  # A schedd of 0.1.0 cannot, and is kept waiting instead.
+
+
+@dataclass
+class Follower:
+    serial: int
+    assignment: Assignment
+
+
+@command(Access.SECRET)
+class ExtendRun(Command[Activated]):
+    """From the schedd to the startd: put these attempts behind those of the claim's run.
+
+    It releases the sandboxes of the attempts before `first_needed`, whose ends are committed.
+    """
+
+    claim: ClaimKey
+    followers: list[Follower]
+    first_needed: int
+
+
+@dataclass
+class RunRecalled:
+    """The startd's reply to RecallRun."""
+
+    starter_port: int
+    turns: Turns
+
+
+@command(Access.SECRET)
+class RecallRun(Command[RunRecalled]):
+    """From the schedd to the startd: call off the followers that are still waiting for the slot."""
+
+    claim: ClaimKey
 
 
 @dataclass
@@ -124,7 +161,7 @@ class Renewal:
     """
 
     claim: ClaimKey
-    serial: int  # Of the attempt that `patience_s` is for.
+    serial: int  # Of an attempt in the run that `patience_s` is for.
     patience_s: float
     heard: float | None = None  # The latest `tick` that the schedd has had for this claim.
 

@@ -9,7 +9,7 @@ from typing import Generic, Protocol, TypeVar
 
 from ....classad import ClassAd
 from ....config import knobs
-from ....protocol.commands.attempts import AddAttempt, ConfineAttempt, HoldAttempt, Overrun
+from ....protocol.commands.attempts import ConfineAttempt, HoldAttempt, NewAttempt, Overrun
 from ....protocol.commands.claims import ClaimKey
 from ....protocol.errors import PeerError, Unreachable
 from ..platform.job_limits import CannotConfine, Caps, JobLimiter, JobMonitor, Reading
@@ -72,7 +72,7 @@ class Enforcer(Generic[Claim]):
         self._context, self._world = context, context.world
         self._free_disk_kib, self._passed_quota, self._before_kill = free_disk_kib, passed_quota, before_kill
         self._limits = Limits(context.config, memory_mib)
-        self._jobs: dict[Claim, _Job[Claim]] = {}
+        self._jobs: dict[str, _Job[Claim]] = {}  # By attempt.
         self._has_jobs = asyncio.Event()
         self._running: set[str] = set()  # The attempts that had processes at the last check.
         self._overruns: dict[str, Overrun] = {}
@@ -87,13 +87,12 @@ class Enforcer(Generic[Claim]):
                     self._keep_checking(enforcing, self._check_disk, *_DISK_PAUSES_S), "disk limits"
                 )
 
-    async def add(self, claim: Claim, starter: UserProcess, request: AddAttempt) -> None:
-        """Puts a job under its limits, in place of the claim's last, before it is sent. Raises PeerError."""
-        await self.finish(claim)
+    async def add(self, claim: Claim, starter: UserProcess, request: NewAttempt) -> None:
+        """Puts a job under its limits, before it is sent. Raises PeerError."""
         await self._add_starter(starter)
         attempt, ad, slot = request.assignment.attempt, request.assignment.job, request.slot
         job = _Job(attempt, ad, slot, request.sandbox, claim, starter, self._limits.caps(ad, slot))
-        self._jobs[claim] = job
+        self._jobs[attempt] = job
         self.monitor.add(attempt, starter.process.pid, job.caps)
         self._has_jobs.set()
 
@@ -101,15 +100,14 @@ class Enforcer(Generic[Claim]):
     def uses_cgroups(self) -> bool:
         return self._cgroups is not None
 
-    def impose_limits(self, claim: Claim, vacate: Callable[[Claim, str], None]) -> None:
+    def impose_limits(self, attempt: str, vacate: Callable[[Claim, str], None]) -> None:
         """With cgroups, puts a job that its starter has taken in one. Calls `vacate` if that fails."""
-        if self._cgroups:
-            job = self._jobs[claim]
+        if self._cgroups and (job := self._jobs.get(attempt)):
             job.confining = self._context.spawn(self._confine(self._cgroups, job, vacate), "confine")
 
-    async def finish(self, claim: Claim) -> None:
-        """Forgets the claim's job, which should be gone. With cgroups, it then is."""
-        if not (job := self._jobs.pop(claim, None)):
+    async def finish(self, attempt: str) -> None:
+        """Forgets a job, which should be gone. With cgroups, it then is."""
+        if not (job := self._jobs.pop(attempt, None)):
             return
         if self._cgroups and not job.is_closed:
             if job.confining:
@@ -117,13 +115,13 @@ class Enforcer(Generic[Claim]):
             await self._world.offload(partial(self._cgroups.close, job.attempt))
         self.monitor.drop(job.attempt)
 
-    async def wake_starter(self, claim: Claim, starter: UserProcess, *, is_overdue: bool) -> None:
-        """Wakes a starter that is slow to end a job, as its user may have stopped it. Freezes a late job."""
+    async def wake_starter(self, starter: UserProcess, overdue: list[str]) -> None:
+        """Wakes a starter that is slow to end a job, as its user may have stopped it. Freezes late jobs."""
         if not starter.link.error:
             self.monitor.wake(starter.process.pid)
             # Not killed, or the starter might report that as an ordinary end.
-            if is_overdue and (job := self._jobs.get(claim)):
-                await self._world.offload(partial(self.monitor.freeze, job.attempt))
+            for attempt in filter(self._jobs.__contains__, overdue):
+                await self._world.offload(partial(self.monitor.freeze, attempt))
 
     def overrun(self, claim_id: str) -> Overrun | None:
         """The claim's last overrun, for a schedd that did not hear of it from the starter."""
@@ -305,7 +303,7 @@ class Enforcer(Generic[Claim]):
         return {jobs[attempt]: limit_kib for attempt, limit_kib in limits.items()}
 
     def _hold(self, monitor: JobMonitor, job: _Job[Claim], overrun: Overrun) -> None:
-        if job.overrun or self._jobs.get(job.claim) is not job:
+        if job.overrun or self._jobs.get(job.attempt) is not job:
             return
         job.overrun = self._overruns[job.claim.key.id] = overrun
         if len(self._overruns) > _REMEMBERED_OVERRUNS:

@@ -1,14 +1,14 @@
 """The life of one attempt on a claim, as a state machine: events in, actions out, and no I/O.
 
-`driver.py` performs a step's actions in order, and the last of them gives the next event.
+`attempt.py` performs a step's actions in order, and the last of them gives the next event.
 
 No job is lost, because each thing is committed before anything depends on it:
 
     commit the attempt -> activate the claim -> the shadow attends the job and stages its outputs
     -> commit the outcome -> rename the outputs -> commit the job's end -> release its sandbox
 
-ENDED does not wait for its commit, which rides along with the next job's first. That job's activation, or the
-claim's release, then frees the sandbox. Every step may be repeated, so after any break the machine takes the
+ENDED does not wait for its commit, which rides along with the next job's first. The request that sends that job, or
+the claim's release, then frees the sandbox. Every step may be repeated, so after any break the machine takes the
 step again. After a restart of the schedd it begins at COMMITTING, with the stored attempt.
 
 No job runs twice at once, because an attempt that may be running leaves STOPPING only when its machine has
@@ -16,11 +16,18 @@ confirmed the end or cannot be running it any more. A starter starts a job only 
 sent the last input. Until that may have happened, an attempt that meets an error is given up within seconds,
 and without the machine's confirmation.
 
+A *follower* is an attempt that was sent behind others on its claim (`run.py`). It goes the same way, with
+these differences. Until it may be running, any trouble only sends its job back to wait, and the claim goes on.
+While an earlier attempt waits for the machine, it leaves the giving up to that one. And to stop it, the claim
+is released only if it has the slot.
+
     In                 On                                        Go to
     COMMITTING         DONE                                      ACTIVATING
                        DONE, with a stored outcome               (finish)
                        DONE, and the job is not wanted           (stop)
-    ACTIVATING *       Activated                                 RUNNING
+                       DONE, and the follower is recalled        ENDED
+    ACTIVATING *       NEVER_ARRIVED                             ENDED
+                       Activated                                 RUNNING
     RUNNING *          Reported                                  (finish)
                        Reported: the outputs are over the quota  WAITING_FOR_QUOTA
                        Reported: the disk here is full           WAITING_FOR_DISK, for up to a lease
@@ -48,7 +55,7 @@ until it is held or removed. In the states with * the attempt is *supervised*, a
 """
 
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from ....classad.vocabulary import VacateCode
 from ....protocol.commands.attempts import Outcome, Progress, Published, RunAttempt, Step, Usage
@@ -85,16 +92,31 @@ _SUPERVISED = (
 )
 
 
-class Facts(NamedTuple):
-    """What holds around the attempt as an event arrives."""
+class Facts(Protocol):
+    """What holds around the attempt as an event arrives. `AttemptDriver` works each out when it is asked."""
 
-    monotonic_now: float
     step: Step  # How far the last try to reach the job has come.
-    is_wanted: bool
-    why_unwanted: str
-    is_removed_by_force: bool
-    is_cut_off: bool  # The machine, or this node, has been revoked.
-    silence: str | None  # Why the machine has been given up, if it has.
+    is_recalled: bool  # A follower that has yet to be sent is to stay here.
+
+    @property
+    def monotonic_now(self) -> float: ...
+    @property
+    def is_wanted(self) -> bool: ...
+    @property
+    def why_unwanted(self) -> str: ...
+    @property
+    def is_removed_by_force(self) -> bool: ...
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether the machine, or this node, has been revoked."""
+
+    @property
+    def silence(self) -> str | None:
+        """Why the machine has been given up, or the claim ended for another attempt's sake, if it has."""
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether an earlier attempt of the claim is waiting for the machine."""
 
 
 # Events. `Published`, the shadow's reply, is one too.
@@ -103,6 +125,7 @@ class Facts(NamedTuple):
 class Signal(Enum):
     DONE = auto()  # An action that has no result is over.
     INTERRUPTED = auto()  # The job was held or removed, or its machine was revoked or given up.
+    NEVER_ARRIVED = auto()  # The starter says that it does not have the follower.
     # These come while an action is under way, and change no state.
     SHADOW_ASKED = auto()
     PROGRESSED = auto()
@@ -220,7 +243,7 @@ class Lifecycle:
         self._attempt, self._slot, self._lease_s = attempt, slot, lease_s
         self._publishes_outputs = publishes_outputs
         # Of an attempt from an earlier life of the schedd, nothing is known.
-        self._may_be_running = self._was_in_doubt = is_inherited
+        self.may_be_running = self._was_in_doubt = is_inherited
         self._outage: _Outage | None = None
         self._backoff = Backoff(0.02, 5.0)
         self._broken_transfers = 0
@@ -245,8 +268,8 @@ class Lifecycle:
             case State.ACTIVATING, Activated(run):
                 return self._enter(State.RUNNING, Attend(run))
             case _, Signal.SHADOW_ASKED:
-                self._was_in_doubt = self._may_be_running
-                self._may_be_running = True
+                self._was_in_doubt = self.may_be_running
+                self.may_be_running = True
                 return []
             case _, Signal.PROGRESSED | Signal.SCRIPT_RUNNING:
                 is_back = self._outage and event is Signal.PROGRESSED
@@ -263,6 +286,8 @@ class Lifecycle:
                 progress.hold = progress.hold or published.hold
                 progress.files = joined(progress.files, published.files)
                 return self._end()
+            case _, Signal.NEVER_ARRIVED if self.is_supervised:
+                return self._send_back()
             case State.WAITING_FOR_DISK, Signal.DONE:
                 return self._enter(State.ACTIVATING, Do.ACTIVATE)
             case State.RECONNECTING, Signal.DONE:
@@ -290,9 +315,21 @@ class Lifecycle:
             return self._finish(self._attempt.outcome, facts)
         if not facts.is_wanted:
             return self._stop(facts)
+        if facts.is_recalled and self._is_unstarted_follower:
+            return self._send_back()
         if self._attempt.started:  # In an earlier life of the schedd.
             return [Do.RECORD_RECONNECT, *self._activate(facts)]
         return self._activate(facts)
+
+    @property
+    def _is_unstarted_follower(self) -> bool:
+        return self._attempt.is_follower and not self.may_be_running
+
+    def _send_back(self) -> list[Action]:
+        """Ends a follower that cannot have started, with no blame for the job or the machine."""
+        progress = Progress(evicted="it was called back before its turn", is_recalled=True)
+        self._outcome, self.awaits_machine = Outcome(progress, is_declined=True), False
+        return self._end()
 
     def _activate(self, facts: Facts) -> list[Action]:
         if facts.is_cut_off or facts.silence:
@@ -316,8 +353,10 @@ class Lifecycle:
         self._disk_wait = None
         self._has_missed_broker |= lost.is_broker_away
         if lost.is_false_start:
-            self._may_be_running = self._was_in_doubt
-        is_transfer = facts.step is Step.INPUTS and not self._may_be_running
+            self.may_be_running = self._was_in_doubt
+        if self._is_unstarted_follower:
+            return self._send_back()
+        is_transfer = facts.step is Step.INPUTS and not self.may_be_running
         self._broken_transfers += is_transfer
         if self._outage and not is_transfer:
             since = self._outage.since
@@ -327,7 +366,8 @@ class Lifecycle:
             actions.append(Log(f"out of touch with {self._slot}: {lost.cause}"))
         self._outage = _Outage(since, facts.step, lost.cause)
         timeout_s = self._timeout_s()
-        if facts.monotonic_now - since >= timeout_s or self._broken_transfers >= _MOST_BROKEN_TRANSFERS:
+        is_overdue = facts.monotonic_now - since >= timeout_s and not facts.is_behind
+        if is_overdue or self._broken_transfers >= _MOST_BROKEN_TRANSFERS:
             outage = f"{self._slot} was out of touch for {timeout_s:g} s ({lost.cause})"
             return actions + self._give_up(outage if self._attempt.started else lost.cause, facts)
         pause_s = self._backoff.next_s()
@@ -338,7 +378,7 @@ class Lifecycle:
     def _timeout_s(self) -> float:
         if self._attempt.started:
             return self._lease_s
-        if self._may_be_running:
+        if self.may_be_running:
             return _TIMEOUT_IN_DOUBT_S
         return _TIMEOUT_WITH_THE_BROKER_S if self._has_missed_broker else START_TIMEOUT_S
 
@@ -346,16 +386,17 @@ class Lifecycle:
         outage = self._outage
         if outage and outage.step in (Step.STARTER, Step.INPUTS) and not self._attempt.started:
             # The machine may only have tired of waiting, so the earlier error is the one to report.
-            return self._give_up(f"{outage.cause}; then {refusal.cause}", facts._replace(step=outage.step))
+            return self._give_up(f"{outage.cause}; then {refusal.cause}", facts, outage.step)
         self._is_declined = refusal.is_declined
         return self._give_up(refusal.cause, facts)
 
-    def _give_up(self, loss: str | None, facts: Facts) -> list[Action]:
+    def _give_up(self, loss: str | None, facts: Facts, step: Step | None = None) -> list[Action]:
         """Ends the supervision with no outcome. If there is no `loss`, the facts say why."""
         actions: list[Action] = []
         self._loss = facts.silence or loss
-        if self._loss and facts.is_wanted and not self._is_declined and not self._attempt.started:
-            self._failure = ClaimFailure(self._slot, facts.step, self._loss)
+        is_blameless = self._is_declined or self._attempt.started or self._attempt.is_ahead
+        if self._loss and facts.is_wanted and not is_blameless:
+            self._failure = ClaimFailure(self._slot, step or facts.step, self._loss)
             actions.append(RecordFailure(self._failure))
         if facts.is_cut_off:
             self._loss = f"{self._slot} or this submit node was revoked from the pool"
@@ -365,6 +406,8 @@ class Lifecycle:
         """Acts on the outcome that the machine has reported."""
         self.is_finishing = True
         evicted = outcome.progress.evicted
+        if outcome.progress.is_recalled and not self._attempt.started:
+            return self._send_back()
         if not evicted and not facts.is_wanted:
             return self._stop(facts)
         self.awaits_machine = False
@@ -380,9 +423,11 @@ class Lifecycle:
 
     def _stop(self, facts: Facts) -> list[Action]:
         """Makes sure that the job can no longer be writing at home, so that two copies never both do."""
+        if self._is_unstarted_follower:
+            return self._send_back()
         reason = self._loss or facts.why_unwanted
         self._outcome = Outcome(Progress(evicted=reason))
-        if self._may_be_running:
+        if self.may_be_running:
             return self._enter(State.STOPPING, Stop(reason, is_lost=bool(self._loss)))
         # The job need not wait for the claim's release.
         return [RetireClaim(reason), Charge(self._outcome.progress, None), *self._deliver(facts)]

@@ -41,7 +41,7 @@ def unsaved_work_s(job: ClassAd, when: float) -> float:
 
 
 class Contact:
-    """What the schedd and a claim's startd have told each other during one attempt, and when. No I/O."""
+    """What the schedd and a claim's startd have told each other during one run, and when. No I/O."""
 
     def __init__(self, claim: ClaimKey, serial: int, lease_s: float, monotonic_now: float) -> None:
         self.heard_at = self.renewed_at = monotonic_now
@@ -120,7 +120,8 @@ class Leases:
 
     def _is_due(self, driver: "ClaimDriver", monotonic_now: float) -> bool:
         """Whether to renew now. Only a job in place pauses without, so in a large pool others get fewer."""
-        if not driver.current or driver.current.assignment.in_place:
+        job = driver.job_at_risk
+        if not job or not job.attempt or job.attempt.in_place:
             return driver.contact.is_due(monotonic_now, driver.silence_timeout_s)
         least_gap_s = min(len(self._by_node) / _RENEWALS_PER_S, LONGEST_SLOWED_RENEWAL_GAP_S)
         return driver.contact.is_due(monotonic_now, driver.silence_timeout_s, least_gap_s)

@@ -13,7 +13,7 @@ from ....classad import ClassAd
 from ....classad.matching import accepts, is_true
 from ....classad.vocabulary import Universe
 from ....config import knobs
-from ....protocol.commands.attempts import AddAttempt, Assignment, RemoveAttempt
+from ....protocol.commands.attempts import AddAttempts, Assignment, NewAttempt, RemoveAttempt
 from ....protocol.commands.claims import ClaimKey, ClaimReleased
 from ....protocol.errors import PeerError
 from ....protocol.identity import Service
@@ -51,6 +51,7 @@ class LocalStarter:
     _sandboxes: Sandboxes
     _enforcer: Enforcer[Claim]
     _is_inherited: bool
+    takes_followers = False
     _handed: tuple[UserProcess, str] | None = None  # The starter, and the attempt that it was given.
 
     def is_cut_off(self) -> bool:
@@ -69,11 +70,12 @@ class LocalStarter:
             starter = await self._starters.get(self._claim.owner)
             self._handed = starter, assignment.attempt
             sandbox = self._sandboxes.path(starter.launch.run_as, assignment.attempt)
-            request = AddAttempt(assignment, self._claim.slot, sandbox)
+            new = NewAttempt(assignment, self._claim.slot, sandbox)
+            request = AddAttempts(self._claim.key.id, [new])
             try:
                 # A user who has the node to themselves gets no limit that they did not ask for.
                 if self._context.is_shared or states_a_limit(assignment.job, self._claim.slot):
-                    await self._enforcer.add(self._claim, starter, request)
+                    await self._enforcer.add(self._claim, starter, new)
                     await starter.link.call(request, timeout_s=None)
                 else:
                     await starter.link.call(request)
@@ -95,7 +97,7 @@ class LocalStarter:
             starter.process.kill()
             await starter.gone.wait()
             await self._sandboxes.remove(self._sandboxes.path(starter.launch.run_as, attempt))
-        await self._enforcer.finish(self._claim)
+        await self._enforcer.finish(attempt)
         return ClaimReleased(usage, self._enforcer.overrun(self._claim.key.id))
 
 
@@ -122,10 +124,10 @@ class LocalJobs:
             passed_quota=self._passed_quota,
         )
 
-    async def adopt(self, claims: list[Claim], jobs: dict[str, Job]) -> None:
+    async def adopt(self, claims: list[Claim], jobs: dict[str, list[Job]]) -> None:
         await self._sandboxes.clear_leftovers()
         for claim in claims:
-            self._start(claim, jobs.get(claim.key.id), 0, is_inherited=True)
+            self._start(claim, next(iter(jobs.get(claim.key.id, ())), None), 0, is_inherited=True)
 
     async def run(self, schedd: ClassAd) -> None:
         """Tries the front of each line at every change, and all the rest every few seconds."""
@@ -195,7 +197,7 @@ class LocalJobs:
         failures: list[ClaimFailure] = []
 
         async def run() -> None:
-            await driver.run(job)
+            await driver.drive()
             self._claims.remove(claim)
             if failures and not is_inherited:
                 reason = f"starting on the submit machine failed: {failures[0].cause}"
@@ -210,8 +212,10 @@ class LocalJobs:
         placement = Placement(
             host, self._services.queue, lambda _, failure: failures.append(failure), records_failures=False
         )
-        driver = ClaimDriver(self._services, claim, placement, is_inherited=is_inherited)
-        if job and not is_inherited:
+        driver = ClaimDriver(self._services, claim, placement)
+        if job and is_inherited:
+            driver.take_up(job, is_inherited=True)
+        elif job:
             driver.begin(job)
         self._claims.add(driver)
         self._running[universe] += 1

@@ -27,6 +27,8 @@ class CannotActivate(Exception):
 class Host(Protocol):
     """What hands a claim's attempts to a starter. Its calls raise PeerError if they are worth repeating."""
 
+    takes_followers: bool  # Known from its first activation on. Only a `Startd` ever does.
+
     def is_cut_off(self) -> bool:
         """Whether it, or this node, has been revoked from the pool."""
 

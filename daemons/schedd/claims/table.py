@@ -2,7 +2,7 @@
 
 from hmac import compare_digest
 
-from ....protocol.commands.attempts import DropNodes
+from ....protocol.commands.attempts import DropNodes, RunAttempt
 from ....protocol.commands.broker import Introduced, IntroduceShadow
 from ....protocol.commands.parallel import Answer, PassQuestion
 from ....protocol.errors import Cause, Refused
@@ -44,7 +44,11 @@ class ClaimTable:
     def interrupt(self, attempt: Attempt) -> None:
         for run in attempt.runs:
             if driver := self.drivers.get(run.claim):
-                driver.interrupt()
+                driver.interrupt(run)
+
+    def reach(self, attempt: Attempt) -> RunAttempt | None:
+        """How a shadow reaches the attempt, while that is supervised."""
+        return self.drivers[attempt.claim].reach(attempt) if attempt.claim in self.drivers else None
 
     async def answer_node(self, request: PassQuestion, call: Incoming) -> Answer:
         """Answers a parallel job's node from that job's key-value store."""

@@ -60,10 +60,9 @@ class ExecTail:
         attempt, name = job.attempt, f"job {job.id}"
         if isinstance(attempt, ParallelAttempt):
             attempt, name = attempt.nodes[node].attempt, f"node {node} of {name}"
-        driver = attempt and attempt.started and self._claims.drivers.get(attempt.claim)
-        if not driver or not driver.current:
+        if not attempt or not attempt.started or not (run := self._claims.reach(attempt)):
             raise Refused(Cause.UNAVAILABLE, f"{name} is not running")
-        return driver.current
+        return run
 
     async def _shadow(self, job: Job) -> Connection:
         return (await self._shadows.get(job.cluster.owner)).link

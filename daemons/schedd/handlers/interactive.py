@@ -53,7 +53,7 @@ class InteractiveJobs:
             if job.attempt and job.status in ON_A_MACHINE:
                 driver = self._claims.drivers.get(job.attempt.claim)
                 slot = text(job.ad, "RemoteHost")
-                if job.attempt.started and driver and driver.current:
+                if job.attempt.started and driver and driver.reach(job.attempt):
                     is_windows = text(driver.claim.slot, "OpSys").upper() == "WINDOWS"
                     return SlotGiven(slot, not is_windows, job.attempt.in_place)
                 reason = f"it is {'out of touch with' if job.attempt.started else 'getting ready on'} {slot}"

@@ -27,7 +27,7 @@ async def signal_job(
     runs = [
         (each, claims.drivers[each.claim].claim) for each in parts if each and each.claim in claims.drivers
     ]
-    if not attempt or not queue.is_wanted(job, attempt) or not runs:
+    if not attempt or attempt.is_ahead or not queue.is_wanted(job, attempt) or not runs:
         return "not suspended" if action is JobAction.CONTINUE else "not running"
     if runs[0][1].is_local:
         return "runs on the submit node, where it can only be held or removed"

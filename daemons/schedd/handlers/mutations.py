@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -70,7 +71,9 @@ class Mutations:
         numbers: ClusterNumbers,
         signal_job: Callable[[JobAction, str, Job], Awaitable[str | None]],
         after_change: Callable[[], None],
+        called_back: Callable[[list[Job]], AbstractAsyncContextManager[None]],
     ) -> None:
+        self._called_back = called_back
         self._admission, self._signal, self._after_change = admission, signal_job, after_change
         self._context, self._queue, self._owners = services.context, services.queue, owners
         self._outbox, self._queries, self._spool, self._ad = outbox, queries, services.spool, ad
@@ -209,26 +212,31 @@ class Mutations:
     async def _signal_jobs(
         self, selection: Selection, call: Incoming, action: JobAction, reason: str
     ) -> Done:
-        chosen = await self._chosen(selection, call)
         is_admin, caller = self._owners.is_admin(call.peer), self._owners.caller(call.peer)
-        own = [job for job in chosen if is_admin or caller.is_user_of(job.cluster.owner)]
-        answers = {job: await self._signal(action, reason, job) for job in own if not job.attempt}
+        async with self._chosen(selection, call) as chosen:
+            own = [job for job in chosen if is_admin or caller.is_user_of(job.cluster.owner)]
+            answers = {job: await self._signal(action, reason, job) for job in own if not job.attempt}
         placed = [job for job in own if job not in answers]
         given = await asyncio.gather(*(self._signal(action, reason, job) for job in placed))
         answers.update(zip(placed, given, strict=True))
         results = [[*job.id, answers.get(job, _not_theirs(call.peer, job))] for job in chosen]
         return await self._answer(call, chosen, results)
 
-    async def _chosen(self, selection: Selection, call: Incoming) -> list[Job]:
+    @contextlib.asynccontextmanager
+    async def _chosen(self, selection: Selection, call: Incoming) -> AsyncIterator[list[Job]]:
+        """Gives the selected jobs. Within the block none of the caller's is waiting on a machine."""
         selection = self._queries.known(selection, call)
         chosen = named_jobs(self._queue, selection, with_unmaterialized=True)
-        if (constraint := selection.constraint) is not None and str(constraint) != "true":
-            # The time is read for each job, as the clock may be set between turns.
-            now = self._context.world.now
-            seen = partial(self._queries.seen, view=self._owners.view_for(call.peer))
-            chosen = [job async for job in in_turns(chosen) if satisfies(seen(job), constraint, now())]
-        self._refuse_if_stalled()
-        return chosen
+        is_admin, caller = self._owners.is_admin(call.peer), self._owners.caller(call.peer)
+        placed = [job for job in chosen if job.attempt and (is_admin or caller.is_user_of(job.cluster.owner))]
+        async with self._called_back(placed):
+            if (constraint := selection.constraint) is not None and str(constraint) != "true":
+                # The time is read for each job, as the clock may be set between turns.
+                now = self._context.world.now
+                seen = partial(self._queries.seen, view=self._owners.view_for(call.peer))
+                chosen = [job async for job in in_turns(chosen) if satisfies(seen(job), constraint, now())]
+            self._refuse_if_stalled()
+            yield chosen
 
     async def _change(
         self,
@@ -238,7 +246,6 @@ class Mutations:
         has_right: Callable[[Caller, str], bool],
     ) -> Done:
         """Applies `change` to each selected job that the caller has the right to, and sends the results."""
-        chosen = await self._chosen(selection, call)
         is_admin, caller = self._owners.is_admin(call.peer), self._owners.caller(call.peer)
         results: list[list[int | str | None]] = []
 
@@ -255,9 +262,10 @@ class Mutations:
                 await self._journal.unless_stalled(self._journal.committed())
                 change_some(start)
 
-        change_some(0)
-        if len(chosen) > _JOBS_PER_TRANSACTION:  # In a task of its own, which outlasts the caller.
-            await asyncio.wait([self._context.spawn(change_the_rest(), "change many jobs")])
+        async with self._chosen(selection, call) as chosen:
+            change_some(0)
+            if len(chosen) > _JOBS_PER_TRANSACTION:  # In a task of its own, which outlasts the caller.
+                await asyncio.wait([self._context.spawn(change_the_rest(), "change many jobs")])
         self._after_change()
         return await self._answer(call, chosen, results)
 
@@ -283,7 +291,7 @@ class Mutations:
             objection = f"not edited, because {excess}"
         if not objection:
             self._queue.edit(job, attributes, now)
-            if job.status in ON_A_MACHINE:
+            if job.status in ON_A_MACHINE or (job.attempt and job.attempt.is_ahead):
                 reply.running.append(job.id)
         return objection
 

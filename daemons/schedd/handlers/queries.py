@@ -194,6 +194,9 @@ class Queries:
             return ClassAd({WAIT_REASON: reason}, parent=job.ad)
         if job.status is not JobStatus.IDLE:
             return job.ad
+        if job.attempt and job.attempt.is_ahead and (claim := self._claims.claim_of(job.attempt)):
+            reason = f"it has been sent to {claim.slot.get('Name')}, to start after the brief jobs before it"
+            return ClassAd({WAIT_REASON: reason}, parent=job.ad)
         if not (autocluster := job.autocluster):
             kept_back = not job.attempt and self._queue.why_kept_back(job)
             return ClassAd({WAIT_REASON: kept_back or "its last run is still being stopped"}, parent=job.ad)
@@ -266,8 +269,10 @@ class Queries:
     def _info(self, call: Incoming) -> ScheddInfo:
         owner = self._owners.owner(call.peer)
         caller = "@".join(owner.split(":")[:2])
-        attempts = (each.attempt for each in self._claims.drivers.values() if each.claim.owner == owner)
-        undelivered = [attempt.problem for attempt in attempts if attempt and attempt.problem]
+        drivers = (each for each in self._claims.drivers.values() if each.claim.owner == owner)
+        undelivered = [
+            each.problem for driver in drivers for each in driver.attempts.values() if each.problem
+        ]
         problems = [
             self._context.error_status,
             *self._outbox.problems(owner),

@@ -1,32 +1,35 @@
-"""Taking a claim from job to job without negotiation, within what the negotiator allows."""
+"""Taking a claim from job to job without negotiation, within what the negotiator allows.
 
-import heapq
+A claim whose jobs are brief is sent several ahead (`claims/run.py`). They are called back for whatever would
+have come before them if they had waited here: a command, a job of higher priority, another user's share, or a
+claim that has nothing to do.
+"""
+
+import asyncio
+import contextlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterator
-from dataclasses import replace
+from collections.abc import AsyncIterator, Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
-from typing import NamedTuple
 
-from ....classad import ClassAd, Expr
-from ....classad.vocabulary import STATED_REQUESTS
 from ....config import knobs
 from ....protocol.commands.matching import Bounds, YieldClaims
 from ....protocol.errors import Cause, PeerError, Refused
 from ....protocol.rpc.connection import Incoming
+from ....protocol.timeouts import RUN_LAPSE_S
 from ....protocol.wire.command import Done
-from ...core.jobs.attributes import flag, number
-from ...core.jobs.resources import Resources, offered, requested, rounded, share_for
-from ...core.jobs.run_as_owner import wants_owner
+from ...core.jobs.attributes import number
 from ...core.jobs.submitters import NICE, bounded_limits, parse_limits
-from ...core.pool.clock_skew import Clocks, notable
 from ...core.pool.collector_client import CollectorClient
-from ...core.runtime.context import Context, monotonic
+from ...core.runtime.context import Context, monotonic, wait_for
 from ..claims.driver import ClaimDriver
 from ..queue.autoclusters import Autocluster
-from ..queue.lines import Line, place_of
+from ..queue.lines import Line
 from ..queue.model import Claim, Job
 from ..queue.waiting_jobs import WaitingJobs
+from .next_job import Choice, NextJob
 
 _SHORTEST_LEASE_S = 20.0
 _MOST_REFUSALS = 4  # Of a larger slot, for one choice.
@@ -34,177 +37,19 @@ _BRIEF_S = 1.0
 _BUSY_S = 0.1
 _MOST_SUBMITTERS_TRIED = 1000
 _EPSILON = 1e-6
-_CHOOSING_S = 0.01  # Users' expressions can be slow. Autoclusters left untried are the negotiator's to match.
-_MOST_PASSED_IN_A_LINE = 16
-_MOST_OVERTAKEN = 4
-_REFUSAL_LIFE_S = 0.25
-_KEEPING_CORES_S = 1.0
+_LINGER_S = 0.05  # Long enough for a DAG's next node, or a program's next submit.
+_CALL_BACK_TIMEOUT_S = 2 * RUN_LAPSE_S  # By then a machine that does not answer has called them off itself.
 
 
-class Choice(NamedTuple):
-    autocluster: Autocluster
-    slot_rank: float
-    request: Resources
-    needs_change: bool  # Of the claim, before the job can start.
+@dataclass(eq=False)
+class _Reused:
+    """A claim that goes from job to job."""
 
-
-class NextJob:
-    """Chooses the waiting job that one claim takes next. No I/O.
-
-    It looks only at the front of each of its submitter's lines. If the job there needs a slot of another
-    size, another lease or other unbounded limits, the machine is asked to change the claim.
-    """
-
-    def __init__(
-        self,
-        claim: Claim,
-        lease_s: Callable[[Autocluster], float],
-        avoided_nodes: Callable[[Autocluster], list[str]],
-    ) -> None:
-        self._claim, self._lease_s, self._avoided_nodes = claim, lease_s, avoided_nodes
-        self._bounds = Bounds()
-        self._cores, self._cores_since = claim.slot.get("Cpus"), monotonic()
-        self._last: Autocluster | None = None
-        # Expressions may read the clock, so a verdict holds only for one second, and one slot ad.
-        self._verdicts: dict[Autocluster, Choice | None] = {}
-        self._requests: dict[Autocluster, Resources] = {}
-        self._judged_at, self._judged_slot = 0, claim.slot
-        self._refusals: list[tuple[float, Resources]] = []  # Until when each is not asked for again.
-
-    def choose(
-        self, lines: list[Line], taken: Container[Autocluster], bounds: Bounds, now: float
-    ) -> Choice | None:
-        """Chooses, of the jobs that suit the slot, the one it ranks highest; then by priority and age.
-
-        Other claims are being changed for all the jobs of the `taken` autoclusters.
-        """
-        if int(now) != self._judged_at or self._claim.slot is not self._judged_slot:
-            self._verdicts.clear()
-            self._requests.clear()
-            self._judged_at, self._judged_slot = int(now), self._claim.slot
-        self._bounds = bounds
-        self._refusals = [each for each in self._refusals if each[0] > monotonic()]
-        best, passed_over = self._best_of(self._candidates(lines, taken), now)
-        if not best:
-            return None
-        if any(self._should_make_way(each, best.autocluster, now) for each in passed_over[:_MOST_OVERTAKEN]):
-            return None
-        self._last = best.autocluster
-        return best
-
-    def note_refusal(self, request: Resources) -> None:
-        """Notes that the machine has too little free to let the slot grow to this size."""
-        self._refusals.append((monotonic() + _REFUSAL_LIFE_S, request))
-
-    def _best_of(
-        self, candidates: Iterator[Autocluster], now: float
-    ) -> tuple[Choice | None, list[Autocluster]]:
-        """Returns the best candidate, and those ahead of it that do not suit the claim."""
-        slot, monotonic_now = self._claim.slot, monotonic()
-        if (cores := slot.get("Cpus")) != self._cores:
-            self._cores, self._cores_since = cores, monotonic_now
-        # Each core that it gives back is negotiated anew, which takes longer than a brief job.
-        keeps_cores = slot.get("DynamicSlot") and monotonic_now - self._cores_since < _KEEPING_CORES_S
-        has_preferences = isinstance(slot.get("Rank"), Expr)
-
-        def is_apt(choice: Choice) -> bool:
-            return not keeps_cores or choice.request.cpus == cores
-
-        def merit(choice: Choice) -> tuple[float, ...]:
-            return choice.slot_rank, choice.autocluster.priority, is_apt(choice)
-
-        best: Choice | None = None
-        passed_over: list[Autocluster] = []
-        for autocluster in candidates:
-            if best and not has_preferences and autocluster.priority < best.autocluster.priority:
-                break
-            is_too_large = self._refusals and self._was_refused(self._request_of(autocluster))
-            if choice := None if is_too_large else self._verdict(autocluster, now):
-                best = max(best, choice, key=merit) if best else choice
-            elif not best:
-                passed_over.append(autocluster)
-            if (best and is_apt(best) and not has_preferences) or monotonic() >= monotonic_now + _CHOOSING_S:
-                break
-        return best, passed_over
-
-    def _was_refused(self, request: Resources) -> bool:
-        return any(refused.fits_in(request) for _, refused in self._refusals)
-
-    def _candidates(self, lines: list[Line], taken: Container[Autocluster]) -> Iterator[Autocluster]:
-        fronts: list[Iterator[Autocluster]] = [
-            islice((each for each in line.in_order() if each not in taken), _MOST_PASSED_IN_A_LINE)
-            for line in lines
-            if line.could_run
-        ]
-        if (last := self._last) and last.count and last.could_run and last not in taken:
-            fronts.append(iter([last]))  # It may be far down a line of autoclusters for other machines.
-        for autocluster in heapq.merge(*fronts, key=place_of, reverse=True):
-            if not autocluster.groups and self._claim.node not in self._avoided_nodes(autocluster):
-                yield autocluster
-
-    def _request_of(self, autocluster: Autocluster) -> Resources:
-        if autocluster not in self._requests:
-            self._requests[autocluster] = requested(autocluster.ad, self._claim.slot)
-        return self._requests[autocluster]
-
-    def _verdict(self, autocluster: Autocluster, now: float) -> Choice | None:
-        if autocluster not in self._verdicts:
-            self._verdicts[autocluster] = self._judge(autocluster, now)
-        return self._verdicts[autocluster]
-
-    def _judge(self, autocluster: Autocluster, now: float) -> Choice | None:
-        claim, job = self._claim, autocluster.ad
-        if wants_owner(job) != claim.run_as_owner or not self._has_limits_for(autocluster):
-            return None
-        request = self._request_of(autocluster)
-        slot = self._slot_for(job, request)
-        clocks = self._clocks(now)
-        if not slot or not share_for(job, slot) or not clocks.matches(job, slot):
-            return None
-        is_alike = self._lease_s(autocluster) == claim.lease_s and autocluster.limits == claim.limits
-        is_alike = is_alike and autocluster.submitter == claim.submitter
-        return Choice(
-            autocluster, clocks.slot_rank(job, slot), request, slot is not claim.slot or not is_alike
-        )
-
-    def _slot_for(self, job: ClassAd, request: Resources) -> ClassAd | None:
-        """The claim's slot, as it is or as it would be once resized; None if it cannot be."""
-        slot = self._claim.slot
-        if not slot.get("DynamicSlot"):
-            return slot
-        size, wanted = offered(slot), rounded(request)
-        if not flag(job, STATED_REQUESTS["Disk"], default=False):  # Then the slot's disk is no limit.
-            wanted = wanted._replace(disk_kib=max(wanted.disk_kib, size.disk_kib))
-        if size.extras != request.extras or (request.cpus > size.cpus and self._bounds.has_groups):
-            return None
-        if request.fits_in(size) and size.fits_in(wanted):
-            return slot
-        resized = ClassAd(wanted.attributes(), parent=slot)
-        # A request such as half of the slot's memory is meant for the whole machine.
-        return resized if requested(job, resized) == request else None
-
-    def _has_limits_for(self, autocluster: Autocluster) -> bool:
-        """Whether the claim has the job's limits. Only the negotiator hands out one that has a bound."""
-        held, patterns = self._claim.limits, self._bounds.limits
-        return autocluster.limits == held or bounded_limits(autocluster.limits, patterns) == bounded_limits(
-            held, patterns
-        )
-
-    def _should_make_way(self, ahead: Autocluster, next_in_line: Autocluster, now: float) -> bool:
-        """Whether to hand the slot back, so that the negotiator can cut it anew for an earlier job."""
-        slot = self._claim.slot
-        request, size = self._request_of(ahead), offered(slot)
-        # What it lacks seldom comes free at once, so only a higher priority is worth the try.
-        lacks_room = request.cpus > size.cpus or self._was_refused(request)
-        if lacks_room and ahead.priority <= next_in_line.priority:
-            return False
-        if (ahead.reason and not self._has_limits_for(ahead)) or request.extras > size.extras:
-            return False  # It lacks something that this claim could not give it.
-        recut = ClassAd(request.attributes(), parent=slot) if slot.get("DynamicSlot") else slot
-        return request.fits_in(offered(recut)) and self._clocks(now).matches(ahead.ad, recut)
-
-    def _clocks(self, now: float) -> Clocks:
-        return Clocks(now, now + notable(self._claim.machine_ahead_s))
+    driver: ClaimDriver
+    chooser: NextJob
+    retires_at: float
+    fed_at: float  # When it last got a job. It is minus infinity for an inherited one.
+    demand_serial: int = 0  # As it was when its followers were last compared with the waiting jobs.
 
 
 class ClaimReuse:
@@ -222,6 +67,9 @@ class ClaimReuse:
         self._yielding_until = self._busy_until = 0.0
         self._limits: defaultdict[str, float] = defaultdict(float)
         self._claims_of: Counter[str] = Counter()  # By submitter.
+        self._demand_serial = 0
+        self._watching: dict[ClaimDriver, None] = {}  # Those that have jobs ahead, or linger.
+        self._commands = 0  # While one is choosing its jobs, none is sent ahead.
         self._changing_for: Counter[Autocluster] = Counter()  # How many claims are being changed for each.
 
     @property
@@ -237,34 +85,41 @@ class ClaimReuse:
     def hear_bounds(self, bounds: Bounds) -> None:
         self._bounds, self._bounds_heard_at = bounds, self._waiting.times_emptied
 
-    async def run(
-        self, driver: ClaimDriver, job: Job | None, on_start: Callable[[], None], *, is_new: bool
-    ) -> None:
-        """Runs the job that has begun on the claim, and then others, until the claim has ended."""
+    async def run(self, driver: ClaimDriver, *, is_new: bool) -> None:
+        """Runs the jobs that are on the claim, and then others, until the claim has ended."""
         chooser = NextJob(driver.claim, self.lease_s, self._avoided_nodes)
         worklife_s = self._context.config[knobs.CLAIM_WORKLIFE]
-        retirement = monotonic() + worklife_s if worklife_s >= 0 else math.inf
+        retires_at = monotonic() + worklife_s if worklife_s >= 0 else math.inf
+        reused = _Reused(driver, chooser, retires_at, monotonic() if is_new else -math.inf)
+        if is_new and not driver.attempts:  # Other claims have taken the job for which this one was made.
+            await self._begin_next(reused, was_brief=True)
+        # Of an inherited claim with no job, nothing says how many attempts its machine has had.
+        await driver.drive(partial(self._feed, reused) if driver.attempts else None)
+        self._watching.pop(driver, None)
 
-        began = monotonic()
+    def demand_changed(self) -> None:
+        """Has the claims that linger, or have jobs ahead, look at the waiting jobs again."""
+        self._demand_serial += 1
+        for driver in self._watching:
+            driver.changed.set()
 
-        async def next_job() -> Job | None:
-            nonlocal began
-            was_brief = is_new and monotonic() - began < _BRIEF_S
-            began = monotonic()
-            if was_brief:
-                self._busy_until = began + _BUSY_S
-            return await self._next_job(driver, chooser, was_brief) if began < retirement else None
-
-        # Other claims may have taken the job for which this one was made.
-        if is_new and not job and (job := await self._next_job(driver, chooser, was_brief=True)):
-            driver.begin(job)
-        await driver.run(job, on_start, next_job)
+    @contextlib.asynccontextmanager
+    async def called_back(self, jobs: list[Job]) -> AsyncIterator[None]:
+        """Within the block, each of these jobs is here, or its turn on a machine is known to have come."""
+        claims = {job.attempt.claim for job in jobs if job.attempt}
+        self._commands += 1
+        try:
+            await self._call_back(each for each in self._watching if each.claim.key.id in claims)
+            yield
+        finally:
+            self._commands -= 1
 
     async def yield_claims(self, request: YieldClaims, call: Incoming) -> Done:
         self._yielding = {
             each.submitter: None if each.nodes is None else frozenset(each.nodes) for each in request.claims
         }
         self._yielding_until = monotonic() + request.for_s
+        self.demand_changed()
         return Done()
 
     def lease_s(self, autocluster: Autocluster) -> float:
@@ -289,6 +144,97 @@ class ClaimReuse:
         return ",".join(
             f"{name}:{amount:f}" for name, amount in bounded_limits(in_use, self.bounds.limits).items()
         )
+
+    async def _feed(self, reused: _Reused) -> None:
+        """Gives a claim its next job if it has none, and otherwise keeps its followers as they should be."""
+        driver = reused.driver
+        was_brief = monotonic() - reused.fed_at < _BRIEF_S
+        if was_brief:
+            self._busy_until = monotonic() + _BUSY_S
+        if driver.attempts:
+            self._review_followers(reused)
+            return
+        self._watching[driver] = None
+        lingers_until = monotonic() + _LINGER_S
+        while monotonic() < reused.retires_at and not await self._begin_next(reused, was_brief):
+            may_linger = was_brief and self._may_linger(driver)
+            if not may_linger or not await wait_for(driver.changed, lingers_until - monotonic()):
+                break
+            driver.changed.clear()
+        del self._watching[driver]
+
+    def _may_linger(self, driver: ClaimDriver) -> bool:
+        """Whether nothing is known to be waiting for the slot: neither a job, a limit nor an epilog."""
+        claim = driver.claim
+        is_wanted = self._waiting.by_owner or self._bounds.has_rivals or claim.limits
+        return not is_wanted and driver.placement.host.takes_followers and self._may_go_on(claim.node, "")
+
+    async def _begin_next(self, reused: _Reused, was_brief: bool) -> bool:
+        """Begins the next job on a claim that has none. Returns whether there was one."""
+        claim = reused.driver.claim
+        if runs := [each for each in self._watching if self._has_jobs_for(claim, each)]:
+            choice = self._choose(claim, reused.chooser, was_brief)
+            is_dry = not self._waiting.lines_for(claim.owner, claim.submitter)
+            await self._call_back(
+                each
+                for each in runs
+                if is_dry or (choice and each.run.priority > choice.autocluster.priority)
+            )
+        if job := await self._next_job(reused.driver, reused.chooser, was_brief):
+            reused.driver.begin(job)
+            reused.fed_at = monotonic()
+        return job is not None
+
+    @staticmethod
+    def _has_jobs_for(claim: Claim, other: ClaimDriver) -> bool:
+        """Whether jobs that this claim might run are waiting behind another's."""
+        if (other.claim.owner, other.claim.submitter) != (claim.owner, claim.submitter):
+            return False
+        last = next(reversed(other.attempts.values()), None)
+        return last is not None and last.attempt.is_ahead and not last.is_recalled
+
+    async def _call_back(self, drivers: Iterable[ClaimDriver]) -> None:
+        if tasks := [
+            self._context.spawn(each.run.call_back(), "call back") for each in drivers if each.attempts
+        ]:
+            await asyncio.wait(tasks, timeout=_CALL_BACK_TIMEOUT_S)
+
+    def _review_followers(self, reused: _Reused) -> None:
+        driver, run, claim = reused.driver, reused.driver.run, reused.driver.claim
+        if reused.demand_serial != self._demand_serial and self._has_jobs_for(claim, driver):
+            reused.demand_serial = self._demand_serial
+            choice = self._choose(claim, reused.chooser, was_brief=False)
+            is_outranked = (
+                choice.autocluster.priority > run.priority if choice else reused.chooser.is_making_way
+            )
+            if is_outranked or not self._may_go_on(claim.node, claim.submitter):
+                run.recall()
+        if not self._commands and monotonic() < reused.retires_at and self._send_ahead(reused, run.room()):
+            reused.fed_at = monotonic()
+            run.extended()
+            self._watching[driver] = None
+        elif not any(each.attempt.is_follower for each in driver.attempts.values()):
+            self._watching.pop(driver, None)
+
+    def _send_ahead(self, reused: _Reused, room: int) -> int:
+        """Sends up to so many jobs ahead, but leaves the other claims their part. Returns how many."""
+        driver, run, claim = reused.driver, reused.driver.run, reused.driver.claim
+        sent = 0
+        while sent < room and (choice := self._choose(claim, reused.chooser, was_brief=False)):
+            autocluster = choice.autocluster
+            if choice.needs_change or autocluster.priority != run.priority or not autocluster.line:
+                break
+            if not sent:
+                share = max(autocluster.count, autocluster.line.size) // self._claims_of[claim.submitter]
+                room = min(room, share - len(run.ahead()))
+            cluster = (
+                autocluster.first.cluster
+            )  # A later one's jobs may be younger than another autocluster's.
+            while sent < room and autocluster.count and (job := autocluster.first).cluster is cluster:
+                if not run.suits(job, sent + 1) or not driver.send_ahead(job):
+                    return sent
+                sent += 1
+        return sent
 
     async def _next_job(self, driver: ClaimDriver, chooser: NextJob, was_brief: bool) -> Job | None:
         """Chooses the claim's next job, and has the claim changed if that job needs it."""

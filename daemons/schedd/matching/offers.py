@@ -94,17 +94,23 @@ class Offers:
 
     async def adopt(self, claims: list[Claim]) -> None:
         """Takes up the stored claims of the schedd's last life, and their attempts."""
-        by_claim = {job.attempt.claim: job for job in self._services.queue.jobs() if job.attempt}
-        for job in [job for job in by_claim.values() if isinstance(job.attempt, ParallelAttempt)]:
-            self._context.log.info("Job %s: looking for its nodes", job.id)
-            del by_claim[self._start_gang(job, claims, None).whole.claim]
+        by_claim: dict[str, list[Job]] = {}
+        attempts = [(job.attempt, job) for job in self._services.queue.jobs() if job.attempt]
+        for attempt, job in sorted(attempts, key=lambda pair: pair[0].serial):
+            if isinstance(attempt, ParallelAttempt):
+                self._context.log.info("Job %s: looking for its nodes", job.id)
+                self._start_gang(job, claims, None)
+            else:
+                by_claim.setdefault(attempt.claim, []).append(job)
         await self._local_jobs.adopt([claim for claim in claims if claim.is_local], by_claim)
         for claim in claims:
             if claim.is_local or claim.key.id in self._claims.drivers:
                 continue
-            if found := by_claim.get(claim.key.id):
-                self._context.log.info("Job %s: looking for it on %s", found.id, text(claim.slot, "Name"))
-            self._start(self._remote_driver(claim, is_inherited=True), found, None)
+            driver = self._remote_driver(claim)
+            for job in by_claim.get(claim.key.id, ()):
+                self._context.log.info("Job %s: looking for it on %s", job.id, driver.slot_name)
+                driver.take_up(job, is_inherited=True)
+            self._start(driver, None)
 
     async def list_demand(self, request: ListDemand, call: Incoming) -> Done:
         """Sends the negotiator the autoclusters that it is to match in this round."""
@@ -236,11 +242,9 @@ class Offers:
             self._waiting.forget_judgement(autocluster)
         driver = self._remote_driver(claim)
         self._services.journal.save_claim(driver.claim)
-        still_wanted = self._waiting.autoclusters.get(autocluster.id)
-        job = still_wanted.first if still_wanted else None
-        if job:
-            driver.begin(job)
-        self._start(driver, job, autocluster.id, release_permit)
+        if still_wanted := self._waiting.autoclusters.get(autocluster.id):
+            driver.begin(still_wanted.first)
+        self._start(driver, autocluster.id, release_permit)
 
     def _claimed_one(self, autocluster: Autocluster) -> None:
         self._being_claimed[autocluster.id] -= 1
@@ -276,11 +280,11 @@ class Offers:
                 del self._claims.gangs[job]
 
         started = self._claims.gangs[job] = Gang(self._services, job, claims, is_inherited=not autocluster_id)
-        for index, driver in started.drivers.items():
-            self._start(driver, started.nodes[index], autocluster_id, is_reusable=False)
+        for driver in started.drivers.values():
+            self._start(driver, autocluster_id, is_reusable=False)
         for claim in claims if autocluster_id else ():
             if claim.key.id not in self._claims.drivers:  # Its node could not even begin.
-                self._start(self._remote_driver(claim), None, None)
+                self._start(self._remote_driver(claim), None)
         self._context.spawn(run(), f"job {job.id}")
         return started
 
@@ -302,15 +306,14 @@ class Offers:
         if autocluster := job.autocluster:
             self._avoid(autocluster.id, node, failure)
 
-    def _remote_driver(self, claim: Claim, *, is_inherited: bool = False) -> ClaimDriver:
+    def _remote_driver(self, claim: Claim) -> ClaimDriver:
         host = Startd(self._services.link, claim)
         placement = Placement(host, self._services.queue, partial(self._not_started, claim.node))
-        return ClaimDriver(self._services, claim, placement, is_inherited=is_inherited)
+        return ClaimDriver(self._services, claim, placement)
 
     def _start(
         self,
         driver: ClaimDriver,
-        job: Job | None,
         autocluster_id: str | None,
         release_permit: Callable[[], None] | None = None,
         *,
@@ -331,14 +334,15 @@ class Offers:
             if is_reusable:
                 if not autocluster_id:
                     await self._adopting.enter()
-                await self._reuse.run(driver, job, on_start, is_new=autocluster_id is not None)
+                await self._reuse.run(driver, is_new=autocluster_id is not None)
             else:
-                await driver.run(job, on_start)
+                await driver.drive()
             if release_permit:
                 release_permit()
             self._claims.remove(claim)
             self._reuse.count(claim, -1)
 
+        driver.on_start = on_start
         self._claims.add(driver)
         self._reuse.count(claim, +1)
         self._context.spawn(run(), f"claim {claim.key.id}")
@@ -353,6 +357,7 @@ class Offers:
 
     def demand_changed(self, *, is_urgent: bool = True, was_idle: bool = False) -> None:
         self._local_jobs.wake.set()
+        self._reuse.demand_changed()
         self._ask_for_round(is_urgent=is_urgent, was_idle=was_idle)
 
     def _ask_for_round(self, *, is_urgent: bool = True, was_idle: bool = False) -> None:

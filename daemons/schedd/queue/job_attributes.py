@@ -75,6 +75,17 @@ def attempt_began(ad: ClassAd, attempt: Attempt, slot: ClassAd, now: float) -> N
         ad["JobCurrentStartTransferInputDate"] = ad["TransferInStarted"] = date
 
 
+def as_begun(ad: ClassAd, attempt: Attempt, slot: ClassAd, now: float) -> ClassAd:
+    """The ad of a job that is sent ahead, as the job is to see it when it runs."""
+    begun, date = ClassAd(parent=ad), int(now)
+    attempt_began(begun, attempt, slot, now)
+    begun["JobStatus"], begun["LastJobStatus"] = JobStatus.RUNNING.value, JobStatus.IDLE.value
+    begun["EnteredCurrentStatus"] = date
+    if "FirstJobMatchDate" not in ad:
+        begun["FirstJobMatchDate"] = date
+    return begun
+
+
 def waiting_for_script(ad: ClassAd, now: float) -> dict[str, object]:
     """What to record while the machine runs a prolog or an epilog, which no limit on the job should count."""
     first = ["JobStartDate"] if ad.get("JobRunCount") == 1 else []

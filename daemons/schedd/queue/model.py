@@ -77,7 +77,7 @@ class Claim:
 
 @dataclass
 class Attempt:
-    """One try at running a job, on one claim. `claims/state.py` has its life."""
+    """One try at running a job, on one claim. `claims/attempt_state.py` has its life."""
 
     id: str
     key: bytes = field(repr=False)
@@ -91,6 +91,8 @@ class Attempt:
     # Where the ad that the attempt runs with differs from the job's: $$() filled in, and edits left out.
     overrides: ClassAd | None = None
     meter: Meter | None = None  # A parallel job's are its nodes'.
+    is_follower: bool = False  # It was sent to its machine behind other attempts of the claim.
+    is_ahead: bool = False  # And is not known to have had its turn, so its job is still idle.
 
     @property
     def runs(self) -> list["Attempt"]:

@@ -10,6 +10,9 @@ is not matched again and does not leave the queue. Completed and Removed jobs th
 leave_in_queue keeps them. A job that max_idle or max_materialize holds back is unmaterialized: stored, but
 neither listed nor logged until there is room for it.
 
+A job that is *sent ahead* has an attempt, and stays Idle until its turn on the slot comes. If it is called
+back before that, it waits for a slot again, and its ad shows no trace of the attempt.
+
 A job that came from a backup is unconfirmed until its machine reports it running or a person releases it.
 Whatever else would make it idle holds it.
 
@@ -58,6 +61,7 @@ Result = TypeVar("Result")
 
 _NOTABLE_GROWTH = 1.1
 _SHORT_REASON_CHARACTERS = 600
+_AHEAD = (JobStatus.IDLE,)
 _WORDS = {status: status.name.lower() for status in JobStatus}
 
 
@@ -294,7 +298,8 @@ class JobQueue:
             self._count(job, -1)
             job.attempt = None
             self._count(job, +1)
-            job_attributes.attempt_ended(job.ad, attempt, Outcome(Progress()), now)
+            if not attempt.is_ahead:
+                job_attributes.attempt_ended(job.ad, attempt, Outcome(Progress()), now)
         if job.is_unmaterialized and status in (JobStatus.COMPLETED, JobStatus.REMOVED):
             self.materialize(job, now, is_logged=True)
         if status is not job.status:
@@ -345,11 +350,20 @@ class JobQueue:
             self._leave(job)
 
     @_transition
-    def begin(self, job: Job, attempt: Attempt, slot: ClassAd, now: float) -> None:
-        """Marks an idle job as running, with a new attempt on `slot`."""
+    def send_ahead(self, job: Job, attempt: Attempt) -> None:
+        """Gives an idle job an attempt that has to wait for its turn. `begin` follows when that comes."""
         assert job.status is JobStatus.IDLE and not job.attempt
-        job.attempt = attempt
-        job.ad.update(item for item in (attempt.overrides or {}).items() if item[0].startswith("MATCH_"))
+        job.attempt, attempt.is_ahead = attempt, True
+        self._update_waiting(job)
+        self._recorder.save_job(job)
+
+    @_transition
+    def begin(self, job: Job, attempt: Attempt, slot: ClassAd, now: float) -> None:
+        """Marks an idle job as running, with this attempt on `slot`."""
+        assert job.status is JobStatus.IDLE and (not job.attempt or job.attempt is attempt)
+        job.attempt, attempt.is_ahead = attempt, False
+        if attempt.overrides:
+            job.ad.update(item for item in attempt.overrides.items() if item[0].startswith("MATCH_"))
         if not attempt.in_place and CheckpointPlan.of(job.ad):
             job.ad[CHECKPOINT_MARK] = True
             self._events.append(events.CheckpointsExpected(job))
@@ -361,7 +375,7 @@ class JobQueue:
 
     def progressed(self, job: Job, attempt: Attempt, progress: Progress, address: str, now: float) -> None:
         """Records what the job's machine has reported. `address` is that machine's."""
-        if self.is_wanted(job, attempt) and progress.started:
+        if progress.started and self.is_wanted(job, attempt) and not attempt.is_ahead:
             self._running(job, attempt, progress, address, now)
             self.suspension_seen(job, attempt, progress.suspension_serial, now)
 
@@ -414,6 +428,8 @@ class JobQueue:
         """
         if job.attempt is not attempt:
             return
+        if attempt.is_ahead:  # Whatever it did, its job was held or removed before that was known.
+            outcome = Outcome(Progress())
         progress, was_wanted = outcome.progress, self.is_wanted(job, attempt)
         progress.started = attempt.started or bool(progress.exit)  # Whatever a faulty machine says.
         self._count(job, -1)
@@ -422,14 +438,14 @@ class JobQueue:
         is_declined = outcome.is_declined and not progress.started
         if is_declined:
             job_attributes.attempt_declined(job.ad, attempt)
-        else:
+        elif not attempt.is_ahead:
             job_attributes.attempt_ended(job.ad, attempt, outcome, now)
         job_attributes.record_files(job, attempt, outcome)
         self._events.append(events.AttemptEnded(job, attempt, outcome, was_wanted))
         run_bytes = (outcome.output_bytes, outcome.input_bytes)
         if job.status is JobStatus.REMOVED:
             self._finish_removal(job, now)
-        elif not was_wanted:
+        elif not was_wanted or (attempt.is_ahead and UNCONFIRMED not in job.ad):
             self._update_waiting(job)
             self._recorder.save_job(job)
         elif UNCONFIRMED in job.ad and not progress.exit:
@@ -447,7 +463,7 @@ class JobQueue:
 
     def is_wanted(self, job: Job, attempt: Attempt) -> bool:
         """Whether it is the job's attempt, and the job has been neither held nor removed."""
-        return job.attempt is attempt and job.status in ON_A_MACHINE
+        return job.attempt is attempt and job.status in (_AHEAD if attempt.is_ahead else ON_A_MACHINE)
 
     def why_unwanted(self, job: Job) -> str:
         return f"job {job.id} was held or removed"
@@ -555,7 +571,7 @@ class JobQueue:
         self._update_waiting(job)
         self._recorder.save_job(job)
         self._log.info("Job %s: %s -> %s: %s", job.id, _WORDS[old], _WORDS[status], cause)
-        if job.attempt and old in ON_A_MACHINE and status not in ON_A_MACHINE:
+        if job.attempt and (old in ON_A_MACHINE or job.attempt.is_ahead) and status not in ON_A_MACHINE:
             self._events.append(events.AttemptUnwanted(job.attempt))
         self._events.append(events.StatusChanged(job, old, status))
         if job.cluster.unmaterialized:

@@ -4,12 +4,21 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, assert_never
 
 from ....classad.vocabulary import VacateCode
-from ....protocol.commands.attempts import Assignment, AttemptRemoved, Hold, RemoveAttempt, Usage
-from ....protocol.errors import PeerError, Refused
-from ....protocol.timeouts import CLEANUP_MARGIN_S
+from ....protocol.commands.attempts import (
+    AddAttempts,
+    AttemptRemoved,
+    Hold,
+    RecallAttempts,
+    RemoveAttempt,
+    Turns,
+    Usage,
+)
+from ....protocol.errors import Cause, PeerError, Refused
+from ....protocol.timeouts import CLEANUP_MARGIN_S, RUN_LAPSE_S
 from ....protocol.wire.command import Command
 from ...core.jobs.enforcer import Enforcer
 from ...core.jobs.sandboxes import Sandboxes
@@ -57,6 +66,7 @@ class ClaimDriver:
         self._why_draining, self._on_free = why_draining, on_free
         self._freezer = Freezer(context, enforcer.monitor)
         self._hand_overs: dict[Claim, asyncio.Task[None]] = {}  # Each claim's latest.
+        self._lapses: dict[Claim, asyncio.TimerHandle] = {}
         self.used_starters: set[UserProcess] = set()  # Those that live, and have been given a job.
 
     def now(self) -> Now:
@@ -72,8 +82,14 @@ class ClaimDriver:
                 case state.Advertise():
                     self._link.changed(urgent=action.is_urgent)
                 case state.HandOver():
-                    hand_over = self._hand_over(claim, action.assignment)
-                    self._hand_overs[claim] = context.spawn(hand_over, "hand over")
+                    self._hand_overs[claim] = context.spawn(self._hand_over(claim), "hand over")
+                case state.Recall():
+                    context.spawn(self.withdraw_approval(claim), "recall")
+                case state.RecallLater():
+                    self._cancel_lapse(claim)
+                    self._lapses[claim] = asyncio.get_running_loop().call_later(
+                        RUN_LAPSE_S, lambda: self.perform(claim, claim.withdraw_approval())
+                    )
                 case state.StopJobAndFreeSlot():
                     context.spawn(self._empty(claim, *action), f"vacate {claim.slot.name}")
                 case state.ShortenGrace():
@@ -94,9 +110,40 @@ class ClaimDriver:
     def resume(self, claim: Claim, cause: str) -> None:
         self.perform(claim, claim.resume(cause, self.now()))
 
+    @property
+    def takes_followers(self) -> bool:
+        """A prolog or an epilog has to run between two jobs."""
+        return not self._scripts.are_set
+
+    async def recall(self, claim: Claim) -> Turns:
+        """Calls off the followers that wait, and learns which job has the slot. Raises PeerError."""
+        async with claim.starter_lock:
+            claim.refuse_if_ending()
+            if not claim.starter:
+                return Turns("", [])
+            sent = list(claim.sandboxes)
+            asking = claim.starter.link.open(RecallAttempts(claim.key.id))
+        with asking:  # Outside the lock, or a starter that is stopped could keep its claim from ending.
+            turns = await asking.reply()
+        self.perform(claim, claim.recalled(sent, turns.holder, self.now()))
+        for attempt in sent:
+            if attempt not in claim.may_be_running and not claim.is_ending:
+                await self._enforcer.finish(attempt)
+        return turns
+
+    async def withdraw_approval(self, claim: Claim) -> None:
+        if claim.followers:
+            with contextlib.suppress(PeerError):  # The claim is ending, which calls them off too.
+                await self.recall(claim)
+
+    def _cancel_lapse(self, claim: Claim) -> None:
+        if lapse := self._lapses.pop(claim, None):
+            lapse.cancel()
+
     async def starter_port(self, claim: Claim, *, can_ask_again: bool) -> int:
         """Waits until the starter has the claim's job. Gives 0 if a script delays that. Raises Refused."""
-        hand_over = self._hand_overs[claim]
+        if not (hand_over := self._hand_overs.get(claim)):
+            raise Refused(Cause.INVALID, "the claim has no job")
         may_be_slow = can_ask_again and (self._scripts.are_set or claim.runs_script)
         while not (await asyncio.wait([hand_over], timeout=_SCRIPT_WAIT_S if may_be_slow else None))[0]:
             claim.refuse_if_ending()
@@ -107,41 +154,48 @@ class ClaimDriver:
             raise Refused(claim.refusal, "the attempt was replaced")
         return claim.starter.port
 
-    async def _hand_over(self, claim: Claim, assignment: Assignment) -> None:
-        """Runs the last job's epilog, gives the next job to the starter, and runs that one's prolog."""
+    async def _hand_over(self, claim: Claim) -> None:
+        """Runs the last job's epilog, gives the next jobs to the starter, and runs the first one's prolog."""
         async with claim.starter_lock:
-            if claim.state is not ClaimState.STARTING or assignment.attempt != claim.attempt:
+            if claim.is_ending or claim.run.keys() == claim.sandboxes.keys():
                 return
-            if claim.sent_attempt and self._scripts.owes_epilog(claim.sent_attempt):
+            is_first = claim.state is ClaimState.STARTING
+            if is_first and claim.sent_attempt and self._scripts.owes_epilog(claim.sent_attempt):
                 request = RemoveAttempt(claim.sent_attempt, "its claim went on to another job", 0)
                 await self._wait_for_script(claim, self._stop_and_run_epilog(claim, request))
                 if claim.is_ending:
                     return
             try:
-                await self._send_job(claim, assignment)
+                await self._send_jobs(claim)
             except PeerError as error:
-                self.vacate(claim, f"the starter did not take the job: {error}")
-            if self._scripts.are_set and not claim.is_ending:
+                if is_first:
+                    self.vacate(claim, f"the starter did not take the job: {error}")
+                else:  # Their shadow finds that they are not there, and the job before them goes on.
+                    self._context.log.info("%s: the starter took no more jobs: %s", claim.slot.name, error)
+            if is_first and self._scripts.are_set and not claim.is_ending and (sent := claim.sent_attempt):
                 # The sandbox is there, and has none of the user's files: no shadow knows of the attempt yet.
                 variables = job_variables(claim, self._context.world.account)
-                await self._wait_for_script(claim, self._scripts.run_prolog(assignment.attempt, variables))
+                await self._wait_for_script(claim, self._scripts.run_prolog(sent, variables))
 
-    async def _send_job(self, claim: Claim, assignment: Assignment) -> None:
-        """Gives the starter a job, which is under its limits from the first moment. Raises PeerError."""
+    async def _send_jobs(self, claim: Claim) -> None:
+        """Gives the starter its new jobs, each under its limits from the first moment. Raises PeerError."""
         starter = claim.starter or await self._starters.get(claim.owner)
-        sandbox = self._sandboxes.path(starter.launch.run_as, assignment.attempt)
-        request = claim.starter_found(starter, sandbox, assignment)
+        new = claim.starter_found(starter, partial(self._sandboxes.path, starter.launch.run_as))
         if starter not in self.used_starters:
             self.used_starters.add(starter)
             starter.link.on_close(lambda: self._starter_died(starter))
-        request.cache = await self._caches.grant(starter, claim.submit_node)
+        cache = await self._caches.grant(starter, claim.submit_node)
         self._full_disk.start()
-        await self._full_disk.check()  # The claim's last sandbox is about to go.
-        claim.sent_to_starter(assignment.attempt)
-        await self._enforcer.add(claim, starter, request)
-        request.is_confined = self._enforcer.uses_cgroups
-        await starter.link.call(request, timeout_s=None)
-        self._enforcer.impose_limits(claim, self.vacate)
+        await self._full_disk.check()  # The claim's earlier sandboxes are about to go.
+        released = claim.sent_to_starter(new)
+        for attempt in released:
+            await self._enforcer.finish(attempt)
+        for each in new:
+            each.cache, each.is_confined = cache, self._enforcer.uses_cgroups
+            await self._enforcer.add(claim, starter, each)
+        await starter.link.call(AddAttempts(claim.key.id, new, released), timeout_s=None)
+        for each in new:
+            self._enforcer.impose_limits(each.assignment.attempt, self.vacate)
         self.perform(claim, claim.starter_accepted())
 
     async def _wait_for_script(self, claim: Claim, script: Awaitable[bool]) -> None:
@@ -158,31 +212,35 @@ class ClaimDriver:
         if grace_s:
             watchers.append(self._context.spawn(self._time_grace(claim), "grace"))
         async with claim.starter_lock:
-            usage = await self._remove_job(claim, grace_s, hold)
-            await self._enforcer.finish(claim)
+            await self._full_disk.check()
+            # The last first, or it might get its turn as the one before it is stopped.
+            removals = (self._remove_job(claim, each, grace_s, hold) for each in reversed(claim.sandboxes))
+            usage = next(filter(None, await asyncio.gather(*removals)), None)
+            for attempt in claim.sandboxes:
+                await self._enforcer.finish(attempt)
         for watcher in watchers:
             watcher.cancel()
         self._hand_overs.pop(claim, None)
+        self._cancel_lapse(claim)
         self.perform(claim, self._claims.free(claim, usage, self.now()))
         claim.freed.set()
         self._on_free(claim)
 
-    async def _remove_job(self, claim: Claim, grace_s: float, hold: Hold | None) -> Usage | None:
-        if not claim.sent_attempt:
-            return None
-        await self._full_disk.check()
-        request = RemoveAttempt(claim.sent_attempt, claim.end_reason, grace_s, hold, claim.vacate_code)
-        if self._scripts.owes_epilog(claim.sent_attempt):
+    async def _remove_job(
+        self, claim: Claim, attempt: str, grace_s: float, hold: Hold | None
+    ) -> Usage | None:
+        request = RemoveAttempt(attempt, claim.end_reason, grace_s, hold, claim.vacate_code)
+        if self._scripts.owes_epilog(attempt):
             await self._stop_and_run_epilog(claim, request)
         if removed := await self._remove_attempt(claim, request):
             return removed.usage
-        await self._sandboxes.remove(claim.sandbox)
+        await self._sandboxes.remove(claim.sandboxes[attempt])
         return None
 
     async def _stop_and_run_epilog(self, claim: Claim, request: RemoveAttempt) -> bool:
         """Runs the epilog once the job's processes are gone, and not its sandbox. Gives whether it passed."""
         removed = await self._remove_attempt(claim, replace(request, keeps_sandbox=True))
-        await self._enforcer.finish(claim)
+        await self._enforcer.finish(request.attempt)
         return await self._scripts.run_epilog(request.attempt, end_variables(claim, removed))
 
     async def _remove_attempt(self, claim: Claim, request: RemoveAttempt) -> AttemptRemoved | None:
@@ -205,9 +263,9 @@ class ClaimDriver:
                 continue
             claim.grace_shortened.clear()
             left_s = max(0, claim.kill_at - monotonic())
-            if claim.sent_attempt and (left_s or claim.has_no_grace):
-                request = RemoveAttempt(claim.sent_attempt, claim.end_reason, left_s)
-                request.keeps_sandbox = self._scripts.owes_epilog(claim.sent_attempt)
+            for attempt in reversed(claim.sandboxes) if left_s or claim.has_no_grace else ():
+                request = RemoveAttempt(attempt, claim.end_reason, left_s)
+                request.keeps_sandbox = self._scripts.owes_epilog(attempt)
                 tell_starter(claim, request)
 
     async def _keep_starter_awake(self, claim: Claim) -> None:
@@ -218,7 +276,7 @@ class ClaimDriver:
             if not (starter := claim.starter) or starter.link.error:
                 continue
             is_overdue = monotonic() > claim.kill_at + _STARTER_CHECK_S
-            await self._enforcer.wake_starter(claim, starter, is_overdue=is_overdue)
+            await self._enforcer.wake_starter(starter, list(claim.sandboxes) if is_overdue else [])
             if await starter.link.answers(_STARTER_CHECK_S):
                 heard_at = monotonic()
             elif monotonic() - heard_at > _STARTER_SILENCE_S:
@@ -238,7 +296,7 @@ class ClaimDriver:
         await starter.gone.wait()
         await self._caches.clear_after(starter)
         with contextlib.suppress(OSError):
-            in_use = {claim.sandbox for claim in self._claims}
+            in_use = {sandbox for claim in self._claims for sandbox in claim.sandboxes.values()}
             # Where starters share a folder, another may be deleting one of these too, which is harmless.
             for sandbox in sorted(set(self._sandboxes.on_disk(starter.launch.run_as)) - in_use):
                 await self._sandboxes.remove(sandbox)

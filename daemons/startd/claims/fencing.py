@@ -45,7 +45,7 @@ class Fencing:
         context.spawn(self._keep_pinging(), "ping the collector")
 
     def begin(self, claim: Claim, *, in_place: bool) -> None:
-        """Watches another node's attempt, which can start only after its schedd has heard of this moment."""
+        """Watches another node's run, which can start only after its schedd has heard of this moment."""
         self._grants[claim] = _Grant(in_place, min(LEAST_SILENCE_TIMEOUT_S, claim.lease_s), self._elapsed_s())
         self._has_grants.set()
         if in_place:
@@ -58,7 +58,7 @@ class Fencing:
         """Notes when each schedd last heard this machine, and resumes the jobs that this makes safe."""
         renewed = ClaimsRenewed(self._elapsed_s())
         for claim, renewal in renewals.items():
-            if not (grant := self._grants.get(claim)) or renewal.serial != claim.serial:
+            if not (grant := self._grants.get(claim)) or renewal.serial < claim.serial:
                 continue
             grant.timeout_s = renewal.patience_s
             if renewal.heard is not None:

@@ -43,6 +43,8 @@ class ClaimHandlers:
         dispatcher.add(commands.ChangeClaim, self._change)
         dispatcher.add(LogOn, self._log_on)
         dispatcher.add(commands.ActivateClaim, self._activate)
+        dispatcher.add(commands.ExtendRun, self._extend)
+        dispatcher.add(commands.RecallRun, self._recall)
         dispatcher.add(commands.RenewClaims, self._renew)
         dispatcher.add(commands.ReleaseClaim, self._release)
 
@@ -83,7 +85,7 @@ class ClaimHandlers:
         claim = self._claims.find(request.claim)
         assignment = request.assignment
         assignment.machine_ahead_s += claim.stepped_s
-        is_new = assignment.attempt != claim.attempt
+        is_new = assignment.attempt not in claim.run
         if is_new:
             self._accounts.sessions.check_fits(claim.owner, assignment.job)
         self._driver.perform(claim, claim.activate(request.serial, assignment, self._driver.now()))
@@ -91,7 +93,25 @@ class ClaimHandlers:
             self._context.metrics.add(activations=1)
             if claim.submit_node != self._link.membership.node:
                 self._fencing.begin(claim, in_place=assignment.in_place)
-        return commands.Activated(await self._driver.starter_port(claim, can_ask_again=request.can_ask_again))
+        port = await self._driver.starter_port(claim, can_ask_again=request.can_ask_again)
+        return commands.Activated(port, self._driver.takes_followers)
+
+    async def _extend(self, request: commands.ExtendRun, call: Incoming) -> commands.Activated:
+        claim = self._claims.find(request.claim)
+        if not self._driver.takes_followers:
+            raise Refused(Cause.DECLINED, "the machine runs a script between two jobs")
+        for follower in request.followers:
+            follower.assignment.machine_ahead_s += claim.stepped_s
+            self._accounts.sessions.check_fits(claim.owner, follower.assignment.job)
+        self._driver.perform(claim, claim.extend(request, self._driver.now()))
+        self._context.metrics.add(activations=len(request.followers))
+        return commands.Activated(await self._driver.starter_port(claim, can_ask_again=False), True)
+
+    async def _recall(self, request: commands.RecallRun, call: Incoming) -> commands.RunRecalled:
+        claim = self._claims.find(request.claim)
+        claim.renew(monotonic())
+        turns = await self._driver.recall(claim)
+        return commands.RunRecalled(claim.starter.port if claim.starter else 0, turns)
 
     async def _renew(self, request: commands.RenewClaims, call: Incoming) -> commands.ClaimsRenewed:
         known = (each for each in request.claims if self._claims.has(each.claim))

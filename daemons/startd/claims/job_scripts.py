@@ -47,7 +47,7 @@ def job_variables(claim: Claim, own_account: str) -> Variables:
         "PYCONDOR_JOB_OWNER": _NOT_OF_A_NAME.sub("_", text(job, "User")[:300]),
         "PYCONDOR_JOB_ACCOUNT": account.name if account else own_account,
         "PYCONDOR_JOB_UID": str(account.uid) if account else "",
-        "PYCONDOR_JOB_SANDBOX": claim.sandbox,
+        "PYCONDOR_JOB_SANDBOX": claim.sandboxes.get(claim.sent_attempt or "", ""),
         "PYCONDOR_JOB_SLOT": claim.slot.name,
         "PYCONDOR_JOB_CPUS": str(claim.slot.free.cpus),
         "PYCONDOR_JOB_MEMORY": str(claim.slot.free.memory_mib),

@@ -13,22 +13,30 @@ as an argument, and returns any actions that it calls for. One that raises `Refu
                           grant               IDLE
     IDLE, STARTING, BUSY  activate            STARTING  HandOver; none for a repeated request
     STARTING              sent_to_starter     BUSY
+    BUSY                  extend              BUSY      HandOver, RecallLater
+    any with followers    recalled            the same  TellStarter, if it is suspended
     IDLE, STARTING, BUSY  vacate, evict       VACATING  StopJobAndFreeSlot
     VACATING, KILLING     vacate, evict       the same  ShortenGrace, if this grace is shorter
     VACATING              grace_ended         KILLING
     VACATING, KILLING     free                FREE
     any but FREE          check_deadline      as for vacate, if the deadline has passed
     any with a starter    shadow_checked      as for vacate, if no shadow has come for the job
-    any with a job        suspend, resume     the same  FreezeOrThaw, TellStarter
+    any with a job        suspend, resume     the same  FreezeOrThaw, TellStarter, Recall
+    any with a job        preempt, displace   the same  Recall
 
 A claim stays BUSY between two jobs, as the starter keeps the last one's results until the next one comes.
 In any state its job may also be suspended, or retiring: allowed to finish, but followed by no other.
+
+Brief jobs come in *runs*. `activate` begins one, and `extend` approves followers, which the starter starts in
+turn without asking. All of them are under their limits from then on, but the startd does not know which has
+the slot. The approval is short: RUN_LAPSE_S after the last follower came, or as soon as the claim is suspended
+or retiring, the starter is told to call off those that wait. Its answer names the job that has the slot.
 """
 
 import asyncio
 import hmac
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
@@ -37,14 +45,14 @@ from ....classad import ClassAd
 from ....classad.privacy import public_view
 from ....classad.sharing import over
 from ....classad.vocabulary import VacateCode
-from ....protocol.commands.attempts import AddAttempt, Assignment, Hold, NoteSuspension, Usage
-from ....protocol.commands.claims import ChangeClaim, ClaimKey, RequestClaim
+from ....protocol.commands.attempts import Assignment, Hold, NewAttempt, NoteSuspension, Usage
+from ....protocol.commands.claims import ChangeClaim, ClaimKey, ExtendRun, RequestClaim
 from ....protocol.errors import Cause, Refused
 from ...core.jobs.attributes import number, text
 from ...core.jobs.timing import stated_duration_s
 from ...core.pool.clock_skew import JOB_TIMES, Clocks, moved_dates, notable
 from ...core.runtime.user_processes import UserProcess
-from ..slots.state import Slot, Slots, SlotState, admit
+from ..slots.state import Slot, Slots, SlotState, admit, unlike
 
 UNUSED_CLAIM_S = 10.0
 # A cause of suspension. Another copy of the job may be running by now, so not even a vacate resumes this one.
@@ -76,10 +84,16 @@ class Advertise(NamedTuple):
     is_urgent: bool = False
 
 
-class HandOver(NamedTuple):
-    """Give the job to its owner's starter."""
+class HandOver:
+    """Give the run's new jobs to their owner's starter, and have it release those that have left the run."""
 
-    assignment: Assignment
+
+class Recall:
+    """Have the starter call off the followers that wait, and then call `recalled`."""
+
+
+class RecallLater:
+    """Do that after RUN_LAPSE_S, unless more followers come."""
 
 
 class StopJobAndFreeSlot(NamedTuple):
@@ -101,8 +115,15 @@ class TellStarter(NamedTuple):
     message: NoteSuspension
 
 
-Action = Log | Advertise | HandOver | StopJobAndFreeSlot | ShortenGrace | FreezeOrThaw | TellStarter
+Action = (Log | Advertise | HandOver | Recall | RecallLater) | (
+    StopJobAndFreeSlot | ShortenGrace | FreezeOrThaw | TellStarter
+)
 _ENDING = (ClaimState.VACATING, ClaimState.KILLING, ClaimState.FREE)
+
+
+class Accepted(NamedTuple):
+    serial: int
+    assignment: Assignment
 
 
 @dataclass(eq=False)
@@ -121,8 +142,13 @@ class Claim:
     state: ClaimState = ClaimState.IDLE
     stepped_s: int = 0  # How far this machine's clock has been set since the schedd compared it with its own.
 
-    # The latest job.
-    serial: int = 0
+    # The latest run.
+    serial: int = 0  # Of its first attempt.
+    first_needed: int = 0  # Attempts before this one have been released, and are never accepted again.
+    run: dict[str, Accepted] = field(default_factory=dict)  # The others, by id.
+    followers: list[str] = field(default_factory=list)  # Those that may have taken the slot from `attempt`.
+
+    # The last job that is known to have had the slot.
     attempt: str | None = None
     job: ClassAd = field(default_factory=ClassAd)  # With its times on this machine's clock.
     suspended_for: frozenset[str] = frozenset()  # It runs only while no cause remains.
@@ -132,9 +158,8 @@ class Claim:
 
     # What the starter has, which is an earlier job or none while the claim is STARTING.
     starter: UserProcess | None = None
-    sent_attempt: str | None = None
+    sandboxes: dict[str, str] = field(default_factory=dict)  # By attempt.
     sent_slot: ClassAd = field(default_factory=ClassAd)
-    sandbox: str = ""
     started_attempt: str | None = None  # The last whose program is known to have started.
     script_ended_at: float = -math.inf  # The last prolog or epilog. No shadow can come before then.
 
@@ -178,7 +203,16 @@ class Claim:
 
     @property
     def starter_has_job(self) -> bool:
-        return self.starter is not None and self.attempt is not None and self.sent_attempt == self.attempt
+        return self.starter is not None and self.attempt in self.sandboxes
+
+    @property
+    def sent_attempt(self) -> str | None:
+        """The job that has the slot, as far as the starter knows."""
+        return self.attempt if self.attempt in self.sandboxes else next(reversed(self.sandboxes), None)
+
+    @property
+    def may_be_running(self) -> list[str]:
+        return [self.attempt, *self.followers] if self.attempt else []
 
     def ran_s(self, monotonic: float) -> float:
         """The job's run time, without the time for which it was suspended."""
@@ -198,43 +232,86 @@ class Claim:
         self.deadline = max(self.deadline, wait_until)
 
     def activate(self, serial: int, assignment: Assignment, now: Now) -> list[Action]:
-        """Accepts the claim's next job. A repeated request only renews the lease. Raises Refused."""
+        """Begins a run with this job. A repeated request only renews the lease. Raises Refused."""
         self.refuse_if_ending()
-        if assignment.attempt == self.attempt:
+        if assignment.attempt in self.run:
             self.renew(now.monotonic)
             return []
-        self._check_takes_another(serial, assignment.job)
-        job = public_view(assignment.job)  # As it was matched, and the policy may publish what it reads.
-        clocks = Clocks(now.wall - notable(assignment.machine_ahead_s), now.wall)
-        if self.serial:  # The schedd chose it by an ad that may be out of date, which is no fault.
-            admit(job, self.slot, clocks, refusal=Cause.DECLINED)
-        else:
-            admit(job, self.slot, clocks, self.as_matched)
-        self.serial, self.attempt = serial, assignment.attempt
-        self.job = clocks.job_for_slot(job)
-        self.suspended_for, self.suspension_serial = frozenset(), 0
-        self.counted_s, self.counted_at = 0.0, now.monotonic
-        self.state = ClaimState.BUSY if self.starter_has_job else ClaimState.STARTING
-        self.slot.enter(
-            SlotState.BUSY,
-            now.wall,
-            JobId=f"{job.get('ClusterId')}.{job.get('ProcId')}",
-            JobStart=int(now.wall),
-            ExpectedJobDuration=stated_duration_s(job),
-            CurrentRank=clocks.slot_rank(job, self.slot.ad),
-        )
-        self.renew(now.monotonic)
-        return [Log(f"busy with attempt {self.attempt}"), Advertise(), HandOver(assignment)]
-
-    def _check_takes_another(self, serial: int, job: ClassAd) -> None:
         if serial <= self.serial:
             raise Refused(Cause.INVALID, "the claim has gone on to a later attempt")
-        if text(job, "Owner") != self.job_owner:
+        self._admit([assignment], now)
+        self.serial = self.first_needed = serial
+        self.run, self.followers = {assignment.attempt: Accepted(serial, assignment)}, []
+        self.suspended_for, self.suspension_serial = frozenset(), 0
+        self.state = ClaimState.STARTING
+        self._take_slot(assignment, now)
+        self.renew(now.monotonic)
+        return [Log(f"busy with attempt {self.attempt}"), Advertise(), HandOver()]
+
+    def extend(self, request: ExtendRun, now: Now) -> list[Action]:
+        """Approves followers, and releases the attempts that are needed no more. Raises Refused."""
+        self.refuse_if_ending()
+        first_needed = max(self.first_needed, request.first_needed)
+        new = {
+            each.assignment.attempt: Accepted(each.serial, each.assignment)
+            for each in request.followers
+            if each.serial >= first_needed and each.assignment.attempt not in self.run
+        }
+        if not new:
+            return []
+        if self.state is not ClaimState.BUSY or self.is_suspended:
+            raise Refused(Cause.DECLINED, "the job before them is not running")
+        in_place = next(iter(self.run.values())).assignment.in_place
+        if any(each.assignment.in_place != in_place for each in new.values()):  # Fencing goes by the run.
+            raise Refused(Cause.INVALID, "a run's jobs must all work in place, or all in sandboxes")
+        self._admit([each.assignment for each in new.values()], now)
+        self.first_needed = first_needed
+        self.run = {name: each for name, each in self.run.items() if each.serial >= first_needed} | new
+        self.followers = [name for name in (*self.followers, *new) if name in self.run]
+        if self.attempt not in self.run:
+            self._take_slot(self.run[self.followers.pop(0)].assignment, now)
+        self.renew(now.monotonic)
+        return [Log(f"next come attempts {', '.join(new)}"), Advertise(), HandOver(), RecallLater()]
+
+    def recalled(self, asked_of: list[str], holder: str, now: Now) -> list[Action]:
+        """Notes that of these attempts, only the `holder` of the slot can still be running."""
+        if self.is_ending:
+            return []
+        has_moved_on = holder in self.followers
+        self.followers = [name for name in self.followers if name not in asked_of and name != holder]
+        if not has_moved_on:
+            return []
+        self._take_slot(self.run[holder].assignment, now)
+        report = self._report_suspension() if self.is_suspended else []
+        return [Log(f"busy with attempt {holder}"), Advertise(), *report]
+
+    def _admit(self, assignments: list[Assignment], now: Now) -> None:
+        """Raises Refused unless the claim may take all these jobs."""
+        if any(text(each.job, "Owner") != self.job_owner for each in assignments):
             raise Refused(Cause.DENIED, f"the claim on {self.slot.name} is for {self.job_owner}'s jobs only")
         if self.is_preempted:
             raise Refused(Cause.DECLINED, "the machine's PREEMPT has ended the claim")
         if self.displaced:
             raise Refused(Cause.DECLINED, self.displaced)
+        clocks = _clocks(assignments[0], now)
+        for job in map(public_view, unlike([each.job for each in assignments], self.slot)):  # As matched.
+            if self.serial:  # The schedd chose it by an ad that may be out of date, which is no fault.
+                admit(job, self.slot, clocks, refusal=Cause.DECLINED)
+            else:
+                admit(job, self.slot, clocks, self.as_matched)
+
+    def _take_slot(self, assignment: Assignment, now: Now) -> None:
+        job, clocks = public_view(assignment.job), _clocks(assignment, now)  # The policy may publish it.
+        self.attempt, self.job = assignment.attempt, clocks.job_for_slot(job)
+        self.counted_s, self.counted_at = 0.0, now.monotonic
+        self.slot.enter(
+            self._activity,
+            now.wall,
+            JobId=_job_id(job),
+            JobStart=int(now.wall),
+            ExpectedJobDuration=stated_duration_s(job),
+            CurrentRank=clocks.slot_rank(job, self.slot.ad),
+        )
 
     def renew(self, monotonic: float) -> None:
         """Extends the lease. A claim that has had no job keeps its short deadline."""
@@ -243,17 +320,29 @@ class Claim:
 
     # The steps of a hand-over.
 
-    def starter_found(self, starter: UserProcess, sandbox: str, assignment: Assignment) -> AddAttempt:
-        """Gives the request that takes the job to that starter, in place of the claim's last one."""
-        self.starter, self.sandbox = starter, sandbox
-        self.sent_slot = over(self.sent_slot.parent, self.slot.ad)
-        return AddAttempt(assignment, self.sent_slot, sandbox, self.sent_attempt)
+    def starter_found(self, starter: UserProcess, sandbox_of: Callable[[str], str]) -> list[NewAttempt]:
+        """Gives the jobs of the run that the starter has yet to get."""
+        self.starter = starter
+        slot = self.sent_slot = over(self.sent_slot.parent, self.slot.ad)
+        new = []
+        for name, (_, assignment) in self.run.items():
+            if name not in self.sandboxes:
+                new.append(NewAttempt(assignment, slot.copy(), sandbox_of(name)))
+                new[-1].slot["JobId"] = _job_id(assignment.job)
+        return new
 
-    def sent_to_starter(self, attempt: str) -> None:
-        """Notes that the starter may have the attempt, which must be removed before the slot is free."""
-        self.sent_attempt = attempt
-        if not self.is_ending:
-            self.state = ClaimState.BUSY if self.starter_has_job else ClaimState.STARTING
+    def sent_to_starter(self, new: list[NewAttempt]) -> list[str]:
+        """Notes that the starter may have these, which must be removed before the slot is free.
+
+        Gives the attempts that it is to release.
+        """
+        released = [name for name in self.sandboxes if name not in self.run]
+        for name in released:
+            del self.sandboxes[name]
+        self.sandboxes |= {each.assignment.attempt: each.sandbox for each in new}
+        if self.state is ClaimState.STARTING and self.starter_has_job:
+            self.state = ClaimState.BUSY
+        return released
 
     def starter_accepted(self) -> list[Action]:
         """Reports any suspension that came while the job was on its way."""
@@ -305,7 +394,7 @@ class Claim:
             return actions
         self.suspension_serial += 1
         self.show_activity(now.wall)
-        return [*actions, Advertise(), *self._report_suspension()]
+        return [*actions, Advertise(), *self._report_suspension(), *self.withdraw_approval()]
 
     def _report_suspension(self) -> list[Action]:
         """Tells the starter, which passes it on to the job's queue and log."""
@@ -313,10 +402,14 @@ class Claim:
             return []
         return [TellStarter(NoteSuspension(self.attempt, self.suspension_serial))]
 
+    def withdraw_approval(self) -> list[Action]:
+        """Lets no more followers start."""
+        return [Recall()] if self.followers else []
+
     def preempt(self, hold: Hold | None) -> list[Action]:
         """Retires the job for good. The slot shows that from the next `show_activity`."""
         self.is_preempted, self.hold = True, hold
-        return [Log("retiring, as PREEMPT is true"), Advertise()]
+        return [Log("retiring, as PREEMPT is true"), Advertise(), *self.withdraw_approval()]
 
     def displace(self, reason: str, until: float, now: Now) -> list[Action]:
         """Retires the job to make room for another or, with no reason, calls that off."""
@@ -325,7 +418,8 @@ class Claim:
             return []
         self.displaced = reason
         self.show_activity(now.wall)
-        return [Log(f"retiring, as {reason}" if reason else "no longer wanted for another job"), Advertise()]
+        change = f"retiring, as {reason}" if reason else "no longer wanted for another job"
+        return [Log(change), Advertise(), *self.withdraw_approval()]
 
     def set_draining(self, is_draining: bool, wall: float) -> None:
         self.is_draining = is_draining
@@ -333,13 +427,16 @@ class Claim:
 
     def show_activity(self, wall: float) -> None:
         """Puts the slot of a running job in Busy, Retiring or Suspended."""
-        if not self.attempt or self.is_ending:
-            return
-        is_retiring = self.is_preempted or self.displaced or self.is_draining
-        running = SlotState.RETIRING if is_retiring else SlotState.BUSY
-        state = SlotState.SUSPENDED if self.is_suspended else running
-        if state is not self.slot.state:
-            self.slot.enter(state, wall)
+        if self.attempt and not self.is_ending and self._activity is not self.slot.state:
+            self.slot.enter(self._activity, wall)
+
+    @property
+    def _activity(self) -> SlotState:
+        if self.is_suspended:
+            return SlotState.SUSPENDED
+        return (
+            SlotState.RETIRING if self.is_preempted or self.displaced or self.is_draining else SlotState.BUSY
+        )
 
     # The end.
 
@@ -380,6 +477,14 @@ class Claim:
         self.state = ClaimState.KILLING
         self.slot.enter(SlotState.KILLING, now.wall)
         return [Advertise()]
+
+
+def _clocks(assignment: Assignment, now: Now) -> Clocks:
+    return Clocks(now.wall - notable(assignment.machine_ahead_s), now.wall)
+
+
+def _job_id(job: ClassAd) -> str:
+    return f"{job.get('ClusterId')}.{job.get('ProcId')}"
 
 
 class ClaimTable:

@@ -100,6 +100,8 @@ class PolicyEvaluator:
             most_s = 0 if drain.order.pace is Pace.FAST else math.inf
             self.evict(claim, VacateCode.STARTD_DRAINING, drain.reason(), most_s)
         else:
+            if drain.reason():
+                self._driver.perform(claim, claim.withdraw_approval())
             drain.ask_to_leave_when_saved(claim)
 
     def _apply_policy(self, claim: Claim, usage: Usage | None) -> None:

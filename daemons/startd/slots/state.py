@@ -12,7 +12,8 @@ from enum import Enum
 from typing import NamedTuple
 
 from ....classad import ClassAd, Expr
-from ....classad.matching import is_true
+from ....classad.matching import is_true, joint_closure
+from ....classad.sharing import are_alike
 from ....protocol.commands.claims import ChangeClaim
 from ....protocol.errors import Cause, Refused
 from ...core.jobs.attributes import text
@@ -33,6 +34,7 @@ from .layout import SlotSpec
 
 _LONGEST_LIMITS = 4096
 _OLDEST_MATCH_S = 10.0
+_ADMITTED_BY = ("Requirements", "RequireGPUs", "IsQuarantined", "FitsBeforeClosing")
 OF_THE_CLAIM = (
     *("RemoteUser", "RemoteOwner", "AccountingGroup", "ConcurrencyLimits", "ClaimGeneration", "CurrentRank"),
     *("JobId", "JobStart", "ExpectedJobDuration"),
@@ -288,6 +290,19 @@ def _take_ids(unused: dict[str, list[str]], share: Resources) -> dict[str, list[
         taken[name] = list(share.gpus) if name == GPUS and share.gpus else ids[: share.amounts()[name]]
         unused[name] = [each for each in ids if each not in taken[name]]
     return taken
+
+
+def unlike(jobs: list[ClassAd], slot: Slot) -> list[ClassAd]:
+    """Leaves out each job that is like the one before it in all that `admit` can look at."""
+    kept, names = jobs[:1], None
+    for job in jobs[1:]:
+        if not names:
+            requests = (f"Request{name}" for name in slot.free.amounts())
+            names = joint_closure(kept[-1], slot.ad, (*_ADMITTED_BY, *requests))
+        if not names or not are_alike(kept[-1], job, names):
+            kept.append(job)
+            names = None
+    return kept
 
 
 def admit(

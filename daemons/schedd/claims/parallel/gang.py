@@ -134,7 +134,7 @@ class Gang:
         self.nodes = [NodeJob(job, self.whole, index, roster) for index in range(len(self.whole.nodes))]
         by_id = {claim.key.id: claim for claim in claims}
         self.drivers = {
-            number: self._node_driver(by_id[run.claim], is_inherited=is_inherited)
+            number: self._node_driver(by_id[run.claim], self.nodes[number], is_inherited=is_inherited)
             for number, run in enumerate(self.whole.runs)
             if not run.outcome
         }
@@ -218,14 +218,16 @@ class Gang:
             return self._queue.why_unwanted(job)
         return f"node {self.whole.culprit} of job {self.job.id} cannot go on"
 
-    def _node_driver(self, claim: Claim, *, is_inherited: bool) -> ClaimDriver:
+    def _node_driver(self, claim: Claim, node: NodeJob, *, is_inherited: bool) -> ClaimDriver:
         placement = Placement(
             Startd(self._services.link, claim),
             self,
             lambda _, failure: self._failures.append((claim.node, failure)),
             publishes_outputs=False,  # They stay staged until every node's are.
         )
-        return ClaimDriver(self._services, claim, placement, is_inherited=is_inherited)
+        driver = ClaimDriver(self._services, claim, placement)
+        driver.take_up(node, is_inherited=is_inherited)
+        return driver
 
     def _outcomes(self) -> dict[int, Outcome]:
         return {index: each for index, node in enumerate(self.whole.nodes) if (each := node.attempt.outcome)}
@@ -278,7 +280,7 @@ class Gang:
         driver, backoff = self.drivers[index], Backoff(0.02, 1.0)
         while not self.whole.nodes[index].attempt.outcome and not self._is_aborted:
             with contextlib.suppress(PeerError):
-                if run := driver.current:
+                if run := driver.reach(self.whole.nodes[index].attempt):
                     shadow = await self._services.shadows.get(driver.claim.owner)
                     await shadow.link.call(CueNode(run, cue, grace_s))
                     return
