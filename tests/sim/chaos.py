@@ -32,7 +32,7 @@ def run_with_faults(sim):
     faults.settle_disks(sim)
     kinds = [_kill, _kill, _kill, _partition, _reconnect, _restart, _meddle, _meddle, faults.pull_the_plug]
     kinds += [faults.slow_down, faults.jump_the_clock, faults.cut_one_way, _steer, _reclaim]
-    has_parallel_jobs = sim.seed % 2
+    has_parallel_jobs, has_runs = sim.seed % 2, sim.seed % 3 < 2
     for user in users:
         if has_parallel_jobs:
             user.submit_parallel(
@@ -66,6 +66,8 @@ def run_with_faults(sim):
     with faults.repeating_commands(sim, share=random.choice((0, 0.3))):
         for _ in range(_FAULTS):
             _pause(sim)
+            if has_runs and random.random() < 0.3:
+                _begin_runs(sim)
             random.choice(kinds)(sim)
         _pause(sim)
     _repair(sim)
@@ -79,6 +81,26 @@ def _pause(sim):
     told, limit = len(sim.story.entries), sim.now + 30
     sim.run_until(lambda: len(sim.story.entries) > told or sim.now > limit)
     sim.run_moments(sim.random.randrange(40))
+
+
+def _begin_runs(sim):
+    """Submits brief jobs with a few longer ones among them, and goes on until some have been sent ahead."""
+    random, user = sim.random, sim.random.choice(sim.users)
+    in_place = user is sim.users[1] and random.random() < 0.5
+    alike = {"priority": 2, "should_transfer_files": "NO" if in_place else "YES"}
+    with contextlib.suppress(PeerError):  # Its schedd may be down.
+        for count, runs_for_s in ((12, 0.01), (2, random.choice((0.1, 8))), (10, 0.01)):
+            user.submit_many(count, runs_for_s=runs_for_s, **alike)
+    told, limit, batches = len(sim.story.entries), sim.now + 60, random.randint(1, 4)
+
+    def are_sent():
+        nonlocal told, batches
+        batches -= sum("next come attempts" in each.message for each in sim.story.entries[told:])
+        told = len(sim.story.entries)
+        return batches <= 0 or sim.now > limit
+
+    sim.run_until(are_sent)
+    sim.run_moments(random.randrange(60))
 
 
 def _kill(sim):
@@ -113,7 +135,9 @@ def _restart(sim):
 def _meddle(sim):
     job = sim.random.choice([job for user in sim.users for job in user.jobs])
     running = [job for user in sim.users for job in user.jobs if job.is_running]
-    job = sim.random.choice(running or [job])
+    sent = "".join(entry.message for entry in sim.story.about("next come attempts")[-2:])
+    ahead = [job for user in sim.users for job in user.jobs if f" {job.id}-" in sent and not job.has_left]
+    job = sim.random.choice(running + ahead or [job])
     with contextlib.suppress(PeerError):  # Its schedd may be down.
         for command in sim.random.choice(([job.hold], [job.hold, job.release], [job.remove])):
             command()

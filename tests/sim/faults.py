@@ -10,7 +10,8 @@ from pycondor.protocol.rpc.dispatch import Dispatcher
 
 # A retry on a new connection can overtake the first try. On a private link, a repeat comes in order.
 _REPEATED_LATE = {"RequestClaim", "ActivateClaim", "ReleaseClaim", "RenewClaims", "OfferSlot", "ExplainWaits"}
-_REPEATED_AT_ONCE = {"AddAttempt", "RemoveAttempt", "PublishOutputs", "DiscardOutputs", "Advertise"}
+_REPEATED_LATE |= {"ExtendRun", "RecallRun"}
+_REPEATED_AT_ONCE = {"AddAttempts", "RemoveAttempt", "PublishOutputs", "DiscardOutputs", "Advertise"}
 
 
 def settle_disks(sim):

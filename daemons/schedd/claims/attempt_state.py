@@ -7,9 +7,9 @@ No job is lost, because each thing is committed before anything depends on it:
     commit the attempt -> activate the claim -> the shadow attends the job and stages its outputs
     -> commit the outcome -> rename the outputs -> commit the job's end -> release its sandbox
 
-ENDED does not wait for its commit, which rides along with the next job's first. The request that sends that job, or
-the claim's release, then frees the sandbox. Every step may be repeated, so after any break the machine takes the
-step again. After a restart of the schedd it begins at COMMITTING, with the stored attempt.
+ENDED does not wait for its commit, which rides along with the next job's first. The request that sends that
+job, or the claim's release, then frees the sandbox. Every step may be repeated, so after any break the
+machine takes the step again. After a restart of the schedd it begins at COMMITTING, with the stored attempt.
 
 No job runs twice at once, because an attempt that may be running leaves STOPPING only when its machine has
 confirmed the end or cannot be running it any more. A starter starts a job only when a shadow has attached and
@@ -17,9 +17,9 @@ sent the last input. Until that may have happened, an attempt that meets an erro
 and without the machine's confirmation.
 
 A *follower* is an attempt that was sent behind others on its claim (`run.py`). It goes the same way, with
-these differences. Until it may be running, any trouble only sends its job back to wait, and the claim goes on.
-While an earlier attempt waits for the machine, it leaves the giving up to that one. And to stop it, the claim
-is released only if it has the slot.
+these differences. Until it may be running, any trouble only sends its job back to wait, and the claim goes
+on. While an earlier attempt waits for the machine, it leaves the giving up to that one. And to stop it, the
+claim is released only if it has the slot.
 
     In                 On                                        Go to
     COMMITTING         DONE                                      ACTIVATING

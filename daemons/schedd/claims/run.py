@@ -1,12 +1,12 @@
 """Sending a claim's brief jobs ahead, and calling them back.
 
-A *run* begins with an ordinary attempt. While jobs end quickly, *followers* are put behind it, several with one
-commit and one request. The starter gives each the slot as the one before it ends, with no round trip. A claim
-gets as many ahead as it has just finished in RUN_AHEAD_S, so a run of long jobs has only one.
+A *run* begins with an ordinary attempt. While jobs end quickly, *followers* are put behind it, several with
+one commit and one request. The starter gives each the slot as the one before it ends, with no round trip. A
+claim gets as many ahead as it has just finished in RUN_AHEAD_S, so a run of long jobs has only one.
 
-A follower's job is idle until its turn is known to have come: from its own report, from that of the one before
-it, or from a recall. A recall has the starter call off those that still wait. Each then reports that through its
-shadow, as any attempt reports its end, and its job waits for a slot again.
+A follower's job is idle until its turn is known to have come: from its own report, from that of the one
+before it, or from a recall. A recall has the starter call off those that still wait. Each then reports that
+through its shadow, as any attempt reports its end, and its job waits for a slot again.
 """
 
 import asyncio

@@ -29,8 +29,9 @@ In any state its job may also be suspended, or retiring: allowed to finish, but 
 
 Brief jobs come in *runs*. `activate` begins one, and `extend` approves followers, which the starter starts in
 turn without asking. All of them are under their limits from then on, but the startd does not know which has
-the slot. The approval is short: RUN_LAPSE_S after the last follower came, or as soon as the claim is suspended
-or retiring, the starter is told to call off those that wait. Its answer names the job that has the slot.
+the slot. The approval is short: RUN_LAPSE_S after the last follower came, or as soon as the claim is
+suspended or retiring, the starter is told to call off those that wait. Its answer names the job that has the
+slot.
 """
 
 import asyncio

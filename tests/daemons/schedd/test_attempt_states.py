@@ -1,22 +1,37 @@
 """The attempt's state machine, under random answers to its actions."""
 
 from random import Random
+from typing import NamedTuple
 
 import pytest
 
 from pycondor.daemons.schedd.claims import attempt_state as state
-from pycondor.daemons.schedd.claims.attempt_state import Do, Facts, Lifecycle, Signal, State
+from pycondor.daemons.schedd.claims.attempt_state import Do, Lifecycle, Signal, State
 from pycondor.daemons.schedd.queue.model import Attempt
 from pycondor.protocol.commands.attempts import Exit, Outcome, Progress, Published, Step
 from pycondor.protocol.commands.claims import ClaimReleased
 from tests.effort import rounds
 
 LEASE_S = 60.0
-FACTS = Facts(0.0, Step.CONNECT, True, "it was held", False, False, None)
 
 
-def new_machine(*, is_inherited=False, publishes_outputs=True):
-    attempt = Attempt("1.0-1-abc", b"", "claim", 1, in_place=False)
+class Facts(NamedTuple):
+    monotonic_now: float = 0.0
+    step: Step = Step.CONNECT
+    is_wanted: bool = True
+    why_unwanted: str = "it was held"
+    is_removed_by_force: bool = False
+    is_cut_off: bool = False
+    silence: str | None = None
+    is_recalled: bool = False
+    is_behind: bool = False
+
+
+FACTS = Facts()
+
+
+def new_machine(*, is_inherited=False, publishes_outputs=True, is_follower=False):
+    attempt = Attempt("1.0-1-abc", b"", "claim", 1, in_place=False, is_follower=is_follower)
     machine = Lifecycle(
         attempt, "slot1@machine1", LEASE_S, is_inherited=is_inherited, publishes_outputs=publishes_outputs
     )
@@ -34,7 +49,9 @@ class RandomRun:
         self.random = random = Random(seed)
         self.may_be_running, self.publishes = random.random() < 0.3, random.random() < 0.8
         self.attempt, self.machine = new_machine(
-            is_inherited=self.may_be_running, publishes_outputs=self.publishes
+            is_inherited=self.may_be_running,
+            publishes_outputs=self.publishes,
+            is_follower=random.random() < 0.4,
         )
         self.attempt.started = self.may_be_running and random.random() < 0.5
         self.facts, self.performed, self.states = FACTS, [], set()
@@ -59,7 +76,7 @@ class RandomRun:
             changes = [{}, {"is_removed_by_force": True}]
             changes = [{**each, "is_wanted": False} for each in changes]
             self.facts = self.facts._replace(
-                **random.choice([*changes, {"is_cut_off": True}, {"silence": "s"}])
+                **random.choice([*changes, {"is_cut_off": True}, {"silence": "s"}, {"is_recalled": True}])
             )
             if self.machine.is_supervised and random.random() < 0.7:
                 return Signal.INTERRUPTED
@@ -125,6 +142,26 @@ def test_a_job_that_succeeds_leaves_its_last_commit_to_the_next_job():
         [state.RecordOutcome(outcome), Do.COMMIT, Do.PUBLISH_OUTPUTS],
         [state.End(outcome, None)],
     ]
+
+
+def test_a_follower_that_cannot_have_started_goes_back_and_leaves_the_claim_alone():
+    for event in (state.ContactLost("no route", False, False), state.ActivationRefused("no", True)):
+        _, machine = new_machine(is_follower=True)
+        machine.step(Signal.DONE, FACTS)
+        end = machine.step(event, FACTS)[-1]
+        assert (end.outcome.is_declined, end.failure, machine.state) == (True, None, State.ENDED)
+
+
+def test_a_follower_leaves_the_giving_up_to_the_attempt_before_it():
+    _, machine = new_machine(is_inherited=True, is_follower=True)
+    lost = state.ContactLost("no route", False, False)
+    for now in (0, 10_000):
+        machine.step(Signal.DONE, FACTS)
+        machine.step(lost, Facts(now, is_behind=True))
+        assert machine.state is State.RECONNECTING
+    machine.step(Signal.DONE, FACTS)
+    machine.step(lost, Facts(10_001))
+    assert machine.state is State.STOPPING
 
 
 def test_a_stored_outcome_is_published_without_asking_the_machine():

@@ -84,7 +84,7 @@ ALLOWED = {
     Service.STARTD: {
         **dict.fromkeys(("RequestClaim", "ReportFailures"), frozenset({"submit"})),
         "DisplaceClaims": {"manager"},
-        **dict.fromkeys(("SteerAttempt", "LogOn", "ChangeClaim"), WITH_A_SECRET),
+        **dict.fromkeys(("SteerAttempt", "LogOn", "ChangeClaim", "ExtendRun", "RecallRun"), WITH_A_SECRET),
         **dict.fromkeys(("Vacate", "Drain", "CancelDrain", "AskDrain"), ADMINS),
         **dict.fromkeys(("ActivateClaim", "ReleaseClaim", "RenewClaims", "RegisterHelper"), WITH_A_SECRET),
     },
