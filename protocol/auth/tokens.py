@@ -6,31 +6,19 @@ The secret is never sent to the verifier, which computes it again from the claim
 
 import hmac
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from enum import StrEnum
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..errors import Cause, Dismissed, Refused
 from ..identity import Peer, Role
 from ..wire.codec import decode, encode
 from ..wire.frames import pack, unpack
+from .credential import Credential as Credential
+from .credential import Kind as Kind
 
 CLAIMS_FORMAT = 1
 SECRET_BYTES = 32
 _REQUIRED = ("key_id", "token_id", "host", "roles")
-
-
-class Kind(StrEnum):
-    TOKEN = "token"
-    TICKET = "ticket"
-    ATTEMPT = "attempt"  # The claims are an attempt's id, and the secret is its key.
-
-
-@dataclass(frozen=True)
-class Credential:
-    kind: Kind
-    claims: bytes
-    secret: bytes = field(repr=False)
 
 
 @dataclass(frozen=True)

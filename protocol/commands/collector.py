@@ -2,7 +2,7 @@
 
 from ...classad import ClassAd, Expr
 from ...classad.vocabulary import AdType
-from ..auth.tokens import Credential
+from ..auth.credential import Credential
 from ..identity import Access, Role, Service
 from ..wire.command import Command, Done, command
 from ..wire.lazy_dataclass import dataclass, field
