@@ -4,19 +4,27 @@ from pathlib import Path
 from statistics import median
 
 from . import check
-from .pools import NOOP, CondorPool, describe
+from .pools import NOOP, CondorPool, Pycondor, describe
 
 
 def empty(pool: CondorPool) -> dict[str, float]:
     folder = pool.folder()
     _until_empty(pool, folder)
-    runs = [pool.shell.run(f"{pool.prefix}q", folder) for _ in range(pool.sizes.samples)]
+    runs, bare_runs = [], []
+    for _ in range(pool.sizes.samples):
+        runs.append(pool.shell.run(f"{pool.prefix}q", folder))
+        if isinstance(pool, Pycondor):  # In turns, so that a drift in the machine's speed reaches both.
+            bare_runs.append(pool.shell.run("python -c pass", folder))
     check(
         "q's totals show no jobs",
         all(" 0 jobs;" in f" {ran.output}".replace("\n", " ") for ran in runs),
         True,
     )
-    return {"empty": median(ran.seconds for ran in runs) * 1000}
+    empty_ms = median(ran.seconds for ran in runs) * 1000
+    if not bare_runs:
+        return {"empty": empty_ms}
+    bare_ms = median(ran.seconds for ran in bare_runs) * 1000
+    return {"empty": empty_ms, "bare": bare_ms, "over_bare": empty_ms - bare_ms}
 
 
 def held(pool: CondorPool) -> dict[str, float]:

@@ -31,6 +31,8 @@ ROWS = {
     "held.rm": Row("`rm` {held_jobs:,} jobs", "s", {"HTCondor": 5}),
     "held.gone": Row("`rm`, until `q` shows none", "s"),
     "empty": Row("`q` on an empty queue", "ms", {"HTCondor": 1 / 3}),
+    "bare": Row("A bare interpreter, `python -c pass`", "ms"),
+    "over_bare": Row("`q` on an empty queue, beyond a bare interpreter", "ms", under=20),
     "memory": Row("Submit-node PSS for each running job", "KiB", {"HTCondor": 50}),
     "big.in": Row("{big_mib:,} MiB in", "s", {"HTCondor": 1}),
     "big.out": Row("{big_mib:,} MiB out", "s", {"HTCondor": 1}),
