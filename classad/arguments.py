@@ -1,10 +1,10 @@
 """Splitting a job's `Args`, `Arguments` and `Environment` into words, in HTCondor's two syntaxes."""
 
-import re
+from . import lazy_re
 
-_PLAIN_WORD = re.compile(r"[^ \t\r\n]+")
-_WORD = re.compile(r"(?>[^ \t\r\n']++|'[^']*+')++|'")
-_QUOTED = re.compile(r"'((?>[^']++|'')*+)'")
+_PLAIN_WORD = lazy_re.compile(r"[^ \t\r\n]+")
+_WORD = lazy_re.compile(r"(?>[^ \t\r\n']++|'[^']*+')++|'")
+_QUOTED = lazy_re.compile(r"'((?>[^']++|'')*+)'")
 
 
 def split_old_arguments(text: str) -> list[str]:

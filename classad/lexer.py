@@ -44,7 +44,8 @@ def _token_pattern(old_syntax: bool) -> re.Pattern[str]:
 
 def tokenize(text: str, old_syntax: bool = False) -> Iterator[Token]:
     """Yield tokens on demand, so that a parser which gives up early has not paid for the rest."""
-    for match in _token_pattern(old_syntax).finditer(text):
+    # The syntaxes differ only in backslashes, so most commands compile just one of the two patterns.
+    for match in _token_pattern(old_syntax and "\\" in text).finditer(text):
         group = match.lastgroup or "stray"
         source, offset = match[group], match.start(group)
         if group == "operator":

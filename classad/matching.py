@@ -1,7 +1,5 @@
 """Matching ads, and finding what a match depends on."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 

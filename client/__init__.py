@@ -1,7 +1,6 @@
 """Submit jobs to a pool, and look after them, from Python. Only the names in `__all__` are public."""
 
 import sys
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 if sys.platform not in ("linux", "win32"):
@@ -53,6 +52,18 @@ if TYPE_CHECKING:
     from ..config.errors import ConfigError, SubmitError
     from ..protocol.formats.event_log import EventType, JobEvent
     from ._admin.users import DisabledUser, UserChange
+    from ._admin_results import (
+        Backup,
+        CentralNode,
+        CentralRevision,
+        Finding,
+        NewToken,
+        NodeResult,
+        RestoredRecord,
+        Token,
+        Usage,
+        UsageReport,
+    )
     from ._async_pool import AsyncPool
     from ._description import Description
     from ._errors import ConnectionLostError, JobsHeldError, NoPoolError, PoolError, RefusedError
@@ -60,23 +71,13 @@ if TYPE_CHECKING:
     from ._pool import Pool
     from ._results import (
         ActionResult,
-        Backup,
-        CentralNode,
-        CentralRevision,
         DryRun,
         Executed,
         Explanation,
         Fetched,
-        Finding,
         JobCounts,
-        NewToken,
-        NodeResult,
-        RestoredRecord,
         StoryEntry,
         Submitted,
-        Token,
-        Usage,
-        UsageReport,
     )
 else:
     # Loaded on demand, so that a command pays only for what it uses, and never for asyncio.
@@ -84,6 +85,10 @@ else:
         "..classad.vocabulary": ("AdType", "JobId", "JobStatus"),
         "..config.errors": ("ConfigError", "SubmitError"),
         "..protocol.formats.event_log": ("EventType", "JobEvent"),
+        "._results": (
+            *("ActionResult", "DryRun", "Executed", "Explanation"),
+            *("Fetched", "JobCounts", "StoryEntry", "Submitted"),
+        ),
         "._async_pool": ("AsyncPool",),
         "._description": ("Description",),
         "._errors": ("ConnectionLostError", "JobsHeldError", "NoPoolError", "PoolError", "RefusedError"),
@@ -95,7 +100,9 @@ else:
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        source = next((source for source, names in _SOURCES.items() if name in names), "._results")
+        from importlib import import_module
+
+        source = next((source for source, names in _SOURCES.items() if name in names), "._admin_results")
         return getattr(import_module(source, __name__), name)
 
     def __dir__():

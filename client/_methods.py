@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..classad import ClassAd
@@ -16,30 +15,25 @@ from ..protocol.commands.queue import JobAction, QueryHistory, QueryJobs
 from . import _admin
 from ._jobs import operations
 from ._jobs.selection import Constraint, Jobs
-from ._results import (
-    ActionResult,
-    Backup,
-    CentralNode,
-    CentralRevision,
-    DryRun,
-    Executed,
-    Explanation,
-    Fetched,
-    Finding,
-    JobCounts,
-    NewToken,
-    NodeResult,
-    RestoredRecord,
-    StoryEntry,
-    Submitted,
-    Token,
-    UsageReport,
-)
+from ._results import ActionResult, DryRun, Executed, Explanation, Fetched, JobCounts, StoryEntry, Submitted
 from ._rpc.connect import LocalNode
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from ..protocol.formats.event_log import JobEvent
     from ._admin.users import DisabledUser, UserChange
+    from ._admin_results import (
+        Backup,
+        CentralNode,
+        CentralRevision,
+        Finding,
+        NewToken,
+        NodeResult,
+        RestoredRecord,
+        Token,
+        UsageReport,
+    )
     from ._backup.restore import Folders
     from ._description import Describable, Items
 

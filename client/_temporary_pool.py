@@ -157,7 +157,7 @@ class TemporaryPool:
         while master.poll() is None and time.monotonic() < deadline:
             with (
                 suppress(PeerError, DaemonSilent),
-                closing(await transport.connect(self.node.home, Service.MASTER)) as channel,
+                closing(await transport.connect(self.node.home_name, Service.MASTER)) as channel,
             ):
                 await channel.call(AwaitReady(), next_timeout_s=lambda: max(deadline - time.monotonic(), 1))
                 return

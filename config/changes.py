@@ -78,7 +78,7 @@ class Reread(Config):
     """The latest reading, but for the settings that keep their first value until the daemon restarts."""
 
     def __init__(self, first: Config, latest: Config, daemon: str) -> None:
-        super().__init__(latest.home, latest._macros, latest._record)
+        super().__init__(latest.home_name, latest._macros, latest._record)
         self._first, self._latest, self._daemon = first, latest, daemon
 
     def keeps(self, name: str) -> bool:

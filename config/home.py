@@ -1,10 +1,15 @@
-"""Where this node keeps its configuration, keys, spool, sandboxes and logs, and what it is to its pool."""
+"""Where this node keeps its configuration, keys, spool, sandboxes and logs, and what it is to its pool.
+
+The everyday commands name the home by a string, as `pathlib` takes 4 ms to import.
+"""
 
 import os
 import sys
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 ROLES_FILE = "roles"
 ROLES_FORMAT = 1
@@ -24,36 +29,57 @@ class Roles(NamedTuple):
     uid_domain: str = ""
 
 
-def node_home(environ: Mapping[str, str]) -> Path:
+def as_path(name: str) -> "Path":
+    """Makes a Path, in a module that must not import `pathlib` before it needs one."""
+    from pathlib import Path
+
+    return Path(name)
+
+
+def node_home(environ: Mapping[str, str]) -> "Path":
+    return as_path(node_home_name(environ))
+
+
+def own_home(environ: Mapping[str, str]) -> "Path":
+    return as_path(_own_home_name(environ))
+
+
+def machine_home(environ: Mapping[str, str]) -> "Path":
+    """Of a node that serves all of the machine's users."""
+    return as_path(_machine_home_name(environ))
+
+
+def node_home_name(environ: Mapping[str, str]) -> str:
     if chosen := environ.get("PYCONDOR_HOME"):
         return _absolute(chosen)
-    own = own_home(environ)
-    is_in_use = any(os.path.exists(own / name) for name in (ROLES_FILE, "run/master.sock", PREFERRED_FILE))
-    return own if is_in_use or not has_machine_node(environ) else machine_home(environ)
+    own = _own_home_name(environ)
+    signs_of_use = (ROLES_FILE, "run/master.sock", PREFERRED_FILE)
+    is_in_use = any(os.path.exists(os.path.join(own, name)) for name in signs_of_use)
+    return own if is_in_use or not has_machine_node(environ) else _machine_home_name(environ)
 
 
 def has_machine_node(environ: Mapping[str, str]) -> bool:
     """Whether an administrator has set up a node for all of the machine's users."""
-    shared = machine_home(environ)
-    if not os.path.exists(shared / ROLES_FILE):
+    shared = _machine_home_name(environ)
+    roles = os.path.join(shared, ROLES_FILE)
+    if not os.path.exists(roles):
         return False
     from .host import is_made_by_administrator
 
-    return all(map(is_made_by_administrator, (shared, shared / ROLES_FILE)))
+    return all(map(is_made_by_administrator, (shared, roles)))
 
 
-def own_home(environ: Mapping[str, str]) -> Path:
+def _own_home_name(environ: Mapping[str, str]) -> str:
     return _absolute(os.path.join(_state_folder(environ), "pycondor"))
 
 
-def machine_home(environ: Mapping[str, str]) -> Path:
-    """Of a node that serves all of the machine's users."""
+def _machine_home_name(environ: Mapping[str, str]) -> str:
     if sys.platform == "win32":
-        return Path(environ.get("PROGRAMDATA") or "C:\\ProgramData", "pycondor")
-    return Path("/var/lib/pycondor")
+        return os.path.normpath(os.path.join(environ.get("PROGRAMDATA") or "C:\\ProgramData", "pycondor"))
+    return "/var/lib/pycondor"
 
 
-def read_versioned(path: Path, newest_format: int) -> dict[str, Any] | None:
+def read_versioned(path: str | os.PathLike[str], newest_format: int) -> dict[str, Any] | None:
     """Reads one of the home's JSON files. Gives None if there is none, and no fields if it is damaged.
 
     Raises ConfigError if it cannot be read, or has a later format.
@@ -65,7 +91,8 @@ def read_versioned(path: Path, newest_format: int) -> dict[str, Any] | None:
     from .errors import ConfigError
 
     try:
-        fields = json.loads(path.read_bytes())
+        with open(path, "rb") as file:
+            fields = json.loads(file.read())
     except FileNotFoundError:
         return None
     except OSError as error:
@@ -78,9 +105,9 @@ def read_versioned(path: Path, newest_format: int) -> dict[str, Any] | None:
     return fields if isinstance(fields, dict) else {}
 
 
-def read_roles(home: Path) -> Roles | None:
+def read_roles(home: str | os.PathLike[str]) -> Roles | None:
     """Gives None for a personal pool, or a home that is not in use. Raises ConfigError."""
-    path = home / ROLES_FILE
+    path = os.path.join(home, ROLES_FILE)
     match read_versioned(path, ROLES_FORMAT):
         case None:
             return None
@@ -88,7 +115,7 @@ def read_roles(home: Path) -> Roles | None:
             return Roles([str(role) for role in roles], name, domain)
     from .errors import ConfigError
 
-    raise ConfigError(str(path), "it is damaged. Delete it, and start pycondor-master with --role once.")
+    raise ConfigError(path, "it is damaged. Delete it, and start pycondor-master with --role once.")
 
 
 def roles_text(roles: Roles) -> str:
@@ -97,8 +124,8 @@ def roles_text(roles: Roles) -> str:
     return json.dumps({"format": ROLES_FORMAT, **roles._asdict()}) + "\n"
 
 
-def _absolute(path: str) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(path)))
+def _absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def _state_folder(environ: Mapping[str, str]) -> str:

@@ -62,7 +62,7 @@ def _may(path: str | os.PathLike[str], mode: int, right: int) -> bool:
     return os.access(path, mode)
 
 
-def is_made_by_administrator(path: os.PathLike[str]) -> bool:
+def is_made_by_administrator(path: str | os.PathLike[str]) -> bool:
     """Or by this user. Anyone can make a folder in Windows' ProgramData, and nobody in /var/lib."""
     if sys.platform == "win32":
         import win32api

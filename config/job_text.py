@@ -6,15 +6,15 @@ Each reader raises ValueError with a cause that a user can act on.
 import re
 from collections.abc import Iterable
 
-from ..classad import UNDEFINED, ClassAd
+from ..classad import UNDEFINED, ClassAd, lazy_re
 from ..classad.arguments import split_old_arguments, split_words
 from .paths import WINDOWS
 
 URL_SCHEMES = ("file", "http", "https")
 
-_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
-_NEEDS_QUOTES = re.compile(r"[ \t\r\n']|^$")
-_REMAP_TOKEN = re.compile(r"\\[;=]|.", re.S)
+_URL = lazy_re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+_NEEDS_QUOTES = lazy_re.compile(r"[ \t\r\n']|^$")
+_REMAP_TOKEN = lazy_re.compile(r"\\[;=]|.", re.S)
 
 
 def job_arguments(ad: ClassAd) -> list[str]:

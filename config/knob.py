@@ -1,15 +1,20 @@
 """What a knob is: a name, a default, and a reader that turns its text into a typed value."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable
-from pathlib import Path
-from typing import Generic, TypeGuard, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeGuard, TypeVar
 
 from ..classad import ClassAd, ClassAdSyntaxError, Expr
+from .home import as_path
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 T = TypeVar("T")
 
-TABLE: dict[str, "Knob[object]"] = {}
+TABLE: dict[str, Knob[object]] = {}
 
 
 class Knob(Generic[T]):
@@ -22,11 +27,11 @@ class Knob(Generic[T]):
     def __init__(self, name: str, read: Callable[[str], T], default: str, help: str, unit: str = "") -> None:
         self.name, self.read, self.default, self.help, self.unit = name, read, default, help, unit
 
-    def numbered(self, number: int) -> "Knob[T]":
+    def numbered(self, number: int) -> Knob[T]:
         name, default = (part.replace("<N>", str(number)) for part in (self.name, self.default))
         return Knob(name, self.read, default, self.help, self.unit)
 
-    def named(self, word: str) -> "Knob[T]":
+    def named(self, word: str) -> Knob[T]:
         return Knob(self.name.replace("<NAME>", word), self.read, self.default, self.help, self.unit)
 
     def word_in(self, name: str) -> str | None:
@@ -46,9 +51,9 @@ def text(value: str) -> str:
 
 
 def path(value: str) -> Path:
-    if not Path(value).is_absolute():
+    if not (result := as_path(value)).is_absolute():
         raise ValueError("an absolute path")
-    return Path(value)
+    return result
 
 
 def names(value: str) -> list[str]:

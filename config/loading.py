@@ -1,14 +1,12 @@
 """Reads a node's configuration: central settings, the main file, local ones, then the environment."""
 
-import copy
 import os
 import re
 from collections.abc import Callable, Mapping
-from pathlib import Path
 
 from . import knobs
 from .errors import ConfigError, SourceError, shown
-from .home import CENTRAL_FILE, node_home, read_roles
+from .home import CENTRAL_FILE, as_path, node_home_name, read_roles
 from .knob import Knob, names
 from .macros import Definition, ReadRecord
 from .owner_policy import POLICIES, read_policy
@@ -31,19 +29,21 @@ def load_config(
     With `offered`, the central settings are those that the master is checking, and not those in force.
     """
     environ = dict(os.environ if environ is None else environ)
-    home = node_home(environ)
+    home = node_home_name(environ)
     facts = dict(facts or {})
     if roles := read_roles(home):
         granted = {"FULL_HOSTNAME": roles.name, "UID_DOMAIN": roles.uid_domain}
         facts |= {name: value for name, value in granted.items() if value}
-    return _load(home, ConfigMacros(subsystem, environ, str(home), facts), offered)
+    return _load(home, ConfigMacros(subsystem, environ, home, facts), offered)
 
 
 def load_offered(like: Config) -> Config:
     """A new reading for the same daemon, with the central settings that are on offer."""
+    import copy
+
     macros = copy.copy(like._macros)
     macros.definitions, macros.used, macros.unset = {}, set(), {}
-    return _load(like.home, macros, offered=True)
+    return _load(like.home_name, macros, offered=True)
 
 
 def overridden(config: Config) -> dict[str, Definition]:
@@ -52,7 +52,7 @@ def overridden(config: Config) -> dict[str, Definition]:
     return {key: each for key, each in config._record.central.items() if definitions[key] is not each}
 
 
-def _load(home: Path, macros: ConfigMacros, offered: bool) -> Config:
+def _load(home: str, macros: ConfigMacros, offered: bool) -> Config:
     try:
         return _Loader(home, macros).load(offered)
     except SourceError as error:
@@ -60,7 +60,7 @@ def _load(home: Path, macros: ConfigMacros, offered: bool) -> Config:
 
 
 class _Loader:
-    def __init__(self, home: Path, macros: ConfigMacros) -> None:
+    def __init__(self, home: str, macros: ConfigMacros) -> None:
         self.home, self.macros = home, macros
         self.record = ReadRecord()
         self.visited: set[tuple[str, str]] = set()
@@ -70,10 +70,10 @@ class _Loader:
             from .interpreter import Interpreter
 
             Interpreter(self.macros, self.record, submit=False).use("POLICY", template, f"--policy {policy}")
-        if os.path.exists(self.home / CENTRAL_FILE):
+        if os.path.exists(os.path.join(self.home, CENTRAL_FILE)):
             from .central import read_central
 
-            self.record.central = read_central(self.home, self.macros, self.record, offered=offered)
+            self.record.central = read_central(as_path(self.home), self.macros, self.record, offered=offered)
         if chosen := self.macros.environ.get("PYCONDOR_CONFIG"):
             self._read(os.path.abspath(chosen), "the configuration file", "PYCONDOR_CONFIG")
         elif os.path.lexists(usual := os.path.join(self.home, "condor_config")):
@@ -120,8 +120,7 @@ class _Loader:
         if text.endswith("|") or (text and os.path.exists(os.path.join(self.home, text))):
             return [text]
         # The home is one path, whatever spaces and commas it has.
-        home = str(self.home)
-        return [entry.replace("\0", home) for entry in names(text.replace(home, "\0"))]
+        return [entry.replace("\0", self.home) for entry in names(text.replace(self.home, "\0"))]
 
     def _read_file(self, entry: str, place: str) -> None:
         path = os.path.join(self.home, entry)

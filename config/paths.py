@@ -5,14 +5,15 @@ import os
 import posixpath
 import re
 
+from ..classad import lazy_re
 from .host import IS_WINDOWS
 
 NULL_FILE = "/dev/null"  # As an ad spells it, on every system.
 
 _LONG, _LONG_UNC, _DEVICES = "\\\\?\\", "\\\\?\\UNC\\", "\\\\.\\"
-_WINDOWS_ROOT = re.compile(r"[A-Za-z]:[\\/]|\\\\")
-_FORBIDDEN = re.compile(r'[<>:"/\\|?*\x00-\x1f]')
-_DEVICE = re.compile(r"(?i)(con|prn|aux|nul|conin\$|conout\$|(?:com|lpt)[0-9¹²³]) *(?:\.|\Z)")
+_WINDOWS_ROOT = lazy_re.compile(r"[A-Za-z]:[\\/]|\\\\")
+_FORBIDDEN = lazy_re.compile(r'[<>:"/\\|?*\x00-\x1f]')
+_DEVICE = lazy_re.compile(r"(?i)(con|prn|aux|nul|conin\$|conout\$|(?:com|lpt)[0-9¹²³]) *(?:\.|\Z)")
 
 
 class PathRules:

@@ -1,12 +1,10 @@
 """Reads a file or standard input, within limits, and turns bytes into lines of text."""
 
 import os
-import re
 import sys
 from typing import IO
 
-import webencodings
-
+from ..classad import lazy_re
 from .errors import SourceError, shown
 
 MAX_BYTES = 256 << 20
@@ -15,7 +13,7 @@ MAX_LINES = 20_000_000
 _CHUNK_BYTES = 1 << 20
 _SAVE_AS_UTF8 = "Save the file as plain text in UTF-8."
 # How `decode_text` keeps a byte that is not UTF-8.
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_STRAY_BYTE = lazy_re.compile("[\udc80-\udcff]")
 
 
 class TooLong(Exception):
@@ -71,6 +69,10 @@ def read_standard_input(place: str, max_lines: int = MAX_LINES) -> bytes:
 
 def decode_text(data: bytes, name: str) -> str:
     """Decodes as the byte order mark says, or else as UTF-8. Stray bytes are kept for `is_text` to find."""
+    if data.isascii():  # Most files are, and are spared an import of 1 ms.
+        return data.decode()
+    import webencodings
+
     try:
         return webencodings.decode(data, "utf-8", "surrogateescape")[0]
     except UnicodeDecodeError as error:

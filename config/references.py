@@ -14,14 +14,15 @@ _OPENING = re.compile(
 _PARENTHESIS = re.compile(r"[()]")
 
 
+# These fields are Templates. Were a whole annotation in quotes, `typing` would spend 1 ms on compiling it.
 class Reference(NamedTuple):
-    name: "Template"
-    default: "Template | None"
+    name: tuple["Part", ...]
+    default: tuple["Part", ...] | None
 
 
 class Call(NamedTuple):
     function: str
-    arguments: "Template"
+    arguments: tuple["Part", ...]
 
 
 Part: TypeAlias = str | Reference | Call

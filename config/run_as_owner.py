@@ -2,11 +2,12 @@
 
 import re
 
+from ..classad import lazy_re
 from .knob import names
 
 LONGEST_PASSWORD = 256  # Windows' own limit.
 _NAME = r'[^\x00-\x1f\x7f\ud800-\udfff"/\\\[\]:;|=,+*?<>@]{1,100}'
-_ACCOUNT = re.compile(rf"(?:{_NAME}\\)?(?P<plain>{_NAME})|(?P<principal>{_NAME})@{_NAME}")
+_ACCOUNT = lazy_re.compile(rf"(?:{_NAME}\\)?(?P<plain>{_NAME})|(?P<principal>{_NAME})@{_NAME}")
 # Only to spare their passwords a journey. A worker goes by what an account is, in whatever language.
 _BUILT_IN = {"administrator", "system", "localsystem", "local service", "network service", "guest", "krbtgt"}
 

@@ -1,15 +1,19 @@
 """A loaded configuration: typed knobs, plain text, and where each value came from."""
 
-import copy
+from __future__ import annotations
+
 import re
 from functools import cached_property
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .errors import ConfigError, SourceError, shown
+from .home import as_path
 from .knob import TABLE, Knob, folders
 from .macros import ReadRecord
 from .scope import DEFAULT, ConfigMacros, knob_named
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 T = TypeVar("T")
 
@@ -17,10 +21,14 @@ T = TypeVar("T")
 class Config:
     """Names ignore case. Values are expanded once, so a `$RANDOM_INTEGER` keeps its first result."""
 
-    def __init__(self, home: Path, macros: ConfigMacros, record: ReadRecord) -> None:
-        self.home = home
+    def __init__(self, home: str | Path, macros: ConfigMacros, record: ReadRecord) -> None:
+        self.home_name = str(home)
         self._macros, self._record = macros, record
         self._texts: dict[str, str | None] = {}
+
+    @cached_property
+    def home(self) -> Path:
+        return as_path(self.home_name)
 
     def __getitem__(self, knob: Knob[T]) -> T:
         text = (self.text(knob.name) or "").strip()
@@ -81,11 +89,13 @@ class Config:
                 found.update({word.lower(): word} if knob and knob.help == family.help else {})
         return [found[key] for key in sorted(found)]
 
-    def seen_by(self, subsystem: str) -> "Config":
+    def seen_by(self, subsystem: str) -> Config:
         """The same reading, with another daemon's prefix."""
+        import copy
+
         macros = copy.copy(self._macros)
         macros.prefix = f"{subsystem.lower()}."
-        return Config(self.home, macros, self._record)
+        return Config(self.home_name, macros, self._record)
 
     def error(self, name: str, message: str) -> ConfigError:
         return ConfigError(self.origin(name), message)

@@ -4,18 +4,21 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
+from ..classad import lazy_re
 from .errors import SourceError, closest, shown
 
 MAX_IF_DEPTH = 100
 
-_ASSIGNMENT = re.compile(r"(\+?(?>[\w./]|\$\([\w.:]+\))++)\s*(=|@=|\+(?:[,;|&*]|&&|\|\|)?=)\s*(.*)", re.S)
-_DIRECTIVE = re.compile(r"@?(include|use|error|warning)\b([^:=]*):\s*(.*)", re.I)
-_CONDITIONAL = re.compile(r"(if|elif|else\s+if|else|endif)\b\s*(.*)", re.I)
-_QUEUE = re.compile(r"queue(?:\s+(.*))?", re.I)
-_OPEN_LIST = re.compile(
+_ASSIGNMENT = lazy_re.compile(
+    r"(\+?(?>[\w./]|\$\([\w.:]+\))++)\s*(=|@=|\+(?:[,;|&*]|&&|\|\|)?=)\s*(.*)", re.S
+)
+_DIRECTIVE = lazy_re.compile(r"@?(include|use|error|warning)\b([^:=]*):\s*(.*)", re.I)
+_CONDITIONAL = lazy_re.compile(r"(if|elif|else\s+if|else|endif)\b\s*(.*)", re.I)
+_QUEUE = lazy_re.compile(r"queue(?:\s+(.*))?", re.I)
+_OPEN_LIST = lazy_re.compile(
     r"(?:^|\s)(?:in|from|matching)\s*+(?>(?:files|dirs|any|table)\s*+|\[[^]\[]*\]\s*+)*+\(", re.I
 )
-_SECTION = re.compile(r"\[\S*\]")
+_SECTION = lazy_re.compile(r"\[\S*\]")
 
 
 class MacroAssignment(NamedTuple):
@@ -35,7 +38,7 @@ class Directive(NamedTuple):
 class Branch(NamedTuple):
     place: str
     condition: str | None
-    body: "list[Statement]"
+    body: list["Statement"]
 
 
 class Conditional(NamedTuple):

@@ -4,11 +4,12 @@ import posixpath
 import re
 from fnmatch import fnmatchcase
 
+from ..classad import lazy_re
 from .job_text import url_scheme
 from .paths import PathRules
 
-_WILDCARD = re.compile(r"[*?]|\[.+\]")
-_CHOICES = re.compile(r"(?<![^,\n])([^,\n{}]*)\{([^,\n{}]*,[^\n{}]*)\}([^,\n{}]*)(?![^,\n])")
+_WILDCARD = lazy_re.compile(r"[*?]|\[.+\]")
+_CHOICES = lazy_re.compile(r"(?<![^,\n])([^,\n{}]*)\{([^,\n{}]*,[^\n{}]*)\}([^,\n{}]*)(?![^,\n])")
 
 
 def arrival_name(rules: PathRules, path: str) -> str:

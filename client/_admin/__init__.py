@@ -1,6 +1,5 @@
 """Administering nodes, tokens, users and settings."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 __all__ = ["central", "control", "credentials", "doctor", "logs", "machines", "priorities", "tokens", "users"]
@@ -13,4 +12,6 @@ else:
         # On demand, so that a command pays only for what it uses.
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from importlib import import_module
+
         return import_module(f".{name}", __name__)

@@ -22,9 +22,9 @@ from ...protocol.identity import Role, Service
 from ...protocol.util.files import write_whole
 from ...protocol.wire.codec import decode
 from ...protocol.wire.command import Command, Reply
+from .._admin_results import CentralNode, CentralRevision
 from .._errors import PoolError
 from .._jobs.selection import as_list
-from .._results import CentralNode, CentralRevision
 from .._rpc.connect import LocalNode
 from .tokens import ask
 

@@ -20,10 +20,10 @@ from ...protocol.commands.outages import Change, ChangeOutage
 from ...protocol.errors import Cause, PeerError, Refused, Unreachable
 from ...protocol.identity import Service
 from ...protocol.timeouts import MASTERS_RETURN_S
+from .._admin_results import NodeResult
 from .._errors import NoPoolError, PoolError, RefusedError
 from .._jobs.operations import list_ads, list_outages
 from .._jobs.selection import Constraint, as_list
-from .._results import NodeResult
 from .._rpc.connect import LocalNode, as_pool_errors
 from .._rpc.gather import gather
 from .._rpc.transport import Channel, DaemonSilent
@@ -133,7 +133,7 @@ async def _lacks_collector(node: LocalNode) -> bool:
     if node.has_role and "manager" not in node.roles:
         return False
     try:
-        (await node.transport.connect(node.home, Service.COLLECTOR)).close()
+        (await node.transport.connect(node.home_name, Service.COLLECTOR)).close()
     except PeerError as error:
         return isinstance(error, Unreachable)
     return False

@@ -14,8 +14,8 @@ from ...protocol.identity import Access, Service
 from ...protocol.rpc.blocking import BlockingConnection
 from ...protocol.wire.codec import decode
 from ...protocol.wire.frames import unpack
+from .._admin_results import Finding
 from .._errors import PoolError
-from .._results import Finding
 from .._rpc.connect import LocalNode
 from .._rpc.transport import DEFAULT_TIMEOUT_S, Channel, DaemonSilent
 
@@ -55,7 +55,7 @@ async def doctor(node: LocalNode, machines: Iterable[str]) -> list[Finding]:
 async def connect_promptly(node: LocalNode, service: Service) -> Channel:
     """Gives up on a daemon that hangs much sooner than other commands do."""
     await node.transport.offload(lambda: BlockingConnection(node.home, service, ANSWER_S).close())
-    return await node.transport.connect(node.home, service)
+    return await node.transport.connect(node.home_name, service)
 
 
 async def _ask_master(node: LocalNode, machines: list[str], found: Diagnosis) -> Diagnosis | None:

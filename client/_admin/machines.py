@@ -12,10 +12,10 @@ from ...protocol.commands.outages import Change, ChangeOutage, OutageChanged, Pa
 from ...protocol.commands.power import WakeMachines, asleep_advice
 from ...protocol.errors import Cause, Refused
 from ...protocol.identity import Role, Service
+from .._admin_results import NodeResult
 from .._errors import PoolError, RefusedError
 from .._jobs.operations import list_ads, list_outages
 from .._jobs.selection import Constraint, as_list
-from .._results import NodeResult
 from .._rpc.connect import LocalNode, as_pool_errors
 from .._rpc.gather import gather
 from .._rpc.transport import Channel

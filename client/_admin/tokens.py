@@ -20,9 +20,9 @@ from ...protocol.host import own_person
 from ...protocol.identity import Role, Service
 from ...protocol.wire.codec import decode
 from ...protocol.wire.command import Command, Reply
+from .._admin_results import NewToken, RestoredRecord, Token
 from .._errors import PoolError
 from .._jobs.selection import as_list
-from .._results import NewToken, RestoredRecord, Token
 from .._rpc.connect import LocalNode
 
 _DAY_S = 24 * 3600

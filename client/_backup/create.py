@@ -25,8 +25,8 @@ from ...protocol.formats.stored_history import RUN_HISTORY_FILE, StoredHistory
 from ...protocol.host import is_open_to_others, set_mode
 from ...protocol.util.files import publish
 from ...protocol.util.private_folders import ensure_private_folder, new_private_folder
+from .._admin_results import Backup
 from .._errors import PoolError
-from .._results import Backup
 from .._rpc.connect import LocalNode
 from .archive import ADDRESS, JOBS, KEYS, NOT_CONFIG, QUEUE, Manifest, Writer, looks_like_backup
 from .file_owners import account_name, own_uid

@@ -24,8 +24,8 @@ from ...protocol.host import create_folder, create_private_folder, long_path, re
 from ...protocol.identity import Role
 from ...protocol.util.files import write_whole
 from ...protocol.util.private_folders import ensure_private_folder
+from .._admin_results import Backup
 from .._errors import PoolError
-from .._results import Backup
 from .._rpc.connect import LocalNode
 from .archive import ADDRESS, ASIDE, JOBS, KEYS, QUEUE, Manifest, opened
 from .file_owners import give_to_owner, is_root, own_uid

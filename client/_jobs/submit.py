@@ -1,12 +1,11 @@
 """Submitting, written once for Pool and AsyncPool."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import chain
 
-from ...classad import ClassAd
+from ...classad import ClassAd, lazy_re
 from ...classad.dags import DAG_FILE
 from ...classad.parallel import is_parallel
 from ...classad.sharing import inherit_all
@@ -16,10 +15,10 @@ from ...config.job_text import split_file_list
 from ...config.paths import HERE
 from ...config.submit import Submission
 from ...protocol.commands.queue import MAX_JOB_AD_BYTES, UMASK, JobsSubmitted, ReserveCluster, SubmitJobs
-from ...protocol.commands.spool import SpoolJobs
 from ...protocol.formats.file_notes import RENAMED_STREAMS, SHARES_OUTPUTS, suffix_for
 from ...protocol.host import own_account, own_umask
 from ...protocol.identity import Service
+from ...protocol.wire.command import Command
 from ...protocol.wire.frames import pack
 from .._description import Describable, ExpansionInputs, Items, expander
 from .._errors import ConnectionLostError
@@ -29,7 +28,7 @@ from .._rpc.transport import Channel
 
 BATCH_BYTES = 256 * 1024
 _STREAMS = {"Out": "output", "Err": "error"}
-_OWN_TO_EACH_JOB = re.compile(r"(?i)\$\$\(.*(ProcId|GlobalJobId)")
+_OWN_TO_EACH_JOB = lazy_re.compile(r"(?i)\$\$\(.*(ProcId|GlobalJobId)")
 
 
 async def submit(
@@ -60,25 +59,25 @@ async def submit(
                 "nothing was queued", "a DAG runs where its files are. Submit it on a submit node."
             )
 
-        request: SubmitJobs | SpoolJobs = SubmitJobs(cluster, submission.cluster_ad)
+        request: Command[JobsSubmitted] = SubmitJobs(cluster, submission.cluster_ad)
         to_send: Iterable[object] = batches(submission.jobs)
         if spool:
+            from ...protocol.commands.spool import SpoolJobs
             from .._spool.upload import Upload
 
             upload = await offload(lambda: Upload(node.home, submission.jobs))
             request = SpoolJobs(cluster, submission.cluster_ad)
             to_send = chain(to_send, [None], upload.items())  # None parts the ads from the files.
             submission.warnings.extend(upload.warnings)
-        reply = await _send_cluster(channel, request, to_send)
+        reply = await _send_cluster(channel, cluster, request, to_send)
     warnings = (*submission.warnings, *reply.warnings)
     return Submitted(cluster=cluster, count=reply.count, spooled=spool, warnings=warnings)
 
 
 async def _send_cluster(
-    channel: Channel, request: SubmitJobs | SpoolJobs, items: Iterable[object]
+    channel: Channel, cluster: int, request: Command[JobsSubmitted], items: Iterable[object]
 ) -> JobsSubmitted:
     """Sends the jobs. If the connection is lost, the error names the cluster, which may have been queued."""
-    cluster = request.cluster
     advice = (
         f"Cluster {cluster} was queued whole or not at all: before submitting again, "
         f"check with `pycondor q {cluster}` and `pycondor history {cluster}`."

@@ -10,8 +10,8 @@ from ...config import knobs
 from ...protocol.commands.usage import MonthsUsage, QueryUsage
 from ...protocol.identity import Service
 from ...protocol.wire.codec import decode
+from .._admin_results import Usage, UsageReport
 from .._errors import PoolError
-from .._results import Usage, UsageReport
 from .._rpc.connect import LocalNode
 from .._rpc.gather import gather
 from .operations import submit_nodes

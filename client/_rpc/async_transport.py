@@ -19,9 +19,9 @@ _NO_MORE = object()
 
 
 class AsyncTransport:
-    async def connect(self, home: Path, service: Service) -> Channel:
+    async def connect(self, home: str, service: Service) -> Channel:
         endpoint = Endpoint(SocketNetwork(), SystemRandom(), _log)
-        return _AsyncChannel(await endpoint.connect_local(home, service))
+        return _AsyncChannel(await endpoint.connect_local(Path(home), service))
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)

@@ -64,7 +64,10 @@ async def _serves(node: LocalNode) -> bool:
 
     One that the manager refuses stops. One that cannot reach the manager says so when it is asked.
     """
-    with suppress(PeerError), closing(await node.transport.connect(node.home, Service.MASTER)) as channel:
+    with (
+        suppress(PeerError),
+        closing(await node.transport.connect(node.home_name, Service.MASTER)) as channel,
+    ):
         with suppress(DaemonSilent):
             await channel.call(AwaitReady(), next_timeout_s=lambda: _MANAGER_TIMEOUT_S)
         return True

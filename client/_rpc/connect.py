@@ -9,9 +9,16 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
-from ...config.home import PREFERRED_FILE, ROLES_FILE, has_machine_node, machine_home, node_home, read_roles
-from ...config.host import IS_WINDOWS, may_write
-from ...protocol.auth.local_handshake import local_address
+from ...config.home import (
+    PREFERRED_FILE,
+    ROLES_FILE,
+    as_path,
+    has_machine_node,
+    machine_home,
+    node_home_name,
+    read_roles,
+)
+from ...protocol.auth.local_handshake import local_address_name
 from ...protocol.errors import Cause, Crowded, PeerError, ProtocolError, Refused, Unreachable
 from ...protocol.host import connect_locally
 from ...protocol.identity import Role, Service
@@ -20,6 +27,8 @@ from .._errors import ConnectionLostError, NoPoolError, PoolError, RefusedError
 from .transport import DEFAULT_TIMEOUT_S, Channel, DaemonSilent, Transport
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from ...config import Config
 
 RESTART_TIMEOUT_S = 10.0
@@ -45,7 +54,7 @@ class LocalNode:
             raise TypeError(f"schedd is a submit node's name, not {type(schedd).__name__}")
         if schedd == "":
             raise ValueError("schedd is a submit node's name; None means the usual one")
-        self.home = node_home(os.environ if home is None else {"PYCONDOR_HOME": os.fspath(home)})
+        self.home_name = node_home_name(os.environ if home is None else {"PYCONDOR_HOME": os.fspath(home)})
         self.transport = transport
         self.extra_environ: Mapping[str, str] = {}
         self.schedd = schedd
@@ -54,14 +63,18 @@ class LocalNode:
         self._reached = ""  # Job ids mean something at one schedd only, so the first that is reached is kept.
 
     @property
+    def home(self) -> Path:
+        return as_path(self.home_name)
+
+    @property
     def has_role(self) -> bool:
         """Whether the node belongs to a real pool, and is not a personal one."""
-        return os.path.exists(self.home / ROLES_FILE)
+        return os.path.exists(os.path.join(self.home_name, ROLES_FILE))
 
     @property
     def roles(self) -> list[str]:
         """The node's roles, of which a personal pool has none."""
-        remembered = read_roles(self.home)
+        remembered = read_roles(self.home_name)
         return remembered.roles if remembered else []
 
     @property
@@ -71,7 +84,7 @@ class LocalNode:
 
     def with_schedd(self, name: str | None, query_timeout_s: float = DEFAULT_TIMEOUT_S) -> LocalNode:
         """The same node, for questions to that submit node's schedd."""
-        other = LocalNode(self.home, self.transport, name)
+        other = LocalNode(self.home_name, self.transport, name)
         other.query_timeout_s = query_timeout_s
         return other
 
@@ -79,12 +92,12 @@ class LocalNode:
         """Reads the node's configuration. It blocks."""
         from ...config import load_config
 
-        return load_config(environ={**os.environ, **self.extra_environ, "PYCONDOR_HOME": str(self.home)})
+        return load_config(environ={**os.environ, **self.extra_environ, "PYCONDOR_HOME": self.home_name})
 
     def is_running(self) -> bool:
         """Whether the node's master is listening."""
         try:
-            connect_locally(local_address(self.home, Service.MASTER), _PROBE_TIMEOUT_S).close()
+            connect_locally(local_address_name(self.home_name, Service.MASTER), _PROBE_TIMEOUT_S).close()
         except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
             return False
         except BlockingIOError:
@@ -175,7 +188,7 @@ class LocalNode:
         starts = 0
         while True:
             try:
-                return await self.transport.connect(self.home, service)
+                return await self.transport.connect(self.home_name, service)
             except Unreachable as error:
                 if not self.is_running():
                     starts += 1
@@ -194,6 +207,8 @@ class LocalNode:
             await self.transport.sleep(pause_s)
 
     def _no_pool(self) -> NoPoolError:
+        from ...config.host import IS_WINDOWS, may_write
+
         if self.has_role and not may_write(self.home):
             return NoPoolError(
                 f"this machine's pycondor-master, in {self.home}, is not running. "

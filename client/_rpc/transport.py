@@ -6,7 +6,6 @@ Operations are written once, as coroutines over a Transport. The blocking one ne
 
 import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator
-from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from ...protocol.errors import Unreachable
@@ -51,7 +50,7 @@ class Channel(Protocol):
 class Transport(Protocol):
     """How an operation connects, sleeps and runs slow work: by blocking, or under asyncio."""
 
-    async def connect(self, home: Path, service: Service) -> Channel:
+    async def connect(self, home: str, service: Service) -> Channel:
         """Connects to a daemon on this machine.
 
         Raises Unreachable if nothing listens, and another PeerError if the daemon refuses.
@@ -88,7 +87,7 @@ def iterate_blocking(operation: AsyncGenerator[T, None]) -> Iterator[T]:
 class BlockingTransport:
     """The Transport of `Pool` and of the commands."""
 
-    async def connect(self, home: Path, service: Service) -> Channel:
+    async def connect(self, home: str, service: Service) -> Channel:
         try:
             return _BlockingChannel(BlockingConnection(home, service))
         except OSError as error:

@@ -14,8 +14,8 @@ from ...protocol.errors import PeerError
 from ...protocol.formats.temporary_homes import TemporaryHome
 from ...protocol.identity import Role, Service
 from .._admin.doctor import ANSWER_S, connect_promptly, machine_names
+from .._admin_results import Finding
 from .._errors import NoPoolError, PoolError
-from .._results import Finding
 from .._rpc.connect import LocalNode
 from .._rpc.transport import DaemonSilent
 from .._temporary_pool import TemporaryPool

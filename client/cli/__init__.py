@@ -5,7 +5,6 @@ import gc
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from typing import NoReturn
 
 from .._display.terminal import say_on_stderr, write
@@ -88,8 +87,10 @@ def load(name: str) -> Subcommand:
         match = habits.get(name) or closest(name.removeprefix("condor_"), COMMANDS, 0.6)
         remedy = f"Did you mean `pycondor {match}`?" if match else "`pycondor help` lists the commands."
         raise UsageError(f"there is no command {shown(name)}. {remedy}")
-    module = import_module(f".commands.{COMMANDS[name][0]}", __name__)
-    command: Subcommand = getattr(module, name.upper().replace("-", "_"))
+    variable = name.upper().replace("-", "_")
+    # Loading `importlib` would take 0.5 ms.
+    module = __import__(f"{__name__}.commands.{COMMANDS[name][0]}", fromlist=[variable])
+    command: Subcommand = getattr(module, variable)
     return command
 
 

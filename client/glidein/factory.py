@@ -11,10 +11,10 @@ from ...protocol.commands.membership import CreateToken
 from ...protocol.commands.queue import QueryJobs, Selection
 from ...protocol.identity import Role, Service
 from .._admin.tokens import ask as ask_token
+from .._admin_results import Token
 from .._errors import PoolError
 from .._jobs.operations import collect
 from .._pool import Pool
-from .._results import Token
 from .._rpc.transport import run_blocking
 from .clusters import BatchSystem, BatchSystemError
 from .demand import Demand, Model, demand, grouped, job_attributes

@@ -27,7 +27,7 @@ class FileChecks:
 
     def initial_dir(self, path: str) -> None:
         if path not in self._folders:
-            if re.search("[\ud800-\udfff]", path):
+            if not path.isprintable() and re.search("[\ud800-\udfff]", path):
                 raise ValueError(f"the name of the folder {_named(path)} is not UTF-8 text. Rename it.")
             if not stat.S_ISDIR(_status(path, "the folder", "Create it, or correct initialdir.").st_mode):
                 raise ValueError(f"{_named(path)} is a file. Give initialdir a folder.")

@@ -1,11 +1,11 @@
 """The queue statement: how many jobs, and the item that each gets."""
 
-import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from ...classad import lazy_re
 from ..errors import SourceError, shown
 from ..reading import MAX_LINES, decode_lines, read_file, read_standard_input
 from ..statements import Queue
@@ -17,12 +17,12 @@ MAX_PATTERN_CHARACTERS = 1024
 MAX_PATTERN_FOLDERS = 100
 
 _SAMPLE_ROWS = 100
-_KEYWORD = re.compile(r"(?:^|\s)(in|from|matching)(?=[\s(\[]|$)", re.I)
-_VARIABLE = re.compile(r"\+?[^\W\d][\w.]*")
-_KIND = re.compile(r"(files|dirs|any)(?=[\s(\[]|$)\s*", re.I)
+_KEYWORD = lazy_re.compile(r"(?:^|\s)(in|from|matching)(?=[\s(\[]|$)", re.I)
+_VARIABLE = lazy_re.compile(r"\+?[^\W\d][\w.]*")
+_KIND = lazy_re.compile(r"(files|dirs|any)(?=[\s(\[]|$)\s*", re.I)
 _BOUND = r"\s*+(-?[0-9]{1,18})?\s*+"
-_SLICE = re.compile(rf"\[{_BOUND}:{_BOUND}(?::{_BOUND})?\]\s*")
-_SEPARATOR = re.compile(r"\s*+,\s*+|\s++")
+_SLICE = lazy_re.compile(rf"\[{_BOUND}:{_BOUND}(?::{_BOUND})?\]\s*")
+_SEPARATOR = lazy_re.compile(r"\s*+,\s*+|\s++")
 _FORMS = "Write 'queue 5', 'queue x in (a, b)', 'queue x from FILE' or 'queue x matching *.dat'."
 
 
@@ -223,6 +223,8 @@ def _matching(patterns: list[str], kind: str, cwd: str, place: str) -> list[str]
 
 
 def _matches(pattern: str, kind: str, cwd: str) -> Iterator[str]:
+    import glob
+
     for name in glob.iglob(pattern, root_dir=cwd):
         if "\\" not in pattern:  # As it was written, which a job on Linux can use too.
             name = name.replace(os.sep, "/")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
-from ...classad import ClassAdSyntaxError, Expr
+from ...classad import ClassAdSyntaxError, Expr, lazy_re
 from ..errors import SourceError, shown
 from ..macros import Definition
 from ..settings import Config
@@ -15,7 +15,7 @@ from .variables import Renderer, SubmitMacros
 
 T = TypeVar("T")
 
-_UNSAFE_TEXT = re.compile("[\0\ud800-\udfff]")
+_UNSAFE_TEXT = lazy_re.compile("[\0\ud800-\udfff]")
 
 
 class SubmitContext:

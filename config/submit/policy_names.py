@@ -6,7 +6,7 @@ Such a name is undefined, and a policy that is undefined does nothing, with no w
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from ...classad import ClassAd, Expr, dags, tree
+from ...classad import ClassAd, Expr, dags, lazy_re, tree
 from ...classad.ad import to_tree
 from ...classad.job_attributes import NOT_KEPT, POLICIES, SET_LATER
 from ...classad.matching import closure
@@ -34,7 +34,7 @@ _TYPE_TESTS = (
     "islist",
     "isclassad",
 )
-_WORD = re.compile(r"[A-Z][a-z]*")
+_WORD = lazy_re.compile(r"[A-Z][a-z]*")
 _EVALUATED_ELSEWHERE = ("countmatches", "evalineachcontext")  # Their first argument is, in other ads.
 _LIKELY_MEANT = {
     "servertime": "time()",

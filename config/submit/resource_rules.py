@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from itertools import pairwise
 
-from ...classad import Expr
+from ...classad import Expr, lazy_re
 from ...classad.matching import references
 from ...classad.parallel import MPI_NAMES
 from ...classad.printing import quote
@@ -36,7 +36,7 @@ _GPU_BOUNDS = {
 }
 _WINDOWS_ONLY = (".bat", ".ps1")  # Linux programs end in .exe and .cmd too.
 _PLATFORM_NAMES = {"opsys", "opsysandver", "opsyslongname", "opsysshortname", "opsysname", "opsyslegacy"}
-_MEASURE = re.compile(r"(cpus|gpus|memory|disk|usage|size)$", re.I)
+_MEASURE = lazy_re.compile(r"(cpus|gpus|memory|disk|usage|size)$", re.I)
 _SHARED_FILES = "TARGET.FileSystemDomain == MY.FileSystemDomain"
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from ...classad import lazy_re
 from ..errors import closest, shown, suggestion
 from ..macros import Definition
 from .commands import BY_SPELLING, COMMANDS, OTHER_COMMANDS, OTHER_PREFIXES
@@ -21,7 +22,7 @@ _LIKELY_MEANT = {
     "out": "output",
     "err": "error",
 }
-_REFERENCE = re.compile(r"\$\(([\w.]+)\)")
+_REFERENCE = lazy_re.compile(r"\$\(([\w.]+)\)")
 _MOST_NAMES = 20
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import TypeAlias
 
-from ...classad import ClassAdSyntaxError, Expr
+from ...classad import ClassAdSyntaxError, Expr, lazy_re
 from ...classad.matching import references
 from ..errors import closest, shown
 from ..signals import NAMES, NO_SIGNAL
@@ -15,9 +15,11 @@ Attributes: TypeAlias = dict[str, AttributeValue]
 KIB, MIB = 1 << 10, 1 << 20
 NOTIFICATIONS = ("NEVER", "ALWAYS", "COMPLETE", "ERROR", "START")
 
-_INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
-_PLAIN_STRING = re.compile(r'"[^"\\]*"')
-_SIZE = re.compile(r"\+?(?=\.?[0-9])([0-9]{0,30})(?:\.([0-9]{0,30}))?\s*(?:([KMGTP])(?:i?B|i)?|(B))?", re.I)
+_INTEGER = lazy_re.compile(r"[-+]?[0-9]{1,18}")
+_PLAIN_STRING = lazy_re.compile(r'"[^"\\]*"')
+_SIZE = lazy_re.compile(
+    r"\+?(?=\.?[0-9])([0-9]{0,30})(?:\.([0-9]{0,30}))?\s*(?:([KMGTP])(?:i?B|i)?|(B))?", re.I
+)
 
 
 def expression(text: str) -> AttributeValue:

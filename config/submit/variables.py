@@ -1,10 +1,10 @@
 """A submit description's macros, with the variables that change from job to job."""
 
-import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
+from ...classad import lazy_re
 from .. import knobs
 from ..errors import SourceError
 from ..host import FACTS
@@ -18,7 +18,7 @@ _COUNTERS = ("process", "procid", "step", "row", "itemindex")
 _FROM_CONFIG = frozenset(name.lower() for name in FACTS if name.startswith(("ARCH", "OPSYS", "IS")))
 _MOST_PIECES = 200
 _PIECES_PER_STEP = 8
-_REFERRED_NAME = re.compile(r"(?<!\$)\$(?!env)[a-z_]*\(\s*([\w.]+)")
+_REFERRED_NAME = lazy_re.compile(r"(?<!\$)\$(?!env)[a-z_]*\(\s*([\w.]+)")
 # These read their argument as an expression, so an item's quotes have to reach them unmarked.
 _EVALUATING_FUNCTIONS = ("EVAL", "INT", "REAL", "STRING")
 

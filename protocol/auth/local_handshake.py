@@ -1,17 +1,26 @@
 """The handshake between processes of one machine, where the kernel says who is calling."""
 
+import os
 from collections.abc import Callable
-from pathlib import Path
+from typing import TYPE_CHECKING
 
+from ...config.home import as_path
 from ..identity import Peer, Service
 from ..wire.codec import decode, encode
 from ..wire.frames import pack, unpack
 from ..wire.lazy_dataclass import dataclass
 from ..wire.session import VERSION, Established, check_version, read_answer
 
+if TYPE_CHECKING:
+    from pathlib import Path
 
-def local_address(home: Path, service: Service) -> Path:
-    return home / "run" / f"{service}.sock"
+
+def local_address_name(home: str | os.PathLike[str], service: Service) -> str:
+    return os.path.join(home, "run", f"{service}.sock")
+
+
+def local_address(home: str | os.PathLike[str], service: Service) -> "Path":
+    return as_path(local_address_name(home, service))
 
 
 @dataclass

@@ -5,7 +5,7 @@ import time
 from enum import IntEnum
 from functools import lru_cache
 
-from ...classad import ClassAd
+from ...classad import ClassAd, lazy_re
 from ...classad.parallel import FAILED_NODES, RENAMED_OUTPUTS, renaming_note
 from ...classad.vocabulary import JobId
 from ..wire.lazy_dataclass import dataclass
@@ -28,15 +28,15 @@ class EventType(IntEnum):
     NODE_TERMINATED = 15
 
 
-_HEADER = re.compile(r"(\d{3}) \((\d+)\.(-?\d+)\.-?\d+\) (\S++ \S++|\S[^\sT]*+T\S++) (.*)")
-_CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f\x85\u2028\u2029]")
+_HEADER = lazy_re.compile(r"(\d{3}) \((\d+)\.(-?\d+)\.-?\d+\) (\S++ \S++|\S[^\sT]*+T\S++) (.*)")
+_CONTROL_CHARACTERS = lazy_re.compile("[\x00-\x1f\x7f\x85\u2028\u2029]")
 _FIGURES = (
     *("RequestCpus", "CpusProvisioned"),
     *("DiskUsage", "RequestDisk", "DiskProvisioned"),
     *("MemoryUsage", "RequestMemory", "MemoryProvisioned"),
 )
 EVENT_END = b"\n...\n"  # As pycondor writes it.
-_END = re.compile(rb"^\.\.\.\r?\n", re.MULTILINE)
+_END = lazy_re.compile(rb"^\.\.\.\r?\n", re.MULTILINE)
 
 
 @dataclass(frozen=True)

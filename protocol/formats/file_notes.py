@@ -3,9 +3,7 @@
 The notes travel with the run's outcome, are kept in the job's ad, and are shown by the log and by `run`.
 """
 
-import re
-
-from ...classad import ClassAd
+from ...classad import ClassAd, lazy_re
 from ...config.errors import shown
 from ..wire.lazy_dataclass import dataclass, field
 
@@ -21,7 +19,7 @@ SHARES_OUTPUTS = "JobsShareOutputs"
 MOST_NOTES = 20
 WHOLE_SANDBOX = "./"
 _OF_A_STREAM = "a standard stream, "
-_SUFFIX = re.compile(r"\.proc[0-9]+$")
+_SUFFIX = lazy_re.compile(r"\.proc[0-9]+$")
 _LONGEST_TEXT = 1000
 _UNITS = (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10))
 

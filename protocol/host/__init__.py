@@ -1,25 +1,51 @@
 """What differs between Linux and Windows in this layer, for daemons and clients alike."""
 
-import sys
+# ruff: noqa: F403, F405
 
-from ...config.paths import long_path as long_path
-from ...config.paths import plain_path as plain_path
-from .modes import is_refusal as is_refusal
-from .modes import mode_under_default_acl as mode_under_default_acl
-from .modes import unless_refused as unless_refused
+import sys
+from typing import TYPE_CHECKING
 
 if sys.platform == "win32":
     from . import windows as _system
-    from . import windows_files as _files
-    from . import windows_permissions as _permissions
-    from . import windows_servers as _servers
-    from .windows_drives import folder_for as folder_for
 else:
     from . import linux as _system
-    from . import linux_files as _files
-    from . import linux_permissions as _permissions
-    from . import linux_servers as _servers
-    from .linux import folder_for as folder_for
+
+__all__ = [
+    "DETACHED",
+    "connect_locally",
+    "copy_part",
+    "create_folder",
+    "create_private_folder",
+    "enable_escapes",
+    "file_server_of",
+    "folder_for",
+    "hand_down_like",
+    "has_default_acl",
+    "has_file_servers",
+    "is_link",
+    "is_open_to_others",
+    "is_refusal",
+    "lock",
+    "long_path",
+    "make_private",
+    "mode_to_keep",
+    "mode_to_send",
+    "mode_under_default_acl",
+    "move_onto",
+    "open_promptly",
+    "own_account",
+    "own_person",
+    "own_umask",
+    "plain_path",
+    "python_command",
+    "remove_tree",
+    "replace",
+    "set_mode",
+    "start_writing",
+    "stored_bytes",
+    "sync",
+    "unless_refused",
+]
 
 DETACHED = _system.DETACHED
 connect_locally = _system.connect_locally
@@ -28,27 +54,15 @@ own_account = _system.own_account
 own_person = _system.own_person
 python_command = _system.python_command
 
-copy_part = _files.copy_part
-is_link = _files.is_link
-lock = _files.lock
-mode_to_keep = _files.mode_to_keep
-mode_to_send = _files.mode_to_send
-move_onto = _files.move_onto
-open_promptly = _files.open_promptly
-own_umask = _files.own_umask
-remove_tree = _files.remove_tree
-replace = _files.replace
-start_writing = _files.start_writing
-stored_bytes = _files.stored_bytes
-sync = _files.sync
+if TYPE_CHECKING:
+    from .disk import *
+else:
 
-create_folder = _permissions.create_folder
-create_private_folder = _permissions.create_private_folder
-hand_down_like = _permissions.hand_down_like
-has_default_acl = _permissions.has_default_acl
-is_open_to_others = _permissions.is_open_to_others
-make_private = _permissions.make_private
-set_mode = _permissions.set_mode
+    def __getattr__(name):
+        # On demand, so that a command that only asks a daemon loads none of the calls on files.
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from . import disk
 
-file_server_of = _servers.file_server_of
-has_file_servers = _servers.has_file_servers
+        globals()[name] = found = getattr(disk, name)
+        return found

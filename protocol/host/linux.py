@@ -9,10 +9,10 @@ import struct
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pathlib import Path
     from socket import socket as Listener
 
 DETACHED: dict[str, Any] = {"start_new_session": True}  # For Popen: out of reach of our terminal's Ctrl-C.
@@ -20,14 +20,14 @@ _MAX_SOCKET_PATH_BYTES = 107
 
 
 @contextmanager
-def _short_name(path: Path) -> Iterator[str]:
+def _short_name(path: str | Path) -> Iterator[str]:
     """A name for `path` that fits a socket address, however long the home's path is."""
     if len(os.fsencode(path)) <= _MAX_SOCKET_PATH_BYTES:
         yield str(path)
         return
-    folder = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
+    folder = os.open(os.path.dirname(path), os.O_PATH | os.O_DIRECTORY)
     try:
-        yield f"/proc/self/fd/{folder}/{path.name}"
+        yield f"/proc/self/fd/{folder}/{os.path.basename(path)}"
     finally:
         os.close(folder)
 
@@ -46,7 +46,7 @@ def listening_socket(path: Path) -> Listener:
     return listener
 
 
-def connect_locally(path: Path, timeout_s: float) -> socket.socket:
+def connect_locally(path: str | Path, timeout_s: float) -> socket.socket:
     """Connects only to the folder's owner or root, so that nobody else can pose as a daemon."""
     connection = socket.socket(socket.AF_UNIX)
     try:
@@ -55,7 +55,7 @@ def connect_locally(path: Path, timeout_s: float) -> socket.socket:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, send_timeout)
         with _short_name(path) as name:
             connection.connect(name)
-        if _peer_uid(connection) not in (0, path.parent.stat().st_uid):
+        if _peer_uid(connection) not in (0, os.stat(os.path.dirname(path) or os.curdir).st_uid):
             raise PermissionError(f"{path} is served by another user")
     except OSError:
         connection.close()

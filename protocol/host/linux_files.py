@@ -1,5 +1,7 @@
 """Opening, locking, syncing, copying and removing files on Linux. Failures are OSErrors."""
 
+from __future__ import annotations
+
 import contextlib
 import errno
 import fcntl
@@ -7,11 +9,13 @@ import os
 import re
 import stat
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from .linux_permissions import has_default_acl, restrict_like
 from .modes import is_refusal, mode_under_default_acl, unless_refused
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 replace = os.replace
 is_link = os.path.islink
@@ -233,7 +237,8 @@ def _sync_file_system(path: str | Path) -> bool:
 
 def _dirty_bytes() -> int:
     try:
-        found = re.search(rb"^Dirty: *(\d+) kB", Path("/proc/meminfo").read_bytes(), re.MULTILINE)
+        with open("/proc/meminfo", "rb") as memory:
+            found = re.search(rb"^Dirty: *(\d+) kB", memory.read(), re.MULTILINE)
     except OSError:
         return 0
     return int(found[1]) * 1024 if found else 0

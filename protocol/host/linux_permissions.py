@@ -1,12 +1,17 @@
 """Who may use a new file or folder: modes, groups and default ACLs. Failures are OSErrors."""
 
+from __future__ import annotations
+
 import errno
 import os
 import stat
 import struct
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .modes import unless_refused
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _ACCESS_ACL, _DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 _ACL_HEADER_BYTES, _ACL_ENTRY = 4, struct.Struct("<HHI")  # An entry's kind, rights, and user or group.

@@ -161,8 +161,9 @@ class NamedPipe:
         return count
 
 
-def connect_locally(path: Path, timeout_s: float) -> NamedPipe:
+def connect_locally(path: str | Path, timeout_s: float) -> NamedPipe:
     """Connects only to the file's owner or an administrator, so that nobody else can pose as a daemon."""
+    path = Path(path)
     name, deadline = PIPE_PREFIX + path.read_text("ascii", "replace").strip(), time.monotonic() + timeout_s
     flags = _winapi.FILE_FLAG_OVERLAPPED | _ONLY_IDENTIFY
     while True:

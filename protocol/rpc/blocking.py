@@ -1,11 +1,11 @@
 """Calls to a local daemon without asyncio, whose import would double a short command's time."""
 
+import os
 from collections.abc import Generator, Iterable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Self
 
-from ..auth.local_handshake import LocalInitiator, local_address
+from ..auth.local_handshake import LocalInitiator, local_address_name
 from ..errors import Unreachable
 from ..host import connect_locally
 from ..identity import Service
@@ -25,11 +25,13 @@ class BlockingConnection(CallTable[Call]):
     `timeout_s` bounds each silence, and may be changed between calls; when it passes, TimeoutError is raised.
     """
 
-    def __init__(self, home: Path, service: Service, timeout_s: float | None = 120.0) -> None:
+    def __init__(
+        self, home: str | os.PathLike[str], service: Service, timeout_s: float | None = 120.0
+    ) -> None:
         super().__init__()
         self.timeout_s = timeout_s
         self._service = service
-        self._socket = connect_locally(local_address(home, service), _CONNECT_TIMEOUT_S)
+        self._socket = connect_locally(local_address_name(home, service), _CONNECT_TIMEOUT_S)
         self._session = Session(LocalInitiator(service))
         try:
             while not self._session.established:

@@ -7,7 +7,6 @@ from ..identity import Access, Role
 from .lazy_dataclass import dataclass, field
 
 Reply = TypeVar("Reply")
-C = TypeVar("C", bound="Command[Any]")
 
 
 class Command(Generic[Reply]):
@@ -17,6 +16,9 @@ class Command(Generic[Reply]):
     access: ClassVar[Access]
     caller_role: ClassVar[Role | None]
     reply_type: ClassVar[type[Any]]
+
+
+C = TypeVar("C", bound=Command[Any])
 
 
 @dataclass_transform(field_specifiers=(field,))

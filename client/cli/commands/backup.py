@@ -3,9 +3,9 @@
 import os
 import time
 
+from ..._admin_results import Backup
 from ..._display.terminal import one_line, say
 from ..._pool import Pool
-from ..._results import Backup
 from ..args.flags import Flag, Options, Subcommand, UsageError
 
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from ....config.errors import shown, suggestion
 from ....config.reading import decode_lines, read_file, read_standard_input
 from ....protocol.commands.central import State
+from ..._admin_results import CentralNode, CentralRevision
 from ..._display.terminal import one_line, say, say_on_stderr, write
 from ..._pool import Pool
-from ..._results import CentralNode, CentralRevision
 from ..args.flags import Flag, Options, Subcommand, UsageError
 from ..output.records import moment, write_json, write_table
 

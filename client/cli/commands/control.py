@@ -3,9 +3,9 @@
 from functools import partial
 
 from ..._admin.control import DAEMONS
+from ..._admin_results import NodeResult
 from ..._display.terminal import say, say_on_stderr
 from ..._pool import Pool
-from ..._results import NodeResult
 from ..args.flags import Flag, Options, Subcommand
 from .machines import AWAY, on_chosen
 

@@ -3,6 +3,7 @@
 import textwrap
 import time
 
+from ..._admin_results import Finding
 from ..._display.terminal import (
     Style,
     columns,
@@ -15,7 +16,6 @@ from ..._display.terminal import (
     write_styled,
 )
 from ..._pool import Pool
-from ..._results import Finding
 from ..args.flags import Flag, Options, Subcommand
 from ..interruptions import Interrupted, on_interruption
 from ..output.records import write_json

@@ -10,7 +10,6 @@ from ....classad.printing import format_long
 from ....config import knobs
 from ....config.reading import read_standard_input
 from ..._description import Description
-from ..._display.job_columns import job_id
 from ..._display.terminal import on_terminal, one_line, say, say_on_stderr, write
 from ..._pool import Pool
 from ..._results import Submitted
@@ -99,6 +98,8 @@ def _submit(options: Options) -> int:
         return 0
     say("Submitting job(s)" + "." * min(submitted.count, _MAX_DOTS))
     if mode == "verbose":
+        from ..._display.job_columns import job_id
+
         # The queue first: a job that leaves it meanwhile is then in the history.
         ads = {job_id(ad): ad for ad in pool.jobs(submitted) + pool.history(submitted)}
         for job in sorted(ads):

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from ....config.errors import shown
+from ..._admin_results import RestoredRecord, Token
 from ..._display.terminal import say, say_on_stderr, write
 from ..._errors import PoolError
 from ..._pool import Pool
-from ..._results import RestoredRecord, Token
 from ..args.actions import Actions, flags_of, run_action
 from ..args.flags import Flag, Options, Subcommand, UsageError, as_usage_errors
 from ..output.records import moment, write_json, write_table

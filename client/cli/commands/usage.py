@@ -4,11 +4,11 @@ import re
 from functools import partial
 
 from ....classad import ClassAd
+from ..._admin_results import Usage
 from ..._display.table import Column, Table, as_text, text
 from ..._display.terminal import one_line, say_on_stderr, write_bytes, write_styled
 from ..._jobs.usage import KEYS
 from ..._pool import Pool
-from ..._results import Usage
 from ..args.flags import Flag, Options, Subcommand, as_usage_errors
 from ..args.selectors import schedd_name
 

@@ -17,7 +17,7 @@ for package in ("pycondor.config", "pycondor.protocol", "pycondor.client"):
     for module in pkgutil.walk_packages(importlib.import_module(package).__path__, package + "."):
         if not module.name.endswith("__main__") and ".host.windows" not in module.name:
             importlib.import_module(module.name)
-import difflib, os
+import difflib, glob, os
 from pycondor.client.cli import main
 from pycondor.daemons.host.linux.accounts import become, find_account
 folder = os.getcwd()
