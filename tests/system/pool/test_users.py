@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -255,12 +256,18 @@ def test_all_that_helpers_import_late_is_loaded_before_privileges_drop():
     never_in_helpers = {"config.changes", "core.config_check"}  # They have no configuration.
     never_in_helpers.add("classad.job_attributes")  # For `qedit`.
     loaded = {name.removeprefix("pycondor.protocol.") for name in LATE_IMPORTS}
+    for helper in ("shadow", "starter"):  # Their own imports bring the host's calls on files.
+        check = f"import sys, pycondor.daemons.{helper}.daemon; sys.modules['pycondor.protocol.host.disk']"
+        subprocess.run([sys.executable, "-c", check], check=True)
+    loaded.add("disk")
     assert late - never_in_helpers <= {*loaded, *sys.builtin_module_names}
 
 
 def _imported(node, is_preloaded):
     if isinstance(node, ast.ImportFrom):
-        return [] if node.level and is_preloaded else [node.module]
+        if node.level and is_preloaded:
+            return []
+        return [node.module] if node.module else [alias.name for alias in node.names]
     return [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
 
 
