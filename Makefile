@@ -49,6 +49,7 @@ bench: .venv/installed
 	"$(BIN)/python" -m bench.peers $(BENCH_ARGS)
 	"$(BIN)/python" bench/parallel.py
 	"$(BIN)/python" bench/reasons.py
+	"$(BIN)/python" bench/busy_schedd.py
 	"$(BIN)/python" bench/sweeps.py $(SWEEPS_ARGS)
 	"$(BIN)/python" bench/web.py
 	"$(BIN)/python" bench/scale.py $(SCALE_ARGS)

@@ -114,6 +114,13 @@ class Uses(NamedTuple):
     volatile: bool
 
 
+def uses(expr: Expr, ad: ClassAd) -> Uses:
+    """What the value of an expression depends on, when it is evaluated in `ad`."""
+    own = _uses_of(expr)
+    names, computes_names, volatile = _follow(ad, own.names)
+    return Uses(names, computes_names or own.computes_names, volatile or own.volatile)
+
+
 def _follow(ad: ClassAd, names: Iterable[str]) -> Uses:
     found: set[str] = set(map(fold, names))
     pending = list(found)

@@ -121,6 +121,16 @@ def are_alike(a: ClassAd, b: ClassAd, names: frozenset[str]) -> bool:
     return True
 
 
+def names_set_by(ads: Iterable[ClassAd]) -> set[str]:
+    """The lower-cased names that any of the ads sets itself."""
+    return set().union(*map(_own_values, ads))
+
+
+def own_names(ad: ClassAd) -> Iterable[str]:
+    """The lower-cased names that the ad sets itself."""
+    return ad._values
+
+
 def differences_in(ad: ClassAd, names: frozenset[str], base: ClassAd) -> ClassAd:
     """An ad over `base` that evaluates as `ad` does in these lower-cased names.
 

@@ -236,7 +236,7 @@ async def wait(
     progress: Callable[[JobCounts], object] | None,
     through_holds: bool,
 ) -> None:
-    request = WatchJobs(select(jobs, constraint))
+    request = WatchJobs(select(jobs, constraint), wants_progress=progress is not None)
     deadline = None if timeout_s is None else time.monotonic() + timeout_s
     latest: JobCounts | None = None
 

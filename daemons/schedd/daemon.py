@@ -65,6 +65,7 @@ from .handlers.interactive import InteractiveJobs
 from .handlers.job_signals import signal_job
 from .handlers.mutations import Mutations
 from .handlers.queries import Queries, tally_of
+from .handlers.watching import Watchers
 from .holds.known_accounts import KnownAccounts
 from .holds.users import UserHolds
 from .mail.notifier import Notifier
@@ -84,6 +85,7 @@ from .spool.folders import Spool, set_files_aside
 from .spool.quota import SpoolQuota
 from .startd_client import ask_access_back
 from .storage.event_outbox import Outbox
+from .storage.group_commit import Changed
 from .storage.repair import Repairs, open_queue
 from .storage.run_history import RunHistory, hand_over
 from .submit.admission import Admission
@@ -164,8 +166,16 @@ class Schedd:
             outbox,
             self._notifier.sender,
             self._run_history,
-            self._system_rules,
             self._ad,
+        )
+        self._watchers = Watchers(
+            services,
+            owners,
+            self._queries,
+            self._offers.reasons,
+            self._file_waits,
+            outbox,
+            self._system_rules,
         )
         self._mutations = Mutations(
             services,
@@ -311,7 +321,7 @@ class Schedd:
         add(QueryJobs, self._queries.query_jobs)
         add(QueryHistory, self._queries.query_history)
         add(QueryUsage, self._queries.query_usage)
-        add(WatchJobs, self._queries.watch_jobs)
+        add(WatchJobs, self._watchers.watch_jobs)
         add(AskMissingEvents, self._tell_missing_events)
         add(FollowDag, self._dags.follow)
         add(IntroduceShadow, self._claims.introduce_shadow)
@@ -333,6 +343,7 @@ class Schedd:
 
     def _reasons_changed(self) -> None:
         self._queries.queue_changed()
+        self._watchers.reasons_changed()
 
     def _account_changed(self, name: str) -> None:
         self._user_holds.review_owner(name)
@@ -377,9 +388,10 @@ class Schedd:
         jobs = {"jobs_idle": tally.idle, "jobs_running": tally.running, "jobs_held": tally.held}
         return {**self._queue.totals, **jobs, "queue_unwritable": bool(self._context.error_status)}
 
-    def _committed(self, logged: list[PendingEvents]) -> None:
+    def _committed(self, logged: list[PendingEvents], changed: Changed) -> None:
         self._outbox.post(logged)
         self._queries.queue_changed()
+        self._watchers.committed(changed)
         self._link.changed()
 
     def _commits_stalled(self, error: str) -> None:

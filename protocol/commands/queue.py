@@ -175,6 +175,7 @@ class WatchJobs(Command[Done]):
     """
 
     selection: Selection
+    wants_progress: bool = True  # If not, the first Tally is followed only by those in which no job can move.
 
 
 def takes_effect_at_once(name: str) -> bool:

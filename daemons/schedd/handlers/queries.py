@@ -1,4 +1,4 @@
-"""The commands that only read: the queue, the history, and progress."""
+"""The commands that only read: the queue, the history, and usage."""
 
 import asyncio
 import sqlite3
@@ -20,14 +20,11 @@ from ....protocol.commands.queue import (
     ScheddInfo,
     Selection,
     Tally,
-    WatchJobs,
 )
 from ....protocol.commands.usage import MonthsUsage, QueryUsage
 from ....protocol.errors import Cause, Refused
 from ....protocol.rpc.connection import Incoming
 from ....protocol.wire.codec import encode
-from ....protocol.wire.command import Done
-from ...core.jobs.attributes import text
 from ...core.pool.queries import AdSender, in_turns, satisfies
 from ...core.runtime.context import CannotRun, monotonic, wait_for
 from ..authorization import Owners, View
@@ -37,21 +34,18 @@ from ..mail.sender import MailSender
 from ..matching.offers import Offers
 from ..queue.autoclusters import Autocluster
 from ..queue.model import Count, Extra, Job
-from ..queue.policy import SystemRule, will_be_released
 from ..services import Services
 from ..storage.event_outbox import Outbox
 from ..storage.repair import Repairs
 from ..storage.run_history import RunHistory
 from ..storage.sqlite import Row, Store
-from .selection import named_clusters, named_history, named_jobs, with_known_owners
+from .census import COMPARABLE
+from .selection import named_history, named_jobs, with_known_owners
 
 _MOST_PROBLEMS = 3
 _FEW_JOBS = 20
 _JUDGING_S = 1.0
 _USAGE_ROWS_PER_ITEM = 500
-_REPORT_GAP_S = 0.1
-_PAUSE_PER_JOB_S = 0.001  # No job is quicker, so the end is seen promptly.
-_REASON_CHECK_S = 1.0  # Reasons change with no commit.
 _JOBS_AT_ONCE = 20_000
 _COMPARED = frozenset({"procid", "jobstatus", "holdreason"})
 _ad, _cluster, _autocluster = attrgetter("ad"), attrgetter("cluster"), attrgetter("autocluster")
@@ -85,14 +79,13 @@ class Queries:
         outbox: Outbox,
         mail: MailSender,
         run_history: RunHistory,
-        rules: list[SystemRule],
         ad: ClassAd,
     ) -> None:
         self._context, self._world, self._link = services.context, services.context.world, services.link
         self._queue, self._journal, self._owners = services.queue, services.journal, owners
         self._claims, self._offers, self._file_waits = claims, offers, file_waits
         self._store, self._repairs, self._run_history = store, repairs, run_history
-        self._outbox, self._mail, self._rules, self._ad = outbox, mail, rules, ad
+        self._outbox, self._mail, self._ad = outbox, mail, ad
         self._changed = asyncio.Event()
 
     def queue_changed(self) -> None:
@@ -156,28 +149,6 @@ class Queries:
         explained = error if isinstance(error, CannotRun) else self._store.unreadable(error)
         return Refused(Cause.UNKNOWN, str(explained))
 
-    async def watch_jobs(self, request: WatchJobs, call: Incoming) -> Done:
-        told, next_report, selection = None, 0.0, self.known(request.selection, call)
-        # Only their logs, as another user's may be on a file server that has hung.
-        owners = {
-            self._owners.owner(call.peer),
-            *(cluster.owner for cluster in named_clusters(self._queue, selection)),
-        }
-        while True:
-            changed, began = self._changed, monotonic()
-            tally = await self._tally(selection, self._owners.view_for(call.peer))
-            cost_s = monotonic() - began
-            is_still = not (tally.idle or tally.running or tally.leaving)
-            if is_still:
-                await self._outbox.flushed(owners)
-            if tally != told and (is_still or monotonic() >= next_report):
-                await call.send(encode(tally))
-                told, next_report = tally, monotonic() + _REPORT_GAP_S
-            if not tally.total:
-                return Done()
-            await asyncio.sleep(max(min(_PAUSE_PER_JOB_S * tally.total, _REPORT_GAP_S), cost_s * 10))
-            await wait_for(changed, _REASON_CHECK_S if tally == told else _REPORT_GAP_S)
-
     def known(self, selection: Selection, call: Incoming) -> Selection:
         return with_known_owners(
             selection, self._owners.caller(call.peer), self._link.membership.claims.domain
@@ -220,51 +191,6 @@ class Queries:
             and monotonic() < deadline
         ):
             await wait_for(self._changed, deadline - monotonic())
-
-    async def _tally(self, selection: Selection, view: View) -> Tally:
-        queue, waiting, reasons = self._queue, self._queue.waiting, self._offers.reasons
-        if selection.clusters and not (selection.jobs or selection.owners or selection.constraint):
-            # The usual case, in which the clusters' own counts save a look at every job.
-            clusters = [queue.clusters[id] for id in set(selection.clusters) if id in queue.clusters]
-            tally = tally_of(sum((cluster.counts for cluster in clusters), Counter()))
-            needs_reason = tally.held or reasons.may_any_be_stuck({cluster.owner for cluster in clusters})
-            needs_reason = needs_reason or any(cluster.owner in queue.full_spools for cluster in clusters)
-            jobs = named_jobs(queue, selection) if needs_reason or self._file_waits.has_any() else []
-        else:
-            now, named = self._world.now(), in_turns(named_jobs(queue, selection, with_unmaterialized=True))
-            constraint = selection.constraint
-            jobs = [
-                job
-                async for job in named
-                if constraint is None or satisfies(view(job.cluster.owner, job.ad), constraint, now)
-            ]
-            tally = tally_of(Counter(count for job in jobs if queue.find(job.id) for count in job.counted_as))
-        held = (text(self.seen(job, view), "HoldReason") for job in jobs if job.status is JobStatus.HELD)
-        tally.held_reason = next(held, None)
-        if self._file_waits.has_any():
-            waits = (self._file_waits.reason(job) for job in jobs if job.attempt)
-            tally.stalled_reason = next(filter(None, waits), None)
-        if autocluster := reasons.most_stuck(
-            dict.fromkeys(job.autocluster for job in jobs if job.autocluster)
-        ):
-            tally.idle_reason, tally.is_hopeless = reasons.of(autocluster), autocluster.is_hopeless
-        elif queue.full_spools:
-            idle = (job for job in jobs if job.status is JobStatus.IDLE and not job.autocluster)
-            tally.idle_reason = next(filter(None, map(queue.why_kept_back, idle)), None)
-        owners = {cluster.owner for cluster in named_clusters(queue, selection)} if tally.idle else ()
-        lines = (line for owner in owners for line in (*waiting.lines_of(owner), *waiting.local.values()))
-        tally.is_judged = all(reasons.of(autocluster) for line in lines for autocluster in line.front(1))
-        if tally.held and not (tally.idle or tally.running):
-            async for job in in_turns(jobs):
-                has_policy = job.status is JobStatus.HELD and (self._rules or job.cluster.has_policy)
-                if (
-                    has_policy
-                    and not job.is_unmaterialized
-                    and will_be_released(job.ad, self._rules, self._world.now())
-                ):
-                    tally.to_be_released = True
-                    break
-        return tally
 
     def _info(self, call: Incoming) -> ScheddInfo:
         owner = self._owners.owner(call.peer)
@@ -339,5 +265,5 @@ def _state(job: Job) -> Hashable:
 
 def _particulars(job: Job, state: Hashable, names: frozenset[str]) -> Hashable:
     values = tuple(map(job.ad.get, names))
-    is_plain = {str, int, type(None)}.issuperset(map(type, values))
+    is_plain = COMPARABLE.issuperset(map(type, values))
     return (state, values) if is_plain else job

@@ -1,8 +1,8 @@
 """Finding the jobs that a user has named, in the queue and in the history."""
 
 import dataclasses
-from collections.abc import AsyncIterator
-from functools import partial
+from collections.abc import AsyncIterator, Iterable
+from functools import cache, partial
 
 from ....classad import ClassAd
 from ....classad.vocabulary import JobId
@@ -45,16 +45,17 @@ def names_nothing(selection: Selection) -> bool:
 
 def named_clusters(queue: JobQueue, selection: Selection) -> list[Cluster]:
     """Those that have, or had, a job that is named."""
-    ids = _whole_clusters(queue, selection) | {job.cluster for job in selection.jobs}
+    ids = whole_clusters(queue, selection) | {job.cluster for job in selection.jobs}
     return [queue.clusters[id] for id in ids if id in queue.clusters]
 
 
-def _whole_clusters(queue: JobQueue, selection: Selection) -> set[int]:
+def whole_clusters(queue: JobQueue, selection: Selection, among: Iterable[Cluster] | None = None) -> set[int]:
+    """The ids of those whose jobs are all named. Clusters that are not `among` these may be left out."""
     wanted, owners = set(selection.clusters), set(selection.owners)
     if owners or names_nothing(selection):
-        wanted.update(
-            id for id, cluster in queue.clusters.items() if not owners or _is_among(cluster.owner, owners)
-        )
+        is_named = cache(lambda owner: not owners or _is_among(owner, owners))
+        clusters = queue.clusters.values() if among is None else among
+        wanted.update(cluster.id for cluster in clusters if is_named(cluster.owner))
     elif selection.with_nodes and any(queue.clusters[id].is_dag for id in wanted if id in queue.clusters):
         for id, cluster in sorted(queue.clusters.items()):
             wanted.update([id] if cluster.dag in wanted else [])
@@ -63,7 +64,7 @@ def _whole_clusters(queue: JobQueue, selection: Selection) -> set[int]:
 
 def named_jobs(queue: JobQueue, selection: Selection, *, with_unmaterialized: bool = False) -> list[Job]:
     """In id order, before the constraint."""
-    wanted = _whole_clusters(queue, selection)
+    wanted = whole_clusters(queue, selection)
     jobs = [job for id in sorted(wanted) if id in queue.clusters for job in queue.clusters[id].jobs.values()]
     singles = [job for id in set(selection.jobs) if id.cluster not in wanted and (job := queue.find(id))]
     jobs = sorted(jobs + singles, key=lambda job: job.id) if singles else jobs

@@ -143,6 +143,8 @@ class Cluster:
     counts: Counter[Count] = field(default_factory=Counter)
     # May hold jobs that have since been materialized.
     unmaterialized: deque["Job"] = field(default_factory=deque)
+    # Lower-cased, all that its jobs have set over its ad. They are alike in any other attribute.
+    own_names: set[str] = field(default_factory=set)
     has_policy: bool = False
     may_want_mail: bool = False
     size_bytes: int = 0  # What its own ad counts for in the spool quota.

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from ....classad import ClassAd, Expr
 from ....classad.matching import is_true
 from ....classad.printing import format_value
-from ....classad.sharing import inherit_all
 from ....classad.vocabulary import HoldCode, JobStatus
 from ....config import Config, knobs
 from ....config.knob import Knob
@@ -82,8 +81,8 @@ def has_periodic_policy(ad: ClassAd) -> bool:
     return any(ad.get(name, False) is not False for name in _PERIODIC_ATTRIBUTES)
 
 
-def sets_periodic_policy(jobs: Iterable[ClassAd]) -> bool:
-    return not all(inherit_all(jobs, _PERIODIC_KEYS))
+def sets_periodic_policy(lower_cased_names: Iterable[str]) -> bool:
+    return not _PERIODIC_KEYS.isdisjoint(lower_cased_names)
 
 
 def periodic_decision(ad: ClassAd, status: JobStatus, rules: list[SystemRule], now: float) -> Decision | None:

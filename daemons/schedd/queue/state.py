@@ -31,7 +31,7 @@ from typing import Concatenate, ParamSpec, Protocol, TypeVar
 from ....classad import ClassAd
 from ....classad.job_attributes import UNCONFIRMED
 from ....classad.parallel import is_parallel
-from ....classad.sharing import inherit_all
+from ....classad.sharing import names_set_by
 from ....classad.vocabulary import HoldCode, JobId, JobStatus
 from ....protocol.commands.attempts import Exit, Hold, Outcome, Progress
 from ....protocol.formats import event_log
@@ -152,11 +152,9 @@ class JobQueue:
         spooled_ads.drop_expiry(cluster)
         jobs = list(cluster.jobs.values())
         self._events.append(events.ClusterQueued(cluster))
-        ads = [job.ad for job in jobs]
-        cluster.has_policy = policy.has_periodic_policy(cluster.ad) or policy.sets_periodic_policy(ads)
-        cluster.may_want_mail = bool(cluster.ad.get("JobNotification")) or not all(
-            inherit_all(ads, MAIL_NAMES)
-        )
+        names = cluster.own_names = names_set_by(map(attrgetter("ad"), jobs))
+        cluster.has_policy = policy.has_periodic_policy(cluster.ad) or policy.sets_periodic_policy(names)
+        cluster.may_want_mail = bool(cluster.ad.get("JobNotification")) or not names.isdisjoint(MAIL_NAMES)
         self.sizes[cluster.allowance] += len(jobs)
         if cluster.materializes_late:
             cluster.unmaterialized.extend(job for job in jobs if job.is_unmaterialized)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from ....classad.parallel import is_parallel
 from ....classad.privacy import public_text
+from ....classad.sharing import own_names
 from ....classad.vocabulary import JobId, JobStatus
 from ....classad.wire import from_wire, own_to_wire, to_wire
 from ....protocol.errors import PeerError
@@ -30,6 +31,8 @@ from .sqlite import Batch, Row, Store, may_pass
 
 Record = TypeVar("Record")
 Repair = Callable[[Exception], Awaitable[None]]  # Replaces a damaged file.
+# The jobs that a commit has changed or taken away. Those of a new cluster are not listed.
+Changed = dict[Cluster, dict[Job, None]]
 
 _LONGEST_RETRY_S = 2.0
 _ROW_BYTES = 256 * 1024
@@ -50,6 +53,7 @@ class Draft:
     def __init__(self) -> None:
         self.batch = Batch()
         self.events: list[PendingEvents] = []
+        self.changed: Changed = {}
         self.growth_bytes: Counter[str] = Counter()  # Of each owner's ads and events.
         self._filling: dict[tuple[str, str], PendingEvents] = {}
 
@@ -57,6 +61,7 @@ class Draft:
         ad = pack(to_wire(cluster.ad))
         self.batch.clusters.append((cluster.id, cluster.owner, ad))
         self._resize(cluster.owner, cluster, len(ad))
+        self.changed.setdefault(cluster, {})
 
     def save_job(self, job: Job) -> None:
         ad = pack(own_to_wire(job.ad))
@@ -86,6 +91,7 @@ class Draft:
         self.batch.clusters += later.batch.clusters
         self.batch.jobs += later.batch.jobs
         self.events += later.events
+        self.changed |= later.changed
         self._filling |= later._filling
         self.growth_bytes.update(later.growth_bytes)
 
@@ -101,6 +107,9 @@ class _Changes(Draft):
         self.charges: dict[Row, Row] = {}
         self.mail: dict[tuple[str, str], object] = {}
         self.waiters: list[asyncio.Future[None]] = []
+
+    def note(self, job: Job) -> None:
+        self.changed.setdefault(job.cluster, {})[job] = None
 
 
 class Journal:
@@ -148,6 +157,7 @@ class Journal:
 
     def save_job(self, job: Job) -> None:
         self._changes().jobs[job.id] = job
+        job.cluster.own_names.update(own_names(job.ad))
 
     def expect_growth(self, job: Job, size_bytes: int) -> None:
         """Counts a change to the job's ad at once. Saving the job then corrects the count."""
@@ -158,6 +168,7 @@ class Journal:
         changes = self._changes()
         changes.jobs.pop(job.id, None)
         changes.move_to_history(job)
+        changes.note(job)
 
     def add_history(self, batch: Batch) -> None:
         """Stores the history of jobs that were never in this queue."""
@@ -231,7 +242,7 @@ class Journal:
 
     async def run(
         self,
-        on_commit: Callable[[list[PendingEvents]], None],
+        on_commit: Callable[[list[PendingEvents], Changed], None],
         on_stall: Callable[[str], None],
         repair: Repair,
     ) -> None:
@@ -243,6 +254,7 @@ class Journal:
             self._open = _Changes()
             for job in changes.jobs.values():
                 changes.save_job(job)
+                changes.note(job)
             self.stored_bytes.update(changes.growth_bytes)
             changes.batch.charges = [(*key, *amounts) for key, amounts in changes.charges.items()]
             for key, record in changes.mail.items():
@@ -257,7 +269,7 @@ class Journal:
                 )
             await self._commit(changes, on_stall, repair)
             self._committing = None
-            on_commit(changes.events)
+            on_commit(changes.events, changes.changed)
             for waiter in changes.waiters:
                 if not waiter.done():
                     waiter.set_result(None)
