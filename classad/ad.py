@@ -67,17 +67,19 @@ class ClassAd(MutableMapping[str, Any]):
     def evaluate(self, name: str, target: ClassAd | None = None, *, now: float | None = None) -> Value:
         """The value of an attribute when matched against `target`; UNDEFINED if there is none."""
         key = KEYS[name]
-        stored = self._values.get(key)
-        if stored is None and (self._parent is None or (stored := self._parent._find(key)) is None):
-            return UNDEFINED
-        value: Value = stored if type(stored) in SCALARS else evaluate(stored, self, target, now)
-        return value
+        ad: ClassAd | None = self
+        while ad is not None:  # As in `_find`, whose call would take as long again.
+            if (stored := ad._values.get(key)) is not None:
+                value: Value = stored if type(stored) in SCALARS else evaluate(stored, self, target, now)
+                return value
+            ad = ad._parent
+        return UNDEFINED
 
     def _find(self, key: Any) -> Any:
         """What is stored under a lower-cased name. None, which is never stored, if nothing is."""
-        value = self._values.get(key)
-        if value is None and self._parent is not None:
-            return self._parent._find(key)
+        ad = self
+        while (value := ad._values.get(key)) is None and ad._parent is not None:
+            ad = ad._parent
         return value
 
     def _flattened(self) -> Mapping[Key, Any]:
@@ -90,17 +92,22 @@ class ClassAd(MutableMapping[str, Any]):
         return value
 
     def get(self, name: str, default: Any = None) -> Any:
-        key = KEYS[name]
-        value = self._values.get(key)
-        if value is None and (self._parent is None or (value := self._parent._find(key)) is None):
-            return default
+        key, ad = KEYS[name], self
+        while (value := ad._values.get(key)) is None:
+            if ad._parent is None:
+                return default
+            ad = ad._parent
         return value
 
     def __contains__(self, name: object) -> bool:
         if not isinstance(name, str):
             return False
-        key = KEYS[name]
-        return key in self._values or (self._parent is not None and self._parent._find(key) is not None)
+        key, ad = KEYS[name], self
+        while key not in ad._values:
+            if ad._parent is None:
+                return False
+            ad = ad._parent
+        return True
 
     def __setitem__(self, name: str, value: Any) -> None:
         key = KEYS[name]
@@ -111,8 +118,15 @@ class ClassAd(MutableMapping[str, Any]):
         self._values[key] = value if is_plain else to_stored(value)
 
     def update(self, attributes: Any = (), /, **more: Any) -> None:
+        values, self._derived = self._values, None
         for name, value in attributes.items() if hasattr(attributes, "items") else attributes:
-            self[name] = value
+            kind = type(value)
+            if (key := KEYS[name]) and (
+                kind in _STORED_AS_GIVEN or (kind is int and MIN_INT <= value <= MAX_INT)
+            ):
+                values[key] = value
+            else:
+                self[name] = value
         if more:
             self.update(more)
 

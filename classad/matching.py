@@ -86,16 +86,12 @@ def closure(ad: ClassAd, names: Iterable[str]) -> frozenset[str]:
     return _follow(ad, names).names
 
 
-def joint_closure(a: ClassAd, b: ClassAd, names: Iterable[str]) -> frozenset[str] | None:
-    """As `closure`, through both ads of a match. None if some name is computed at run time."""
-    while True:
-        in_a = _follow(a, names)
-        in_b = _follow(b, in_a.names)
-        if in_a.computes_names or in_b.computes_names:
-            return None
-        if in_b.names == in_a.names:
-            return in_b.names
-        names = in_b.names
+def all_references(ad: ClassAd) -> frozenset[str] | None:
+    """The lower-cased names that any of its own expressions may look up. None if one is computed."""
+    uses = [_uses_of(value) for value in ad._values.values() if type(value) not in SCALARS]
+    if any(each.computes_names for each in uses):
+        return None
+    return frozenset[str]().union(*(each.names for each in uses))
 
 
 def is_volatile(ad: ClassAd, names: Iterable[str]) -> bool:
@@ -105,7 +101,7 @@ def is_volatile(ad: ClassAd, names: Iterable[str]) -> bool:
 
 def computes_names(ad: ClassAd) -> bool:
     """Whether it may look up an attribute that none of its expressions spells out."""
-    return any(_uses_of(value).computes_names for value in ad._values.values() if type(value) not in SCALARS)
+    return all_references(ad) is None
 
 
 class Uses(NamedTuple):

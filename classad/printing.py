@@ -15,6 +15,8 @@ from .values import SCALARS
 
 __all__ = ["format_json", "format_long", "format_new", "format_sibling", "format_value", "quote"]
 
+_LONGEST_KEPT = 200
+
 _name = lru_cache(maxsize=1024)(format_name)
 
 
@@ -42,7 +44,11 @@ def format_long(ad: ClassAd, sort: bool = True) -> str:
 def format_sibling(ad: ClassAd) -> str:
     """As `format_long` unsorted, for one of many that have the same parent."""
     root, own = layers(ad)
-    return "".join((derived(root, _all_long_lines) | _long_lines(own)).values())
+    lines = derived(root, _all_long_lines).copy()
+    for key, value in own.items():
+        is_short = type(value) is int or (type(value) is str and len(value) < _LONGEST_KEPT)
+        lines[key] = (_usual_long_line if is_short else _long_line)(key.spelling, value)
+    return "".join(lines.values())
 
 
 def _all_long_lines(ad: ClassAd) -> dict[Key, str]:
@@ -50,10 +56,14 @@ def _all_long_lines(ad: ClassAd) -> dict[Key, str]:
 
 
 def _long_lines(attributes: Mapping[Key, Any]) -> dict[Key, str]:
-    return {
-        key: f"{_name(key.spelling)} = {value if type(value) is int else format_value(value, True)}\n"
-        for key, value in attributes.items()
-    }
+    return {key: _long_line(key.spelling, value) for key, value in attributes.items()}
+
+
+def _long_line(name: str, value: Any) -> str:
+    return f"{_name(name)} = {value if type(value) is int else format_value(value, True)}\n"
+
+
+_usual_long_line = lru_cache(maxsize=512)(_long_line)  # Siblings' own attributes are mostly alike too.
 
 
 def format_new(ad: ClassAd) -> str:

@@ -23,7 +23,7 @@ _own_values = attrgetter("_values")
 
 
 def derived(root: ClassAd, compute: Callable[[ClassAd], T]) -> T:
-    """For an ad with no parent."""
+    """For an ad with no parent, or with one that never changes."""
     if root._derived is None:
         root._derived = {}
     if compute not in root._derived:
@@ -113,7 +113,7 @@ def are_alike(a: ClassAd, b: ClassAd, names: frozenset[str]) -> bool:
     """Whether two siblings store the same under each of these lower-cased names."""
     if a._parent is not b._parent:
         return False
-    for key in {key for key in (*a._values, *b._values) if key in names}:
+    for key in (a._values.keys() | b._values.keys()) & names:
         ours, theirs = a._values.get(key), b._values.get(key)
         is_comparable = type(ours) is type(theirs) and type(ours) in _COMPARABLE
         if ours is not theirs and not (is_comparable and ours == theirs):
@@ -147,6 +147,13 @@ def differences_in(ad: ClassAd, names: frozenset[str], base: ClassAd) -> ClassAd
             if (value := ad._find(name)) is not None:
                 layer._values[KEYS[name]] = value
     return layer
+
+
+def remove(ad: ClassAd, names: Iterable[str]) -> None:
+    """Removes those of these attributes that the ad itself has."""
+    values, ad._derived = ad._values, None
+    for name in names:
+        values.pop(KEYS[name], None)
 
 
 def without(ad: ClassAd, names: frozenset[str], parent: ClassAd | None) -> ClassAd:

@@ -5,6 +5,7 @@ Each reader raises ValueError with a cause that a user can act on.
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from ..classad import UNDEFINED, ClassAd, lazy_re
 from ..classad.arguments import split_old_arguments, split_words
@@ -19,20 +20,26 @@ _REMAP_TOKEN = lazy_re.compile(r"\\[;=]|.", re.S)
 
 def job_arguments(ad: ClassAd) -> list[str]:
     """The job's arguments, without the program."""
-    text = _string(ad, "Arguments")
-    return split_old_arguments(_string(ad, "Args") or "") if text is None else split_words(text)
+    if (text := _string(ad, "Arguments")) is not None:
+        return split_words(text)
+    return split_old_arguments(text) if (text := _string(ad, "Args")) else []
 
 
 def job_environment(ad: ClassAd) -> dict[str, str]:
     """Its errors quote nothing, as they may become a hold reason that everyone can read."""
     text = _string(ad, "Environment")
     if text is not None:
-        return parse_variables(split_words(text), quotes_faults=False)
+        return dict(_variables(text))
     if not (text := _string(ad, "Env")):
         return {}
     home = _string(ad, "SUBMIT_Iwd") or _string(ad, "Iwd") or ""
     separator = _string(ad, "EnvDelim") or ("|" if WINDOWS.is_absolute(home) else ";")
     return parse_old_environment(text, separator, quotes_faults=False)
+
+
+@lru_cache(maxsize=4)  # A cluster's jobs share theirs, which with `getenv` is long.
+def _variables(text: str) -> dict[str, str]:
+    return parse_variables(split_words(text), quotes_faults=False)
 
 
 def url_scheme(name: str) -> str | None:
@@ -124,7 +131,7 @@ def parse_variables(entries: Iterable[str], *, quotes_faults: bool = True) -> di
 
 
 def _string(ad: ClassAd, name: str) -> str | None:
-    value = ad.evaluate(name) if name in ad else UNDEFINED
+    value = ad.evaluate(name)
     if value is UNDEFINED:
         return None
     if not isinstance(value, str):

@@ -26,9 +26,9 @@ LONGEST_SENDING_S = 300.0
 CLEANUP_MARGIN_S = LONGEST_SENDING_S + 300
 
 # A schedd sends a claim as many jobs ahead as should take this long.
-RUN_AHEAD_S = 0.25
+RUN_AHEAD_S = 0.4
 # So a startd calls off those that are still waiting this long after the last came.
-RUN_LAPSE_S = 3 * RUN_AHEAD_S
+RUN_LAPSE_S = 2.5 * RUN_AHEAD_S
 # While jobs are waiting for a slot, a starter gathers its reports for up to this long.
 REPORT_DELAY_S = RUN_AHEAD_S / 10
 

@@ -297,7 +297,9 @@ class Attempt:
         job, lifecycle = self.job, self._lifecycle
         gaps = Backoff(_FIRST_REPORT_S, _LONGEST_REPORT_GAP_S)
         if not lifecycle.is_over and not job.options.reports_start_at_once:
-            await wait_for(job.report_due, _BRIEF_JOB_S)
+            timer = asyncio.get_running_loop().call_later(_BRIEF_JOB_S, job.report_due.set)
+            await job.report_due.wait()
+            timer.cancel()
         while not lifecycle.is_over:
             job.report_due.clear()
             for hook in job.hooks:

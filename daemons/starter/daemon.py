@@ -117,7 +117,8 @@ class Starter:
         """Ends the released attempts, and makes the new ones, in the same folders where it can."""
         released = [self._attempts[each] for each in request.released if each in self._attempts]
         for earlier in reversed(released):
-            await earlier.stop("its claim went on to another job", 0)
+            if earlier.has_shadow or not earlier.job.over.is_set():
+                await earlier.stop("its claim went on to another job", 0)
         for earlier in released:
             self._forget(earlier)
         try:

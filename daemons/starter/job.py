@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 from ...config.signals import NO_SIGNAL
@@ -54,8 +55,7 @@ class JobContext:
         self.uses_cgroup = request.is_confined
         self.files = JobFiles.of(self.ad)
         self.disk = servers.disk_for(self.assignment.attempt)
-        # For `tail`, `exec` and `condor_chirp`, which go on working while the job is being stopped.
-        self.exec_disk = servers.disk_for(f"visit {self.assignment.attempt}")
+        self._servers = servers
         workspace = InPlace if self.assignment.in_place else InSandbox
         self.workspace = workspace(context, request, self.files, sandbox, self.disk, cache)
         self.options = Options(self.files.executable.path, self.workspace.private_folders())
@@ -66,6 +66,11 @@ class JobContext:
         self.program: Program | None = None  # As the job sees it, without what a hook has wrapped round it.
         self.process: JobProcess | None = None
         self.earlier_usage = Usage()  # Of the program's runs before its latest restart.
+
+    @cached_property
+    def exec_disk(self) -> JobDisk:
+        """For `tail`, `exec` and `condor_chirp`, which go on working while the job is being stopped."""
+        return self._servers.disk_for(f"visit {self.assignment.attempt}")
 
     @property
     def machine(self) -> str:

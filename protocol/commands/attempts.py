@@ -53,6 +53,8 @@ class Assignment:
     Only those know its key, with which the shadow proves itself to the starter.
     """
 
+    omits_defaults = True
+
     attempt: str
     key: bytes = field(repr=False)
     job: Sibling
@@ -78,6 +80,8 @@ class SandboxActivity:
 @dataclass
 class Usage:
     """What an attempt has used so far. A starter measures it, for the startd's policy and the job's ad."""
+
+    omits_defaults = True
 
     wall_s: float = 0.0
     user_cpu_s: float = 0.0
@@ -146,6 +150,8 @@ def means_suspended(serial: int) -> bool:
 class Progress:
     """A starter's report on an attempt, which the shadow passes on to the schedd. Each replaces the last."""
 
+    omits_defaults = True
+
     started: bool = False
     usage: Usage = field(default_factory=Usage)
     exit: Exit | None = None
@@ -210,6 +216,8 @@ class Overrun:
 class Outcome:
     """A shadow's reply to RunAttempt: how the attempt ended, and what became of its files."""
 
+    omits_defaults = True
+
     progress: Progress
     input_bytes: int = 0
     output_bytes: int = 0
@@ -244,6 +252,8 @@ class CacheGrant:
 @dataclass
 class NewAttempt:
     """All that a starter needs to prepare an attempt."""
+
+    omits_defaults = True
 
     assignment: Assignment
     slot: Sibling
@@ -380,6 +390,8 @@ class Attach(Command[Done]):
     files, unless it was evicted and that does not say `has_streams`.
     """
 
+    omits_defaults = True
+
     attempt: str
     proof: bytes
     with_inputs: bool
@@ -429,6 +441,8 @@ class RunAttempt(Command[Outcome]):
 
     Items from the shadow: encoded Progress.
     """
+
+    omits_defaults = True
 
     assignment: Assignment
     node: str

@@ -236,19 +236,23 @@ def _ending_lines(ad: ClassAd) -> list[str]:
 
 
 def _whole(ad: ClassAd, name: str) -> int:
-    value = ad.evaluate(name)
+    if type(value := ad.evaluate(name)) is int:
+        return value
     return int(value) if isinstance(value, (int, float)) and abs(value) < 2**63 else 0
 
 
-@lru_cache(maxsize=64)
 def _duration(seconds: int) -> str:
     return f"{seconds // 86400} {seconds // 3600 % 24:02d}:{seconds // 60 % 60:02d}:{seconds % 60:02d}"
 
 
 def _cpu_lines(span: str, ad: ClassAd, prefix: str) -> tuple[str, str]:
-    user, system = _duration(_whole(ad, f"{prefix}UserCpu")), _duration(_whole(ad, f"{prefix}SysCpu"))
+    return _usage_lines(span, _whole(ad, f"{prefix}UserCpu"), _whole(ad, f"{prefix}SysCpu"))
+
+
+@lru_cache(maxsize=64)
+def _usage_lines(span: str, user_s: int, system_s: int) -> tuple[str, str]:
     return (
-        f"\tUsr {user}, Sys {system}  -  {span} Remote Usage",
+        f"\tUsr {_duration(user_s)}, Sys {_duration(system_s)}  -  {span} Remote Usage",
         f"\tUsr 0 00:00:00, Sys 0 00:00:00  -  {span} Local Usage",
     )
 

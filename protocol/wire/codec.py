@@ -35,45 +35,66 @@ class _Codec(NamedTuple):
 def encode(record: Any) -> dict[str, Any]:
     """Turns a record into a map that msgpack can pack."""
     kind: type = type(record)
-    fields = {}
-    for name, convert, _, _, _ in _fields(kind):
-        value = getattr(record, name)
-        fields[name] = value if convert is None or value is None else convert(value)
-    return fields
+    return _layout(kind).encode(record)
 
 
 def decode(kind: type[R], data: object) -> R:
     """Builds a record from an unpacked map, checking each field's type. Raises ProtocolError."""
     try:
-        return _decode_record(kind, data)
+        record_type: type = kind
+        record: R = _layout(record_type).decode(data)
+        return record
     except ValueError as error:
         raise ProtocolError(f"a malformed {kind.__name__}: {error}") from None
 
 
-def _decode_record(kind: type[R], data: object) -> R:
-    if type(data) is not dict:
-        raise ValueError(f"expected a map, got {type(data).__name__}")
-    values = {}
-    record_type: type = kind
-    for name, _, convert, as_it_is, required in _fields(record_type):
-        if name in data:
-            try:
-                value = data[name]
-                values[name] = value if type(value) in as_it_is else convert(value)
-            except ValueError as error:
-                raise ValueError(f"{name}: {error}") from None
-        elif required:
-            raise ValueError(f"{name} is missing")
-    return kind(**values)
+class _Layout:
+    """How one kind of record is encoded.
+
+    A kind that has `omits_defaults` is sent so often that a field is left out while it has its default.
+    """
+
+    def __init__(self, kind: type) -> None:
+        fields = fields_of(kind)
+        codecs = {name: _codec(field.type) for name, field in fields.items()}
+        omits_defaults = hasattr(kind, "omits_defaults")
+        self._kind = kind
+        self._encoders = [
+            (name, codecs[name].encode, field.default if omits_defaults else REQUIRED)
+            for name, field in fields.items()
+        ]
+        self._decoders = {name: (codec.decode, codec.as_it_is) for name, codec in codecs.items()}
+        self._required = dict.fromkeys(
+            name
+            for name, each in fields.items()
+            if each.default is REQUIRED and each.default_factory is REQUIRED
+        ).keys()
+
+    def encode(self, record: Any) -> dict[str, Any]:
+        fields = {}
+        for name, convert, omitted in self._encoders:
+            if (value := getattr(record, name)) is not omitted:
+                fields[name] = value if convert is None or value is None else convert(value)
+        return fields
+
+    def decode(self, data: object) -> Any:
+        """Raises ValueError."""
+        if type(data) is not dict:
+            raise ValueError(f"expected a map, got {type(data).__name__}")
+        values, decoders = {}, self._decoders
+        try:
+            for name, value in data.items():
+                if name in decoders:
+                    convert, as_it_is = decoders[name]
+                    values[name] = value if type(value) in as_it_is else convert(value)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+        if not values.keys() >= self._required:
+            raise ValueError(f"{next(name for name in self._required if name not in values)} is missing")
+        return self._kind(**values)
 
 
-@cache
-def _fields(kind: type) -> list[tuple[str, Convert | None, Convert, frozenset[type], bool]]:
-    """Gives each field's name, its `_Codec`, and whether it is required."""
-    return [
-        (name, *_codec(field.type), field.default is REQUIRED and field.default_factory is REQUIRED)
-        for name, field in fields_of(kind).items()
-    ]
+_layout = cache(_Layout)
 
 
 def _exactly(kind: type) -> Convert:
@@ -87,7 +108,7 @@ def _exactly(kind: type) -> Convert:
     return check
 
 
-_list, _map, _text = _exactly(list), _exactly(dict), _exactly(str)
+_list, _map, _text, _bytes = _exactly(list), _exactly(dict), _exactly(str), _exactly(bytes)
 
 
 def _integer(value: Any) -> int:
@@ -120,7 +141,7 @@ def _decode_sibling(value: Any) -> ClassAd:
     if type(value) is dict:
         return from_wire(value)
     packed, own = _list(value)
-    read = _recent_parent if len(_exactly(bytes)(packed)) <= _LARGEST_KEPT_PARENT_BYTES else _parent
+    read = _recent_parent if len(_bytes(packed)) <= _LARGEST_KEPT_PARENT_BYTES else _parent
     return from_wire(own, read(packed))
 
 
@@ -141,12 +162,8 @@ _LEAVES: dict[object, _Codec] = {
 }
 
 
-def _unless_none(convert: Convert) -> Convert:
-    return lambda value: None if value is None else convert(value)
-
-
-def _for_each(convert: Convert) -> Convert:
-    return lambda values: [convert(value) for value in _list(values)]
+def _for_each(convert: Convert, as_it_is: frozenset[type]) -> Convert:
+    return lambda values: [value if type(value) in as_it_is else convert(value) for value in _list(values)]
 
 
 def _member_of(kind: type[Enum]) -> Convert:
@@ -162,12 +179,12 @@ def _codec(kind: Any) -> _Codec:
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is UnionType and arguments[1:] == (NoneType,):
         out, back, as_it_is = _codec(arguments[0])
-        return _Codec(out and _unless_none(out), _unless_none(back), as_it_is | {NoneType})
+        return _Codec(out, back, as_it_is | {NoneType})
     if origin is list:
-        out, back, _ = _codec(arguments[0])
-        return _Codec(out and _for_each(out), _for_each(back))
+        out, back, as_it_is = _codec(arguments[0])
+        return _Codec(out and _for_each(out, as_it_is), _for_each(back, as_it_is))
     if isinstance(kind, type) and issubclass(kind, Enum):
         return _Codec(lambda member: member.value, _member_of(kind))
     if isinstance(kind, type) and fields_of(kind):
-        return _Codec(encode, lambda value: _decode_record(kind, value))
+        return _Codec(encode, lambda value: _layout(kind).decode(value))
     raise TypeError(f"{kind} cannot be a field of a record")

@@ -19,7 +19,7 @@ from ....protocol.commands.claims import ClaimReleased
 from ....protocol.errors import Cause, PeerError, Refused, Unreachable
 from ....protocol.net.addresses import Address
 from ....protocol.wire.codec import decode
-from ...core.jobs.attributes import number, text
+from ...core.jobs.attributes import number
 from ...core.runtime.context import monotonic
 from ...core.runtime.user_processes import UserProcess
 from ..metering import Stopwatch
@@ -220,8 +220,9 @@ class AttemptDriver:
         except Refused as refusal:
             raise CannotActivate(str(refusal), is_declined=refusal.cause is Cause.DECLINED) from None
         driver.contact.heard_at = monotonic()
-        is_here = claim.node in ("", self._services.link.membership.node)
-        return RunAttempt(assignment, claim.node, is_here, str(starter), driver.slot_name, attempt.started)
+        return RunAttempt(
+            assignment, claim.node, driver.is_here, str(starter), driver.slot_name, attempt.started
+        )
 
     async def _begin_run(self, assignment: Assignment) -> Address:
         job, attempt, claim, driver = self.job, self.attempt, self._claim, self._driver
@@ -276,14 +277,15 @@ class AttemptDriver:
         return outcome
 
     def _record_progress(self, progress: Progress, stopwatch: Stopwatch) -> None:
-        if progress.started or progress.exit or progress.hold:
+        if self.attempt.is_ahead and (progress.started or progress.exit or progress.hold):
             self.take_turn()
         stopwatch.hear(progress)
         self._driver.contact.heard_at = monotonic()
         if progress.started and not self.attempt.started and self._driver.on_start:
             self._driver.on_start()
-        address = text(self._claim.slot, "MyAddress")
-        self._tracker.progressed(self.job, self.attempt, progress, address, self._context.world.now())
+        self._tracker.progressed(
+            self.job, self.attempt, progress, self._driver.address, self._context.world.now()
+        )
 
     def _record_reconnect(self) -> None:
         shadow, self._shadow = self._shadow, None

@@ -33,7 +33,8 @@ class ClaimDriver:
 
     def __init__(self, services: Services, claim: Claim, placement: Placement) -> None:
         self.claim, self.placement = claim, placement
-        self.slot_name = text(claim.slot, "Name")
+        self.slot_name, self.address = text(claim.slot, "Name"), text(claim.slot, "MyAddress")
+        self.is_here = claim.node in ("", services.link.membership.node)
         self.attempts: dict[str, AttemptDriver] = {}  # Those that have not ended, in order, by id.
         self.run = Run(services, self)
         self.changed = asyncio.Event()  # It may want another job, or have to give some back.

@@ -136,7 +136,7 @@ class Run:
         if not self._driver.placement.host.takes_followers or not (depth := self.pace.depth(monotonic())):
             return 0
         room = depth - len(self.ahead())
-        return room if 3 * room >= depth else 0
+        return room if 2 * room >= depth else 0
 
     def suits(self, job: Job, count: int) -> bool:
         """Whether the job may be a follower, as one of so many in a request."""

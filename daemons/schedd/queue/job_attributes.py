@@ -1,7 +1,10 @@
 """The counters, times and notes that a job's ad keeps of its runs. docs/classad.md says what each means."""
 
+from typing import Any
+
 from ....classad import ClassAd
 from ....classad.job_attributes import DATES_IN_DOUBT, EXIT, INITIAL
+from ....classad.sharing import derived, remove
 from ....classad.vocabulary import HoldCode, JobStatus, VacateCode, label_of
 from ....protocol.commands.attempts import (
     Checkpointing,
@@ -22,6 +25,7 @@ from ...core.pool.clock_skew import moved_dates
 from .meter import Meter
 from .model import Attempt, Cluster, Job
 
+_IDLE, _RUNNING = JobStatus.IDLE.value, JobStatus.RUNNING.value
 _BLOCKS_PER_KIB = 2
 _LEAST_DATE_ERROR_S = 600  # A program's own time leaves out the saving of its checkpoints.
 _DATES_OF_THE_RUN = (
@@ -34,6 +38,7 @@ _DATES_OF_A_SLOT = (
     *("JobStartDate", "JobCurrentStartDate", "LastMatchTime"),
     *("JobCurrentStartTransferInputDate", "TransferInStarted"),
 )
+_OF_THE_LAST_RUN = (*EXIT, "StdoutMtime", "StderrMtime")
 _PLATFORM = "LastCheckpointPlatform"
 _RESTORE_FAILED_ON, _RESTORE_FAILED_AT = "RestoreFailedOn", "LastRestoreFailureTime"
 _ASKED_FOR_HOLDS = (HoldCode.USER_REQUEST, HoldCode.JOB_POLICY, HoldCode.SYSTEM_POLICY)
@@ -57,30 +62,32 @@ def add_missing_counters(cluster: Cluster) -> None:
 
 
 def attempt_began(ad: ClassAd, attempt: Attempt, slot: ClassAd, now: float) -> None:
-    date, runs = int(now), attempt.runs
-    ad["NumShadowStarts"] = ad["JobRunCount"] = int(number(ad, "NumShadowStarts")) + 1
-    ad["RemoteHost"] = text(slot, "Name")
-    ad["CurrentHosts"] = len(runs)
-    ad.update(offered(slot).attributes(suffix="Provisioned"))
+    date, count = int(now), int(number(ad, "NumShadowStarts")) + 1
+    facts = {"NumShadowStarts": count, "JobRunCount": count, "CurrentHosts": len(attempt.runs)}
+    facts |= derived(slot, _provision)
     if "JobStartDate" in ad:
-        ad["JobLastStartDate"] = ad.get("JobCurrentStartDate")
+        facts["JobLastStartDate"] = ad.get("JobCurrentStartDate")
     else:
-        ad["JobStartDate"] = date
-    ad["JobCurrentStartDate"] = date
+        facts["JobStartDate"] = date
+    facts["JobCurrentStartDate"] = date
     if "SlotID" in slot:  # A local job has no slot, and so no match.
         add(ad, "NumJobMatches", 1)
-        ad["LastMatchTime"] = date
+        facts["LastMatchTime"] = date
     if _transfers_files(attempt):
         add(ad, "NumInputTransferStarts", 1)
-        ad["JobCurrentStartTransferInputDate"] = ad["TransferInStarted"] = date
+        facts["JobCurrentStartTransferInputDate"] = facts["TransferInStarted"] = date
+    ad.update(facts)
+
+
+def _provision(slot: ClassAd) -> dict[str, Any]:
+    return {"RemoteHost": text(slot, "Name"), **offered(slot).attributes(suffix="Provisioned")}
 
 
 def as_begun(ad: ClassAd, attempt: Attempt, slot: ClassAd, now: float) -> ClassAd:
     """The ad of a job that is sent ahead, as the job is to see it when it runs."""
     begun, date = ClassAd(parent=ad), int(now)
     attempt_began(begun, attempt, slot, now)
-    begun["JobStatus"], begun["LastJobStatus"] = JobStatus.RUNNING.value, JobStatus.IDLE.value
-    begun["EnteredCurrentStatus"] = date
+    begun.update({"JobStatus": _RUNNING, "LastJobStatus": _IDLE, "EnteredCurrentStatus": date})
     if "FirstJobMatchDate" not in ad:
         begun["FirstJobMatchDate"] = date
     return begun
@@ -129,8 +136,7 @@ def job_started(ad: ClassAd, attempt: Attempt, progress: Progress, now: float) -
         input_s = max(0, date - began) if progress.input_s is None else progress.input_s
         ad["JobCurrentFinishTransferInputDate"] = ad["TransferInFinished"] = min(date, began + round(input_s))
         _add_seconds(ad, "CumulativeTransferTime", input_s)
-    for name in (*EXIT, "StdoutMtime", "StderrMtime"):
-        ad.pop(name, None)
+    remove(ad, _OF_THE_LAST_RUN)
 
 
 def suspended(ad: ClassAd, now: float) -> None:
@@ -178,14 +184,16 @@ def reconnecting(ad: ClassAd, now: float, shadow_fault: str | None) -> dict[str,
     return facts
 
 
-def progress_seen(ad: ClassAd, attempt: Attempt, usage: Usage, now: float) -> None:
+def progress_seen(ad: ClassAd, attempt: Attempt, progress: Progress, now: float) -> None:
+    usage = progress.usage
     if usage.wall_s and ad.pop(DATES_IN_DOUBT, False):
         _correct_run_dates(ad, attempt, now - usage.wall_s)
     if _forget_disconnection(ad):
         add(ad, "NumJobReconnects", 1)
     if usage.sandbox:
         _activity_seen(ad, usage.sandbox, now)
-    _usage_seen(ad, usage)
+    if not (progress.exit and usage.wall_s):  # Or `attempt_ended` is about to record the same.
+        _usage_seen(ad, usage)
 
 
 def checkpoint_seen(ad: ClassAd, attempt: Attempt, news: Checkpointing, now: float) -> None:
@@ -223,23 +231,22 @@ def _image_seen(ad: ClassAd, news: Checkpointing, now: float) -> None:
 def attempt_ended(ad: ClassAd, attempt: Attempt, outcome: Outcome, now: float) -> None:
     progress = outcome.progress
     ad["LastRemoteHost"] = ad.pop("RemoteHost", "")
-    ad.pop(DATES_IN_DOUBT, None)
-    ad.pop("CurrentHosts", None)  # The cluster's ad has 0.
+    remove(ad, (DATES_IN_DOUBT, "CurrentHosts"))  # The cluster's ad has 0 hosts.
     _forget_disconnection(ad)
     suspension_ended(ad, now)
     _transfers_ended(ad, outcome, now)
-    # The startd's figure for an overrun may be all that there is, if the job has silenced its starter.
-    if progress.usage.peak_memory_kib:
-        _memory_seen(ad, progress.usage)
-    _disk_seen(ad, progress.usage)
+    if progress.started and progress.usage.wall_s:
+        _usage_seen(ad, progress.usage)
+    else:  # The startd's figure for an overrun may be all that there is, if the job has silenced its starter.
+        if progress.usage.peak_memory_kib:
+            _memory_seen(ad, progress.usage)
+        _disk_seen(ad, progress.usage)
     if not progress.started:
         return
-    if progress.usage.wall_s:
-        _usage_seen(ad, progress.usage)
     ad.pop("NumPids", None)
     add(ad, "CumulativeRemoteUserCpu", number(ad, "RemoteUserCpu"))
     add(ad, "CumulativeRemoteSysCpu", number(ad, "RemoteSysCpu"))
-    _add_run_time(ad, attempt, progress.usage.wall_s)
+    _add_run_time(ad, meters_of(attempt), progress.usage.wall_s)
     if progress.exit or (progress.checkpoint and progress.checkpoint.is_current):
         _commit(ad, attempt)
     ad.pop("UncommittedSuspensionTime", None)
@@ -254,9 +261,7 @@ def record_files(job: Job, attempt: Attempt, outcome: Outcome) -> None:
     ad, progress = job.ad, outcome.progress
     if not progress.started and not progress.files and not outcome.staged:
         return  # It never ran, so what an earlier run left still stands.
-    for name in file_notes.ATTRIBUTES:
-        if name in ad:
-            del ad[name]
+    remove(ad, file_notes.ATTRIBUTES)
     notes = progress.files
     is_unheard = bool(progress.evicted) and not progress.has_streams and _transfers_files(attempt)
     if job.cluster.spool and job.status is JobStatus.REMOVED and STOPPED_BY_POLICY not in ad:
@@ -294,10 +299,10 @@ def _add_seconds(ad: ClassAd, name: str, seconds: float) -> None:
     ad[name] = round(number(ad, name) + seconds, 3)
 
 
-def _add_run_time(ad: ClassAd, attempt: Attempt, program_s: float) -> None:
+def _add_run_time(ad: ClassAd, meters: list[Meter], program_s: float) -> None:
     """Adds the run's times, from the meters, which no change of the clock affects."""
     held_s, slot_s = program_s, 0.0
-    for meter in meters_of(attempt):
+    for meter in meters:
         held_s = max(held_s, meter.held_ms / 1000)
         slot_s += meter.weight * meter.held_ms / 1000
     ad["LastRemoteWallClockTime"] = round(held_s, 3)

@@ -293,9 +293,7 @@ class JobQueue:
     ) -> None:
         """Puts a job from a backup in its present state, with no event. Its attempt is over."""
         if attempt := job.attempt:
-            self._count(job, -1)
-            job.attempt = None
-            self._count(job, +1)
+            self._drop_attempt(job)
             if not attempt.is_ahead:
                 job_attributes.attempt_ended(job.ad, attempt, Outcome(Progress()), now)
         if job.is_unmaterialized and status in (JobStatus.COMPLETED, JobStatus.REMOVED):
@@ -375,7 +373,8 @@ class JobQueue:
         """Records what the job's machine has reported. `address` is that machine's."""
         if progress.started and self.is_wanted(job, attempt) and not attempt.is_ahead:
             self._running(job, attempt, progress, address, now)
-            self.suspension_seen(job, attempt, progress.suspension_serial, now)
+            if progress.suspension_serial:
+                self.suspension_seen(job, attempt, progress.suspension_serial, now)
 
     @_transition
     def _running(self, job: Job, attempt: Attempt, progress: Progress, address: str, now: float) -> None:
@@ -387,8 +386,9 @@ class JobQueue:
             self._events.append(events.JobStarted(job))
         if progress.usage.peak_memory_kib > number(job.ad, "ImageSize") * _NOTABLE_GROWTH:
             self.log_event(job, event_log.grown, now, progress.usage.peak_memory_kib)
-        job_attributes.progress_seen(job.ad, attempt, progress.usage, now)
-        self.checkpointed(job, attempt, progress, now)
+        job_attributes.progress_seen(job.ad, attempt, progress, now)
+        if progress.checkpoint:
+            self.checkpointed(job, attempt, progress, now)
         self._recorder.save_job(job)
 
     @_transition
@@ -430,9 +430,7 @@ class JobQueue:
             outcome = Outcome(Progress())
         progress, was_wanted = outcome.progress, self.is_wanted(job, attempt)
         progress.started = attempt.started or bool(progress.exit)  # Whatever a faulty machine says.
-        self._count(job, -1)
-        job.attempt = None
-        self._count(job, +1)
+        self._drop_attempt(job)
         is_declined = outcome.is_declined and not progress.started
         if is_declined:
             job_attributes.attempt_declined(job.ad, attempt)
@@ -536,6 +534,12 @@ class JobQueue:
             self.counts[count] += change
             job.cluster.counts[count] += change
 
+    def _drop_attempt(self, job: Job) -> None:
+        job.attempt = None
+        if job.status is JobStatus.REMOVED:
+            self.counts[Extra.KEPT_REMOVED] += 1
+            job.cluster.counts[Extra.KEPT_REMOVED] += 1
+
     def _fitted(self, job: Job, reason: str) -> str:
         """Cuts a long reason short if the spool quota has no room for it, in the ad and in an event."""
         is_whole = len(reason) <= _SHORT_REASON_CHARACTERS or self._rules.may_grow(job, 2 * len(reason))
@@ -562,8 +566,7 @@ class JobQueue:
         self._count(job, -1)
         old, job.status = job.status, status
         self._count(job, +1)
-        job.ad["JobStatus"], job.ad["LastJobStatus"] = int(status), int(old)
-        job.ad["EnteredCurrentStatus"] = int(now)
+        job.ad.update({"JobStatus": int(status), "LastJobStatus": int(old), "EnteredCurrentStatus": int(now)})
         if old is JobStatus.SUSPENDED:
             job_attributes.suspension_ended(job.ad, now)
         self._update_waiting(job)

@@ -12,8 +12,8 @@ from enum import Enum
 from typing import NamedTuple
 
 from ....classad import ClassAd, Expr
-from ....classad.matching import is_true, joint_closure
-from ....classad.sharing import are_alike
+from ....classad.matching import all_references, is_true
+from ....classad.sharing import are_alike, derived
 from ....protocol.commands.claims import ChangeClaim
 from ....protocol.errors import Cause, Refused
 from ...core.jobs.attributes import text
@@ -34,7 +34,6 @@ from .layout import SlotSpec
 
 _LONGEST_LIMITS = 4096
 _OLDEST_MATCH_S = 10.0
-_ADMITTED_BY = ("Requirements", "RequireGPUs", "IsQuarantined", "FitsBeforeClosing")
 OF_THE_CLAIM = (
     *("RemoteUser", "RemoteOwner", "AccountingGroup", "ConcurrencyLimits", "ClaimGeneration", "CurrentRank"),
     *("JobId", "JobStart", "ExpectedJobDuration"),
@@ -296,13 +295,22 @@ def unlike(jobs: list[ClassAd], slot: Slot) -> list[ClassAd]:
     """Leaves out each job that is like the one before it in all that `admit` can look at."""
     kept, names = jobs[:1], None
     for job in jobs[1:]:
-        if not names:
-            requests = (f"Request{name}" for name in slot.free.amounts())
-            names = joint_closure(kept[-1], slot.ad, (*_ADMITTED_BY, *requests))
+        names = names or _names_for_admission(kept[-1], slot)
         if not names or not are_alike(kept[-1], job, names):
             kept.append(job)
             names = None
     return kept
+
+
+def _names_for_admission(job: ClassAd, slot: Slot) -> frozenset[str] | None:
+    """Lower-cased, and more than are needed. None if they cannot be known."""
+    names = {"requirements", "requiregpus", *(f"request{name.lower()}" for name in slot.free.amounts())}
+    shared = derived(job.parent, all_references) if job.parent else frozenset()
+    for references in (shared, all_references(job), all_references(slot.ad)):
+        if references is None:
+            return None
+        names |= references
+    return frozenset(names)
 
 
 def admit(

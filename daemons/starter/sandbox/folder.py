@@ -49,7 +49,7 @@ class Sandbox:
         self._submitted_ns = 0
         # When it was last measured, the job had written nothing here but its streams.
         self.is_untouched = False
-        self._is_recycled = False
+        self._recycled: dict[str, int] | None = None  # The sizes of the files that it has taken over.
         self.hides_new_dot_files = False  # A shell's .bash_history must not replace the one at home.
 
     def create(self, job: ClassAd, slot: ClassAd, machine_ahead_s: float) -> None:
@@ -57,7 +57,7 @@ class Sandbox:
         # The two differ if the submit node's clock has been set since.
         submitted = min(number(job, "QDate"), submitted_at(job.get("GlobalJobId")) or math.inf)
         self._submitted_ns = int(submitted + machine_ahead_s - _CLOCK_ERROR_S) * 10**9
-        if not self._is_recycled:
+        if self._recycled is None:
             create_private_folder(self.path)
         elif job.get("JobUniverse") == Universe.STANDARD:  # Its image brings one.
             with contextlib.suppress(FileNotFoundError):
@@ -67,7 +67,9 @@ class Sandbox:
             descriptor = os.open(self.inside(name), _WRITING, 0o644)
             try:
                 data = format_sibling(ad).encode("utf-8", "backslashreplace")
-                os.ftruncate(descriptor, os.write(descriptor, data))
+                size = os.write(descriptor, data)
+                if self._recycled and size < self._recycled.get(name, 0):
+                    os.ftruncate(descriptor, size)
             finally:
                 os.close(descriptor)
 
@@ -83,10 +85,12 @@ class Sandbox:
             os.rename(earlier.path, self.path)
         except OSError:
             return False
-        self._is_recycled = True
+        self._recycled = {name: status.st_size for name, status in files.items()}
         return True
 
     def inside(self, *parts: str) -> str:
+        if len(parts) == 1 and parts[0] in OURS:  # Several times for each job, and joining is slow.
+            return f"{self.path}{os.sep}{parts[0]}"
         return os.path.join(self.path, *parts)
 
     def real_path(self, path: str) -> str:
