@@ -153,7 +153,7 @@ class Schedd:
         self._repairs = Repairs(context, self._store, journal, queue, claims.all)
 
         # Commands.
-        self._dags = Dags(context, queue, owners, outbox)
+        self._dags = Dags(context, queue, journal, owners, outbox)
         self._admission = Admission(context, queue, requirements, self._notifier)
         self._queries = Queries(
             services,

@@ -4,7 +4,7 @@ A constraint is evaluated once for a cluster if none of its jobs has set an attr
 cluster's own counts then serve. Otherwise it is evaluated for the jobs that have changed.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from operator import attrgetter
 
@@ -18,7 +18,7 @@ from ..authorization import View
 from ..queue.model import ON_A_MACHINE, Cluster, Count, Job
 from ..queue.state import JobQueue
 from ..storage.group_commit import Changed
-from .selection import named_clusters, whole_clusters
+from .selection import jobs_among, named_clusters, named_procs, whole_clusters
 
 _MOST_VERDICTS = 10_000
 COMPARABLE = frozenset({str, int, type(None)})  # Unlike 1, 1.0 and true, equal ones are the same to a query.
@@ -77,9 +77,7 @@ class Census:
         self.clusters: dict[Cluster, _Part] = {}  # Those that have a selected job.
         self._parts: dict[Cluster, _Part] = {}
         self._volatile: dict[Cluster, None] = {}  # Where the time alone may make a difference.
-        self._procs: defaultdict[int, set[int]] = defaultdict(set)
-        for cluster_id, proc in selection.jobs:
-            self._procs[cluster_id].add(proc)
+        self._procs = named_procs(selection)
 
     def jobs_of(self, cluster: Cluster) -> list[Job]:
         part = self.clusters[cluster]
@@ -130,10 +128,8 @@ class Census:
         self._forget(cluster)
         sieve = _Sieve(cluster, self._selection.constraint, self._view)
         part = self._parts[cluster] = _Part(sieve, procs)
-        if procs is not None:
-            jobs = [cluster.jobs[proc] for proc in sorted(procs) if proc in cluster.jobs]
-        elif sieve.tells_jobs_apart:
-            jobs = list(cluster.jobs.values())
+        if procs is not None or sieve.tells_jobs_apart:
+            jobs = jobs_among(cluster, procs)
         else:
             jobs, part.is_whole = [], sieve.passes(cluster.ad, self._now)
         yield from self._count(cluster, part, jobs)

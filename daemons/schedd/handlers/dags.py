@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ....classad.vocabulary import JobId, JobStatus
@@ -14,6 +15,7 @@ from ..authorization import Owners
 from ..queue.model import Job
 from ..queue.state import JobQueue
 from ..storage.event_outbox import Outbox
+from ..storage.group_commit import Journal
 
 _JOBS_PER_ITEM = 1000
 
@@ -25,8 +27,11 @@ class _Follower:
 
 
 class Dags:
-    def __init__(self, context: Context, queue: JobQueue, owners: Owners, outbox: Outbox) -> None:
+    def __init__(
+        self, context: Context, queue: JobQueue, journal: Journal, owners: Owners, outbox: Outbox
+    ) -> None:
         self._context, self._queue, self._owners, self._outbox = context, queue, owners, outbox
+        self._journal = journal
         self._followers: dict[tuple[str, int], list[_Follower]] = {}
         self._removed: list[Job] = []
 
@@ -52,12 +57,19 @@ class Dags:
                 del self._followers[key]
         return Done()
 
-    def remove_orphans(self) -> None:
-        """The jobs of the DAGs that have just been removed, and of the DAGs among those."""
+    def remove_orphans(self) -> Iterator[None]:
+        """Removes the jobs of the DAGs that were just removed, and of the DAGs among those, one a step."""
         while self._removed:
             dag = self._removed.pop()
             for job in self._jobs_of(dag.cluster.owner, dag.id.cluster):
-                self._queue.remove(job, f"its DAG, job {dag.id}, was removed", self._context.world.now())
+                if job.id.proc in job.cluster.jobs:
+                    self._queue.remove(job, f"its DAG, job {dag.id}, was removed", self._context.world.now())
+                    yield
+
+    def _remove_orphans_now(self) -> None:
+        if not self._journal.is_in_transaction:  # A command removes them as its last steps.
+            for _ in self.remove_orphans():
+                pass
 
     def _jobs_of(self, owner: str, dag: int) -> list[Job]:
         clusters = (each for each in self._queue.clusters.values() if each.dag == dag and each.owner == owner)
@@ -72,7 +84,7 @@ class Dags:
             follower.has_news.set()
         if cluster.is_dag and job.status is JobStatus.REMOVED:
             self._removed.append(job)
-            asyncio.get_running_loop().call_soon(self.remove_orphans)
+            asyncio.get_running_loop().call_soon(self._remove_orphans_now)
             for follower in self._followers.get((cluster.owner, cluster.id), ()):
                 follower.has_news.set()
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
@@ -37,6 +37,7 @@ from ..authorization import Caller, Owners, from_there
 from ..holds.known_accounts import KnownAccounts
 from ..queue.edited_requests import consequences
 from ..queue.model import JOB_BYTES, ON_A_MACHINE, Cluster, Job
+from ..queue.waiting_jobs import Presorted
 from ..services import Services
 from ..storage.event_outbox import Outbox
 from ..storage.group_commit import Draft
@@ -49,13 +50,15 @@ from .selection import named_jobs
 _RESERVE_KIB = 1024
 _MOST_RESERVED = 1000  # For one connection.
 _RESULTS_PER_ITEM = 2000
-_JOBS_PER_TRANSACTION = 25_000  # A million at once would stall the schedd for half a minute.
+_JOBS_PER_TRANSACTION = 25_000  # Nothing else is committed meanwhile, so no job starts.
 _MAX_REASON_CHARACTERS = 4096
 _COMMAND_NAMES = {
     JobAction.HOLD: "condor_hold",
     JobAction.RELEASE: "condor_release",
     **dict.fromkeys((JobAction.VACATE, JobAction.VACATE_FAST), "condor_vacate_job"),
 }
+
+_Result = tuple[int, int, str | None]
 
 
 class Mutations:
@@ -70,7 +73,7 @@ class Mutations:
         ad: ClassAd,
         numbers: ClusterNumbers,
         signal_job: Callable[[JobAction, str, Job], Awaitable[str | None]],
-        after_change: Callable[[], None],
+        after_change: Callable[[], Iterator[None]],
         called_back: Callable[[list[Job]], AbstractAsyncContextManager[None]],
     ) -> None:
         self._called_back = called_back
@@ -182,12 +185,16 @@ class Mutations:
             draft, now = Draft(), self._context.world.now()
             async for _ in in_turns(self._queue.draft(cluster, draft, now)):
                 pass
+            sorted_jobs = Presorted()
+            async for _ in in_turns(self._queue.waiting.presort(cluster, sorted_jobs)):
+                pass
             if step_s := round(self._context.world.clock.booted - booted):
+                sorted_jobs = Presorted()  # A match may look at the dates.
                 cluster.ad.update(moved_dates(cluster.ad, DATES, step_s))
                 draft.save_cluster(cluster)
             self._journal.adopt(draft)
             autoclusters_before = len(self._queue.waiting.autoclusters)
-            self._queue.submit(cluster, now)
+            self._queue.submit(cluster, now, sorted_jobs)
             self._journal.gc_tuning.jobs_added(len(self._queue.waiting.autoclusters) - autoclusters_before)
         self._admission.log(warnings, now)
         self._journal.gc_tuning.queue_has(self._queue.counts.total())
@@ -219,7 +226,7 @@ class Mutations:
         placed = [job for job in own if job not in answers]
         given = await asyncio.gather(*(self._signal(action, reason, job) for job in placed))
         answers.update(zip(placed, given, strict=True))
-        results = [[*job.id, answers.get(job, _not_theirs(call.peer, job))] for job in chosen]
+        results = [(*job.id, answers.get(job, _not_theirs(call.peer, job))) for job in chosen]
         return await self._answer(call, chosen, results)
 
     @contextlib.asynccontextmanager
@@ -247,29 +254,29 @@ class Mutations:
     ) -> Done:
         """Applies `change` to each selected job that the caller has the right to, and sends the results."""
         is_admin, caller = self._owners.is_admin(call.peer), self._owners.caller(call.peer)
-        results: list[list[int | str | None]] = []
+        results: list[_Result] = []
 
-        def change_some(start: int) -> None:
-            """Changes a batch of jobs with no pause, so that it is one transaction."""
-            now = self._context.world.now()
-            for job in chosen[start : start + _JOBS_PER_TRANSACTION]:
+        def change_each(jobs: list[Job]) -> Iterator[None]:
+            now = self._context.world.now  # The clock may be set between turns.
+            for job in jobs:
                 if job.id.proc in job.cluster.jobs:
                     may = is_admin or has_right(caller, job.cluster.owner)
-                    results.append([*job.id, change(job, now) if may else _not_theirs(call.peer, job)])
+                    results.append((*job.id, change(job, now()) if may else _not_theirs(call.peer, job)))
+                    yield
+            yield from self._after_change()
 
-        async def change_the_rest() -> None:
-            for start in range(_JOBS_PER_TRANSACTION, len(chosen), _JOBS_PER_TRANSACTION):
-                await self._journal.unless_stalled(self._journal.committed())
-                change_some(start)
+        async def change_all() -> None:
+            for start in range(0, len(chosen), _JOBS_PER_TRANSACTION):
+                if start:
+                    await self._journal.unless_stalled(self._journal.committed())
+                await self._journal.transact(change_each(chosen[start : start + _JOBS_PER_TRANSACTION]))
 
         async with self._chosen(selection, call) as chosen:
-            change_some(0)
-            if len(chosen) > _JOBS_PER_TRANSACTION:  # In a task of its own, which outlasts the caller.
-                await asyncio.wait([self._context.spawn(change_the_rest(), "change many jobs")])
-        self._after_change()
+            # In a task of its own, which outlasts the caller.
+            await asyncio.wait([self._context.spawn(change_all(), "change jobs")])
         return await self._answer(call, chosen, results)
 
-    async def _answer(self, call: Incoming, chosen: list[Job], results: list[list[int | str | None]]) -> Done:
+    async def _answer(self, call: Incoming, chosen: list[Job], results: list[_Result]) -> Done:
         await self._saved({job.cluster.owner for job in chosen})
         for start in range(0, len(results), _RESULTS_PER_ITEM):
             await call.send(results[start : start + _RESULTS_PER_ITEM])

@@ -3,9 +3,9 @@
 import asyncio
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
-from itertools import groupby
+from itertools import chain, islice
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -40,7 +40,7 @@ from ..storage.repair import Repairs
 from ..storage.run_history import RunHistory
 from ..storage.sqlite import Row, Store
 from .census import COMPARABLE
-from .selection import named_history, named_jobs, with_known_owners
+from .selection import named_by_cluster, named_history, with_known_owners
 
 _MOST_PROBLEMS = 3
 _FEW_JOBS = 20
@@ -48,7 +48,7 @@ _JUDGING_S = 1.0
 _USAGE_ROWS_PER_ITEM = 500
 _JOBS_AT_ONCE = 20_000
 _COMPARED = frozenset({"procid", "jobstatus", "holdreason"})
-_ad, _cluster, _autocluster = attrgetter("ad"), attrgetter("cluster"), attrgetter("autocluster")
+_ad, _autocluster = attrgetter("ad"), attrgetter("autocluster")
 
 ReasonOf = Callable[[Autocluster], str | None]
 
@@ -94,28 +94,30 @@ class Queries:
 
     async def query_jobs(self, request: QueryJobs, call: Incoming) -> ScheddInfo:
         sender = AdSender(call, request.projection, request.limit, now := self._world.now())
-        jobs = named_jobs(self._queue, self.known(request.selection, call))
-        constraint, projection = request.selection.constraint, request.projection
+        selection = self.known(request.selection, call)
+        constraint, projection = selection.constraint, request.projection
         view = self._owners.view_for(call.peer)
-        if len(jobs) <= _FEW_JOBS:
-            await self._await_reasons(jobs)
+        await self._await_reasons(selection)
+        clusters = named_by_cluster(self._queue, selection)
         if request.is_summary and projection and constraint is None and request.limit is None:
-            async for first, last, size in in_turns(summarise(jobs, projection, self._offers.reasons.of)):
+            async for first, last, size in in_turns(summarise(clusters, projection, self._offers.reasons.of)):
                 await sender.add(self.seen(first, view), **{ALIKE: size, LAST_PROC: last.id.proc})
         else:
-            async for job in in_turns(jobs):
+            async for job in in_turns(chain.from_iterable(clusters)):
                 if sender.is_full:
                     break
                 if job.id.proc in job.cluster.jobs and satisfies(ad := self.seen(job, view), constraint, now):
                     await sender.add(ad)
         await sender.flush()
-        # A job that the user no longer sees here must be in the history.
-        await self._journal.unless_stalled(self._journal.committed())
+        # A submitter who was cut off asks whether the cluster was queued, and acts on the answer.
+        named = {*request.selection.clusters, *(job.cluster for job in request.selection.jobs)}
+        await self._journal.catch_up(is_patient=self._journal.is_any_arriving(named))
         return self._info(call)
 
     async def query_history(self, request: QueryHistory, call: Incoming) -> ScheddInfo:
         await self._run_history.take_in()
-        await self._journal.unless_stalled(self._journal.committed())
+        # A job that the user no longer sees in the queue must be here.
+        await self._journal.catch_up(is_patient=self._journal.has_uncommitted_history())
         sender = AdSender(call, request.projection, request.limit, now := self._world.now())
         selection, view = self.known(request.selection, call), self._owners.view_for(call.peer)
         try:
@@ -133,7 +135,7 @@ class Queries:
         since, until = request.since or "0000-01", request.until or "9999-12"
         if not (since.isascii() and until.isascii()):
             raise Refused(Cause.INVALID, "a month is written as 2027-01")
-        await self._journal.unless_stalled(self._journal.committed())
+        await self._journal.catch_up(is_patient=False)
         after: Row = (since, "", "")
         try:
             while rows := await self._repairs.read(
@@ -175,8 +177,11 @@ class Queries:
             return ClassAd({WAIT_REASON: reason, "LastRejMatchReason": reason}, parent=job.ad)
         return ClassAd({WAIT_REASON: "it is being matched"}, parent=job.ad)
 
-    async def _await_reasons(self, jobs: list[Job]) -> None:
-        """Has the negotiator judge those of the jobs that are too far down their line to have a reason."""
+    async def _await_reasons(self, selection: Selection) -> None:
+        """If the jobs are few, has the negotiator judge those too far down their line to have a reason."""
+        jobs = list(islice(chain.from_iterable(named_by_cluster(self._queue, selection)), _FEW_JOBS + 1))
+        if len(jobs) > _FEW_JOBS:
+            return
         is_unjudged = self._offers.reasons.is_too_far_down
         unjudged = [
             job
@@ -221,25 +226,27 @@ class Alike(NamedTuple):
     size: int
 
 
-def summarise(jobs: list[Job], projection: list[str], reason_of: ReasonOf) -> Iterator[Alike]:
-    """Groups a cluster's jobs that would be listed alike, quickly enough for a million.
+def summarise(clusters: Iterable[list[Job]], projection: list[str], reason_of: ReasonOf) -> Iterator[Alike]:
+    """Groups each cluster's jobs that would be listed alike, quickly enough for a million.
 
-    `jobs` are in id order, and so are the groups' first ones unless jobs change meanwhile.
+    The jobs are in id order, and so are the groups' first ones unless jobs change meanwhile.
     """
     others = frozenset(map(str.lower, projection)) - _COMPARED
-    for start in range(0, len(jobs), _JOBS_AT_ONCE):
-        for cluster, members in groupby(jobs[start : start + _JOBS_AT_ONCE], _cluster):
-            if any(isinstance(cluster.ad.get(name), Expr) for name in projection):
-                yield from (Alike(job, job, 1) for job in members)
-            else:
-                yield from _groups(list(members), others, reason_of)
+    for jobs in filter(None, clusters):
+        if Expr in map(type, map(jobs[0].cluster.ad.get, projection)):
+            yield from (Alike(job, job, 1) for job in jobs)
+            continue
+        for start in range(0, len(jobs), _JOBS_AT_ONCE):
+            yield from _groups(jobs[start : start + _JOBS_AT_ONCE], others, reason_of)
 
 
 def _groups(jobs: list[Job], others: frozenset[str], reason_of: ReasonOf) -> Iterator[Alike]:
-    jobs = [job for job in jobs if job.id.proc in job.cluster.jobs]
     keys = _keys(jobs, others, reason_of)
+    if keys[0] and keys.count(keys[0]) == len(keys):
+        yield Alike(jobs[0], jobs[-1], len(jobs))
+        return
     first, last = dict(zip(keys[::-1], jobs[::-1], strict=True)), dict(zip(keys, jobs, strict=True))
-    for key, size in Counter(keys).items():
+    for key, size in Counter(filter(None, keys)).items():
         # The caller pauses between groups. A job that has moved on meanwhile cannot speak for the others.
         if size == 1 or _keys([first[key]], others, reason_of) == [key]:
             yield Alike(first[key], last[key], size)
@@ -249,18 +256,26 @@ def _groups(jobs: list[Job], others: frozenset[str], reason_of: ReasonOf) -> Ite
 
 
 def _keys(jobs: list[Job], others: frozenset[str], reason_of: ReasonOf) -> list[Hashable]:
-    waits = {each: (JobStatus.IDLE, reason_of(each)) for each in set(map(_autocluster, jobs)) if each}
-    states = [waits[job.autocluster] if job.autocluster else _state(job) for job in jobs]
+    """A key for each of some siblings, equal for those that are listed alike. None if a job has left."""
+    autoclusters = list(map(_autocluster, jobs))
+    waits = {each: (JobStatus.IDLE, reason_of(each)) for each in set(autoclusters) if each}
+    states: list[Hashable] = list(map(waits.get, autoclusters))
+    if not all(states):
+        states = [state or _state(job) for job, state in zip(jobs, states, strict=True)]
+    if not (varied := others & jobs[0].cluster.own_names):
+        return states
     return [
-        state if is_plain else _particulars(job, state, others)
-        for job, state, is_plain in zip(jobs, states, inherit_all(map(_ad, jobs), others), strict=True)
+        state if is_plain or not state else _particulars(job, state, varied)
+        for job, state, is_plain in zip(jobs, states, inherit_all(map(_ad, jobs), varied), strict=True)
     ]
 
 
 def _state(job: Job) -> Hashable:
+    if job.id.proc not in job.cluster.jobs:
+        return None
     if job.status is not JobStatus.HELD:
         return job.status
-    return reason if type(reason := job.ad.get("HoldReason")) is str else job
+    return (job.status, reason) if type(reason := job.ad.get("HoldReason")) is str else job
 
 
 def _particulars(job: Job, state: Hashable, names: frozenset[str]) -> Hashable:

@@ -1,8 +1,9 @@
 """Finding the jobs that a user has named, in the queue and in the history."""
 
 import dataclasses
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Iterator
 from functools import cache, partial
+from itertools import chain
 
 from ....classad import ClassAd
 from ....classad.vocabulary import JobId
@@ -64,15 +65,34 @@ def whole_clusters(queue: JobQueue, selection: Selection, among: Iterable[Cluste
 
 def named_jobs(queue: JobQueue, selection: Selection, *, with_unmaterialized: bool = False) -> list[Job]:
     """In id order, before the constraint."""
-    wanted = whole_clusters(queue, selection)
-    jobs = [job for id in sorted(wanted) if id in queue.clusters for job in queue.clusters[id].jobs.values()]
-    singles = [job for id in set(selection.jobs) if id.cluster not in wanted and (job := queue.find(id))]
-    jobs = sorted(jobs + singles, key=lambda job: job.id) if singles else jobs
-    return (
-        jobs
-        if with_unmaterialized or not queue.counts[Extra.UNMATERIALIZED]
-        else [job for job in jobs if not job.is_unmaterialized]
-    )
+    return list(chain.from_iterable(named_by_cluster(queue, selection, with_unmaterialized)))
+
+
+def named_by_cluster(
+    queue: JobQueue, selection: Selection, with_unmaterialized: bool = False
+) -> Iterator[list[Job]]:
+    """The same, in a list for each cluster, which is made when the caller comes to it."""
+    whole, procs = whole_clusters(queue, selection), named_procs(selection)
+    for cluster in filter(None, map(queue.clusters.get, sorted(whole | procs.keys()))):
+        jobs = jobs_among(cluster, None if cluster.id in whole else procs[cluster.id])
+        if cluster.counts[Extra.UNMATERIALIZED] and not with_unmaterialized:
+            jobs = [job for job in jobs if not job.is_unmaterialized]
+        yield jobs
+
+
+def named_procs(selection: Selection) -> dict[int, set[int]]:
+    """The jobs that are named one by one, for each cluster."""
+    procs: dict[int, set[int]] = {}
+    for cluster_id, proc in selection.jobs:
+        procs.setdefault(cluster_id, set()).add(proc)
+    return procs
+
+
+def jobs_among(cluster: Cluster, procs: Iterable[int] | None) -> list[Job]:
+    """In id order. None stands for all."""
+    if procs is None:
+        return list(cluster.jobs.values())
+    return [cluster.jobs[proc] for proc in sorted(procs) if proc in cluster.jobs]
 
 
 async def named_history(

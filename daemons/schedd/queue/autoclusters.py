@@ -76,11 +76,12 @@ class Autocluster:
     def jobs(self) -> list[Job]:
         return list(self._entries())
 
-    def add(self, job: Job, arrival: int) -> None:
-        """Takes in a job. `arrival` tells apart the entries of one that has come back."""
-        job.autocluster = self
-        self.count += 1
-        heapq.heappush(self._heap, (job.id, arrival, job))
+    def add(self, jobs: list[Job], arrival: int) -> None:
+        """Takes in jobs. `arrival` tells apart the entries of one that has come back."""
+        self.count += len(jobs)
+        for job in jobs:
+            job.autocluster = self
+            heapq.heappush(self._heap, (job.id, arrival, job))
 
     def discard(self, job: Job) -> None:
         job.autocluster = None
@@ -110,16 +111,16 @@ class Classifier:
     """Works out a job's autocluster."""
 
     def __init__(self) -> None:
-        self._significant = _ALWAYS_SIGNIFICANT
-        self._describe = _describer(self._significant)
+        self.significant = _ALWAYS_SIGNIFICANT
+        self._describe = _describer(self.significant)
         self._last: _Common | None = None
 
     def add_significant(self, names: Iterable[str]) -> frozenset[str]:
         """Makes these attributes bear on a match too. Gives those that did not before."""
-        fresh = frozenset(map(str.lower, names)) - self._significant
+        fresh = frozenset(map(str.lower, names)) - self.significant
         if fresh:
-            self._significant |= fresh
-            self._describe, self._last = _describer(self._significant), None
+            self.significant |= fresh
+            self._describe, self._last = _describer(self.significant), None
         return fresh
 
     def names_for(self, cluster: Cluster) -> frozenset[str]:
@@ -147,7 +148,7 @@ class Classifier:
         return self._last
 
     def _groups(self, job: Job) -> list[Group]:
-        names = (*self._significant, *_SIGNIFICANT_FOR_NODES)
+        names = (*self.significant, *_SIGNIFICANT_FOR_NODES)
         return [Group(_only(ad, closure(ad, names)), size) for ad, size in node_groups(job.ad)]
 
 

@@ -54,7 +54,7 @@ from .model import (
     Job,
     StartBlock,
 )
-from .waiting_jobs import WaitingJobs
+from .waiting_jobs import Presorted, WaitingJobs
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -145,7 +145,7 @@ class JobQueue:
         return dag if dag and dag.cluster.is_dag and dag.cluster.owner == cluster.owner else None
 
     @_transition
-    def restore(self, cluster: Cluster) -> None:
+    def restore(self, cluster: Cluster, presorted: Presorted | None = None) -> None:
         """Takes a stored cluster into the queue."""
         self.clusters[cluster.id] = cluster
         job_attributes.add_missing_counters(cluster)
@@ -170,7 +170,7 @@ class JobQueue:
         if cluster.owner in self.full_spools:
             jobs = [job for job in jobs if not job.would_add_to_spool]
         if waiting := [job for job in jobs if job.status is idle and not job.attempt]:
-            self.waiting.add_siblings(waiting)
+            self.waiting.add_siblings(waiting, presorted)
             is_news = not all(job.autocluster and job.autocluster.reason for job in waiting)
             self._demand_changed(is_urgent=is_news)
 
@@ -186,9 +186,9 @@ class JobQueue:
             yield
 
     @_transition
-    def submit(self, cluster: Cluster, now: float) -> None:
+    def submit(self, cluster: Cluster, now: float, presorted: Presorted | None = None) -> None:
         """Queues a new cluster, whose `draft` the recorder has adopted."""
-        self.restore(cluster)
+        self.restore(cluster, presorted)
         self.totals["jobs_submitted"] += len(cluster.jobs)
         self._log.info("Cluster %d: %d jobs submitted by %s", cluster.id, len(cluster.jobs), cluster.owner)
         if cluster.counts[JobStatus.HELD]:

@@ -1,17 +1,30 @@
 """The jobs that are waiting for a slot: each in an autocluster, and each autocluster in a line."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import cache
+from operator import attrgetter, not_
 
 from ....classad.matching import computes_names
 from ....classad.parallel import is_parallel
 from ....classad.sharing import inherit_all
+from ....classad.vocabulary import JobStatus
 from ....protocol.commands.matching import Wait
 from ...core.jobs.attributes import number
 from .autoclusters import Autocluster, Classifier
 from .lines import Line, Lines
 from .model import Cluster, Job
+
+_WORTH_PRESORTING = 100
+
+
+@dataclass
+class Presorted:
+    """Jobs' autoclusters, worked out in turns, so that a large sweep can then enter the queue at once."""
+
+    significant: frozenset[str] = frozenset()  # They hold while no other attribute bears on a match.
+    autoclusters: dict[Job, Autocluster] = field(default_factory=dict)
 
 
 class WaitingJobs:
@@ -35,28 +48,33 @@ class WaitingJobs:
         return lines.all if lines else []
 
     def add(self, job: Job) -> None:
-        if job.autocluster:
-            return
-        autocluster = self._classifier.classify(job, self.autoclusters)
-        autocluster.add(job, next(self._arrivals))
-        self._count += 1
-        if autocluster.line:
-            autocluster.line.reorder(autocluster)
-        else:
-            self._enter(autocluster)
+        if not job.autocluster:
+            self._add_to(self._classifier.classify(job, self.autoclusters), [job])
 
-    def add_siblings(self, jobs: list[Job]) -> None:
+    def presort(self, cluster: Cluster, result: Presorted) -> Iterator[None]:
+        """Classifies the unusual jobs of a cluster that is about to be queued, one at each step."""
+        if cluster.materializes_late or len(cluster.jobs) < _WORTH_PRESORTING:
+            return
+        result.significant, made = self._classifier.significant, dict[str, Autocluster]()
+        jobs = cluster.jobs.values()
+        for job, is_usual in zip(jobs, self._are_usual(cluster, jobs), strict=True):
+            if not is_usual and job.status is JobStatus.IDLE:
+                autocluster = result.autoclusters[job] = self._classifier.classify(job, made)
+                made[autocluster.id] = autocluster
+            yield
+
+    def add_siblings(self, jobs: list[Job], presorted: Presorted | None = None) -> None:
         """Adds jobs of one cluster, in order, that are not yet waiting."""
-        names = self._classifier.names_for(jobs[0].cluster)
-        arrival, is_plain = next(self._arrivals), not is_parallel(jobs[0].ad)
-        usual: Autocluster | None = None
-        for job, is_usual in zip(jobs, inherit_all([job.ad for job in jobs], names), strict=True):
-            if is_usual and usual:
-                usual.add(job, arrival)
-                self._count += 1
+        is_current = presorted and presorted.significant is self._classifier.significant
+        known = presorted.autoclusters if presorted and is_current else {}
+        are_usual = list(self._are_usual(jobs[0].cluster, jobs))
+        if usual := list(itertools.compress(jobs, are_usual)):
+            self._add_to(self._classifier.classify(usual[0], self.autoclusters), usual)
+        for job in itertools.compress(jobs, map(not_, are_usual)):
+            if autocluster := known.get(job):
+                self._add_to(self.autoclusters.get(autocluster.id, autocluster), [job])
             else:
                 self.add(job)
-                usual = job.autocluster if is_usual and is_plain else usual
 
     def discard(self, job: Job) -> None:
         if not (autocluster := job.autocluster):
@@ -112,6 +130,20 @@ class WaitingJobs:
             self.discard(job)
         for jobs in by_cluster.values():
             self.add_siblings(sorted(jobs, key=lambda job: job.id))
+
+    def _are_usual(self, cluster: Cluster, jobs: Collection[Job]) -> Iterator[bool]:
+        """For each job, whether it leaves all that bears on a match to its cluster."""
+        if is_parallel(cluster.ad):
+            return itertools.repeat(False, len(jobs))
+        return inherit_all(map(attrgetter("ad"), jobs), self._classifier.names_for(cluster))
+
+    def _add_to(self, autocluster: Autocluster, jobs: list[Job]) -> None:
+        autocluster.add(jobs, next(self._arrivals))
+        self._count += len(jobs)
+        if autocluster.line:
+            autocluster.line.reorder(autocluster)
+        else:
+            self._enter(autocluster)
 
     def _enter(self, autocluster: Autocluster) -> None:
         self.autoclusters[autocluster.id] = autocluster

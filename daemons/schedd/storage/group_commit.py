@@ -1,11 +1,14 @@
-"""What has changed since the last commit. Changes made in one turn of the event loop commit together."""
+"""What has changed since the last commit. Changes made in one turn of the event loop commit together.
+
+So do the steps of a *transaction*, between which other tasks run. No commit begins until it has ended.
+"""
 
 import asyncio
 import contextlib
 import os
 import sqlite3
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from operator import add
@@ -23,6 +26,7 @@ from ....protocol.wire.codec import decode, encode
 from ....protocol.wire.frames import pack, unpack
 from ...core.jobs.job_files import umask_to_set
 from ...core.platform.world import World
+from ...core.pool.queries import in_turns
 from ...core.runtime.context import Backoff, monotonic
 from ..queue.meter import Charge
 from ..queue.model import JOB_BYTES, Attempt, Claim, Cluster, Job, ParallelAttempt, PendingEvents
@@ -36,6 +40,7 @@ Changed = dict[Cluster, dict[Job, None]]
 
 _LONGEST_RETRY_S = 2.0
 _ROW_BYTES = 256 * 1024
+_LARGE_BYTES, _LARGE_S = 2 * 2**20, 0.03  # Of a draft, and of a transaction.
 _STATUSES = {status.value: status for status in JobStatus}
 
 
@@ -107,6 +112,17 @@ class _Changes(Draft):
         self.charges: dict[Row, Row] = {}
         self.mail: dict[tuple[str, str], object] = {}
         self.waiters: list[asyncio.Future[None]] = []
+        self.new_clusters: set[int] = set()
+        self.is_large = False
+
+    def encode_jobs(self) -> Iterator[None]:
+        """Encodes a job at each step. If it changes again meanwhile, a later row replaces this one."""
+        while self.jobs:
+            for job_id in list(self.jobs):
+                if job := self.jobs.pop(job_id, None):
+                    self.save_job(job)
+                    self.note(job)
+                    yield
 
     def note(self, job: Job) -> None:
         self.changed.setdefault(job.cluster, {})[job] = None
@@ -119,7 +135,9 @@ class Journal:
         self._world, self._store = world, store
         self._open = _Changes()
         self._committing: _Changes | None = None
-        self._is_dirty = asyncio.Event()
+        self._is_dirty, self._is_behind = asyncio.Event(), asyncio.Event()  # The latter with a large change.
+        self._whole = asyncio.Lock()  # Held while the open changes must not be cut off.
+        self.is_in_transaction = False
         self._last_event = 0
 
     def recover(self) -> Recovered:
@@ -150,7 +168,24 @@ class Journal:
             raise store.unreadable(error) from None
 
     def adopt(self, draft: Draft) -> None:
-        self._changes().extend(draft)
+        """Takes in the draft of a new cluster."""
+        changes = self._changes()
+        changes.extend(draft)
+        changes.new_clusters.update(cluster.id for cluster in draft.changed)
+        if draft.growth_bytes.total() > _LARGE_BYTES:
+            self._fall_behind()
+
+    async def transact(self, steps: Iterable[None]) -> None:
+        """Takes the steps in turns with other work, and stores them in one commit. Do not cancel it."""
+        async with self._whole:
+            self.is_in_transaction = True
+            alarm = asyncio.get_running_loop().call_later(_LARGE_S, self._fall_behind)
+            try:
+                async for _ in in_turns(steps):
+                    pass
+            finally:
+                alarm.cancel()
+                self.is_in_transaction = False
 
     def save_cluster(self, cluster: Cluster) -> None:
         self._changes().save_cluster(cluster)
@@ -177,8 +212,14 @@ class Journal:
         changes.batch.finished += batch.finished
 
     def uncommitted_history(self) -> list[Row]:
-        changes = filter(None, (self._committing, self._open))
-        return [row for each in changes for row in each.batch.finished]
+        return [row for changes in self._uncommitted() for row in changes.batch.finished]
+
+    def has_uncommitted_history(self) -> bool:
+        return any(changes.batch.finished for changes in self._uncommitted())
+
+    def is_any_arriving(self, clusters: Collection[int]) -> bool:
+        """Whether one of these clusters has been queued, and is not yet on disk."""
+        return any(not changes.new_clusters.isdisjoint(clusters) for changes in self._uncommitted())
 
     def save_claim(self, claim: Claim) -> None:
         self._changes().save_claim(claim)
@@ -232,13 +273,12 @@ class Journal:
 
     async def unless_stalled(self, waiting: Coroutine[Any, Any, None]) -> bool:
         """Awaits `waiting`, but gives up if commits stall on a full disk. Returns whether it finished."""
-        tasks = [asyncio.create_task(waiting), asyncio.create_task(self.is_stalled.wait())]
-        try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            return tasks[0] in done and not tasks[0].result()
-        finally:
-            for task in tasks:
-                task.cancel()
+        return await _unless(waiting, self.is_stalled)
+
+    async def catch_up(self, *, is_patient: bool) -> None:
+        """Waits for the commit of what a query has seen. Only a patient one waits behind a large change."""
+        if self._is_dirty.is_set() or self._committing:
+            await _unless(self.committed(), self.is_stalled, *([] if is_patient else [self._is_behind]))
 
     async def run(
         self,
@@ -249,12 +289,12 @@ class Journal:
         """Commits the changes as they come. `on_stall` is told why that fails, and "" when it works again."""
         while True:
             await self._is_dirty.wait()
-            self._is_dirty.clear()
-            changes = self._committing = self._open
-            self._open = _Changes()
-            for job in changes.jobs.values():
-                changes.save_job(job)
-                changes.note(job)
+            async with self._whole:
+                async for _ in in_turns(self._open.encode_jobs()):
+                    pass
+                self._is_dirty.clear()
+                changes = self._committing = self._open
+                self._open = _Changes()
             self.stored_bytes.update(changes.growth_bytes)
             changes.batch.charges = [(*key, *amounts) for key, amounts in changes.charges.items()]
             for key, record in changes.mail.items():
@@ -269,6 +309,8 @@ class Journal:
                 )
             await self._commit(changes, on_stall, repair)
             self._committing = None
+            if not self._open.is_large:
+                self._is_behind.clear()
             on_commit(changes.events, changes.changed)
             for waiter in changes.waiters:
                 if not waiter.done():
@@ -278,6 +320,13 @@ class Journal:
     def _changes(self) -> _Changes:
         self._is_dirty.set()
         return self._open
+
+    def _uncommitted(self) -> Iterator[_Changes]:
+        return filter(None, (self._committing, self._open))
+
+    def _fall_behind(self) -> None:
+        self._changes().is_large = True
+        self._is_behind.set()
 
     async def _commit(self, changes: _Changes, on_stall: Callable[[str], None], repair: Repair) -> None:
         """Writes one batch, and waits out a full disk. Jobs run on, but what depends on it waits."""
@@ -309,6 +358,18 @@ class Journal:
         if self.is_stalled.is_set():
             self.is_stalled.clear()
             on_stall("")
+
+
+async def _unless(waiting: Coroutine[Any, Any, None], *events: asyncio.Event) -> bool:
+    """Awaits `waiting` until one of the events is set. Returns whether it finished."""
+    main = asyncio.create_task(waiting)
+    tasks: list[asyncio.Task[Any]] = [main, *(asyncio.create_task(event.wait()) for event in events)]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return main in done and not main.result()
+    finally:
+        for task in tasks:
+            task.cancel()
 
 
 def _restore_jobs(cluster: Cluster, rows: list[Row]) -> int:
