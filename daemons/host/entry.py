@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import faulthandler
-import gc
 import logging
 import os
 import sys
@@ -25,11 +24,11 @@ from ...protocol.wire.frames import HEADER_BYTES, unpack
 from ..core.platform.control_pipe import ControlReply, ControlRequest
 from ..core.platform.world import Launch
 from ..core.runtime.context import Context, Daemon
+from ..core.runtime.garbage import keep_collections_short
 from ..core.runtime.logs import open_log
 from .control_pipe import PRINT_STACK, answer_line
 from .system import HostWorld, process
 
-_ALLOCATIONS_PER_COLLECTION = 10_000
 _ORPHANED_EXIT_S = 4.0
 _PREDECESSOR_TIMEOUT_S = 15.0
 
@@ -76,8 +75,7 @@ def run_daemon(
         log.info("The %s is starting (pycondor %s, pid %d)", launch.service, VERSION, os.getpid())
         return await context.run(make)
 
-    gc.freeze()  # Collections then skip all that the imports made.
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    keep_collections_short()
     with process.event_loop(launch) as loop:
         return loop.run_until_complete(live())
 

@@ -51,6 +51,7 @@ from ..core.pool.peers import MOVED
 from ..core.pool.queries import in_turns
 from ..core.pool.serving import public_dispatcher, serve_locally, serve_network
 from ..core.runtime.context import CannotRun, Context
+from ..core.runtime.garbage import making_no_garbage
 from ..core.runtime.user_processes import UserProcesses, serve_registrations
 from .authorization import Owners
 from .claims.file_waits import FileWaits
@@ -250,8 +251,9 @@ class Schedd:
     async def run(self) -> None:
         context, recovered = self._context, self._recovered
         del self._recovered
-        for cluster in recovered.clusters.values():
-            self._queue.restore(cluster)
+        with making_no_garbage():
+            for cluster in recovered.clusters.values():
+                self._queue.restore(cluster)
         self._known_accounts.start()
         ClockSteps(context, self._queue, self._journal).start(recovered.claims, self._claims.all)
         membership = self._link.membership

@@ -42,7 +42,7 @@ from ..services import Services
 from ..storage.event_outbox import Outbox
 from ..storage.group_commit import Draft
 from ..submit.admission import Admission
-from ..submit.validate import NewCluster, SharedParents, check_editable, objection_to_edit
+from ..submit.validate import NewCluster, SharedParents, check_editable, is_slow_to_parse, objection_to_edit
 from .job_signals import SIGNALS
 from .queries import Queries
 from .selection import named_jobs
@@ -105,24 +105,16 @@ class Mutations:
                 self._numbers.give_back(reserved[-1])
 
     async def submit_jobs(self, request: SubmitJobs, call: Incoming) -> JobsSubmitted:
-        owner, booted = self._owners.owner(call.peer), self._context.world.clock.booted
-        with self._quota.submitting(owner) as admit:
-            return await self._enqueue(await self._read_cluster(request, call, None, admit), call, booted)
+        return await self._submit(request, call, None)
 
     async def spool_jobs(self, request: SpoolJobs, call: Incoming) -> JobsSubmitted:
-        owner, booted = self._owners.owner(call.peer), self._context.world.clock.booted
-        with self._spool.new_folder(owner, request.cluster) as folder, self._quota.submitting(owner) as admit:
-            cluster = await self._read_cluster(request, call, folder, admit)
-            return await self._enqueue(cluster, call, booted, folder)
+        with self._spool.new_folder(self._owners.owner(call.peer), request.cluster) as folder:
+            return await self._submit(request, call, folder)
 
-    async def _read_cluster(
-        self,
-        request: SubmitJobs | SpoolJobs,
-        call: Incoming,
-        spool: Path | None,
-        admit: Callable[[int], Awaitable[None]],
-    ) -> Cluster:
-        """Reads a submit's ads from the call, and checks them. Raises Refused."""
+    async def _submit(
+        self, request: SubmitJobs | SpoolJobs, call: Incoming, spool: Path | None
+    ) -> JobsSubmitted:
+        booted = self._context.world.clock.booted
         if request.cluster not in self._reserved.get(call.connection, ()):
             raise Refused(
                 Cause.INVALID, f"cluster {request.cluster} is not reserved, or is already submitted"
@@ -131,18 +123,31 @@ class Mutations:
         owner, name = self._owners.owner(call.peer), self._ad["Name"]
         new = NewCluster(request.cluster, request.ad, call.peer, name, limit, now, owner=owner, spool=spool)
         self._reserved[call.connection].remove(request.cluster)
+        try:
+            with self._quota.submitting(owner) as admit:
+                await self._read_jobs(new, call, admit, is_spooled=spool is not None)
+                return await self._enqueue(new.finish(), call, booted, spool)
+        finally:
+            if request.cluster not in self._queue.clusters:
+                new.discard()
+
+    async def _read_jobs(
+        self, new: NewCluster, call: Incoming, admit: Callable[[int], Awaitable[None]], *, is_spooled: bool
+    ) -> None:
+        """Reads a submit's ads from the call, and checks them. Raises Refused."""
         async for ads in call:
-            if ads is None and spool:
+            if ads is None and is_spooled:
                 break
             if not isinstance(ads, list):
                 raise ProtocolError("an item of a submit is not a list of ads")
             async for ad in in_turns(ads):
-                new.add(ad)
+                if is_slow_to_parse(ad):
+                    await self._context.world.offload(partial(new.add, ad))
+                else:
+                    new.add(ad)
             self._admission.job_limit.check_size(new.least_count)
             await admit(new.size_bytes + JOB_BYTES * new.least_count)
-            self._journal.gc_tuning.jobs_added(len(ads))
         self._check_room(new.size_bytes)
-        return new.finish()
 
     def _check_room(self, size_bytes: int) -> None:
         """Refuses a submit that the disk has no room for, as it would hold up the jobs that are there."""
@@ -193,11 +198,8 @@ class Mutations:
                 cluster.ad.update(moved_dates(cluster.ad, DATES, step_s))
                 draft.save_cluster(cluster)
             self._journal.adopt(draft)
-            autoclusters_before = len(self._queue.waiting.autoclusters)
             self._queue.submit(cluster, now, sorted_jobs)
-            self._journal.gc_tuning.jobs_added(len(self._queue.waiting.autoclusters) - autoclusters_before)
         self._admission.log(warnings, now)
-        self._journal.gc_tuning.queue_has(self._queue.counts.total())
         await self._saved({cluster.owner})  # `wait` on the log may be the very next command.
         return JobsSubmitted(count, [warning.text for warning in warnings])
 

@@ -8,6 +8,7 @@ import hashlib
 import heapq
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter, itemgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from ....classad import ClassAd, dags
@@ -75,6 +76,11 @@ class Autocluster:
     @property
     def jobs(self) -> list[Job]:
         return list(self._entries())
+
+    @property
+    def clusters(self) -> set[Cluster]:
+        """Those of its jobs, and perhaps of some that have stopped waiting."""
+        return set(map(attrgetter("cluster"), map(itemgetter(-1), self._heap)))
 
     def add(self, jobs: list[Job], arrival: int) -> None:
         """Takes in jobs. `arrival` tells apart the entries of one that has come back."""

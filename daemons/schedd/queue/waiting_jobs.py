@@ -117,15 +117,14 @@ class WaitingJobs:
 
         @cache
         def is_affected(cluster: Cluster) -> bool:
-            return any(name in cluster.ad for name in fresh) or computes_names(cluster.ad)
+            is_set = not fresh.isdisjoint(cluster.own_names) or any(name in cluster.ad for name in fresh)
+            return is_set or computes_names(cluster.ad)
 
         by_cluster: dict[Cluster, list[Job]] = {}
         for autocluster in self.autoclusters.values():
-            jobs = autocluster.jobs
-            is_shared = any(map(is_affected, {job.cluster for job in jobs}))
-            is_own = not all(inherit_all([job.ad for job in jobs], fresh))
-            for job in jobs if autocluster.groups or is_shared or is_own else ():
-                by_cluster.setdefault(job.cluster, []).append(job)
+            if autocluster.groups or any(map(is_affected, autocluster.clusters)):
+                for job in autocluster.jobs:
+                    by_cluster.setdefault(job.cluster, []).append(job)
         for job in itertools.chain.from_iterable(by_cluster.values()):
             self.discard(job)
         for jobs in by_cluster.values():

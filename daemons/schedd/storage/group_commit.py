@@ -28,9 +28,9 @@ from ...core.jobs.job_files import umask_to_set
 from ...core.platform.world import World
 from ...core.pool.queries import in_turns
 from ...core.runtime.context import Backoff, monotonic
+from ...core.runtime.garbage import making_no_garbage
 from ..queue.meter import Charge
 from ..queue.model import JOB_BYTES, Attempt, Claim, Cluster, Job, ParallelAttempt, PendingEvents
-from .gc_tuning import GcTuning
 from .sqlite import Batch, Row, Store, may_pass
 
 Record = TypeVar("Record")
@@ -130,7 +130,7 @@ class _Changes(Draft):
 
 class Journal:
     def __init__(self, world: World, store: Store) -> None:
-        self.is_stalled, self.gc_tuning = asyncio.Event(), GcTuning()
+        self.is_stalled = asyncio.Event()
         self.stored_bytes: Counter[str] = Counter()  # Each owner's queued ads and undelivered events.
         self._world, self._store = world, store
         self._open = _Changes()
@@ -140,6 +140,7 @@ class Journal:
         self.is_in_transaction = False
         self._last_event = 0
 
+    @making_no_garbage()
     def recover(self) -> Recovered:
         """Reads the stored queue, claims and undelivered events."""
         store = self._store
@@ -152,7 +153,6 @@ class Journal:
                 self.stored_bytes[cluster.owner] += cluster.size_bytes
                 for rows in store.queued_jobs(cluster.id):
                     self.stored_bytes[cluster.owner] += _restore_jobs(cluster, rows)
-                    self.gc_tuning.jobs_added(len(rows))
             if sum(len(cluster.jobs) for cluster in clusters.values()) != store.job_count():
                 raise ValueError("a job has no cluster")
             claims = [decode(Claim, unpack(claim)) for (claim,) in store.claims()]

@@ -30,6 +30,7 @@ from ..queue.model import CHECKPOINT_MARK, UNMATERIALIZED_MARK, Cluster, Job
 _UNIVERSES = (Universe.VANILLA, Universe.STANDARD, Universe.PARALLEL, *LOCAL_UNIVERSES)
 _FIRST_STATUSES = {status.value: status for status in (JobStatus.IDLE, JobStatus.HELD)}
 _FEW_JOBS = 8
+_LONG_EXPRESSION_BYTES = 20_000
 _ADDED_BYTES = 256  # For each job: what the schedd adds to its ad, and its submit event.
 _HOLD = {
     "HoldReason": "submitted on hold at user's request",
@@ -148,6 +149,10 @@ class NewCluster:
                 raise _invalid(f"leave_in_queue cannot be used: {error}") from None
         return self._cluster
 
+    def discard(self) -> None:
+        """Frees the jobs now. They form a cycle with their cluster, which a collection may not see."""
+        self._cluster.jobs.clear()
+
     def _without_ours(self, ad: ClassAd, parent: ClassAd | None) -> ClassAd:
         if "Owner" in ad and ad["Owner"] != self._peer.account:
             raise Refused(
@@ -176,6 +181,13 @@ class NewCluster:
         except ValueError as error:
             raise _invalid(f"job {job_id} cannot be queued: {error}") from None
         return _FIRST_STATUSES[status]
+
+
+def is_slow_to_parse(wire_ad: Any) -> bool:
+    """Whether its expressions are so long that reading them would hold up the daemon's other work."""
+    values = wire_ad.values() if isinstance(wire_ad, dict) else ()
+    expressions = [value for value in values if type(value) is list]
+    return bool(expressions) and len(pack(expressions)) > _LONG_EXPRESSION_BYTES
 
 
 def check_editable(attributes: ClassAd) -> None:

@@ -5,6 +5,7 @@ from random import Random
 import pytest
 
 from pycondor.classad import ClassAd, Expr
+from pycondor.classad.sharing import names_set_by
 from pycondor.classad.vocabulary import JobId, JobStatus
 from pycondor.daemons.schedd.matching.listing import Listing
 from pycondor.daemons.schedd.queue.model import Cluster, Job
@@ -20,6 +21,7 @@ def submit(waiting, number, differences):
         Job(JobId(number, proc), cluster, ClassAd(own, parent=cluster.ad), JobStatus.IDLE)
         for proc, own in enumerate(differences)
     ]
+    cluster.own_names = names_set_by(job.ad for job in jobs)
     waiting.add_siblings(jobs)
     return jobs
 
