@@ -53,6 +53,7 @@ bench: .venv/installed
 	"$(BIN)/python" bench/sweeps.py $(SWEEPS_ARGS)
 	"$(BIN)/python" bench/web.py
 	"$(BIN)/python" bench/scale.py $(SCALE_ARGS)
+	"$(BIN)/python" bench/distance.py
 	"$(BIN)/python" bench/relay.py $(RELAY_ARGS)
 	@tests/system/windows/wine try-install
 	[ -n "$$(tests/system/windows/wine why-not)" ] || "$(BIN)/python" bench/windows.py

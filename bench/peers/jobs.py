@@ -5,7 +5,7 @@ import shlex
 import time
 
 from . import check, usage
-from .pools import COPY, DRIVERS, NOOP, CondorPool, HTCondor, Pool, Pycondor, check_log, describe
+from .pools import COPY, DRIVERS, NOOP, SAY, CondorPool, HTCondor, Pool, Pycondor, check_log, describe
 
 PAUSE_S = HTCondor.rest_s  # Before a single job, in both systems, so that neither finds a warmer claim.
 
@@ -23,6 +23,20 @@ def noop(pool: Pool) -> dict[str, float]:
 
 def _cpu_s(pool: Pycondor) -> dict[str, float]:
     return {**usage.cpu_s(pool.root_pid), "commands": usage.reaped_cpu_s(pool.shell.bash.process.pid)}
+
+
+def script(pool: Pool) -> dict[str, float]:
+    jobs, folder = pool.sizes.noop_jobs[pool.name], pool.folder()
+    (folder / SAY).write_text('#!/bin/sh\necho "out $1"\necho "err $1" >&2\n')
+    (folder / SAY).chmod(0o755)
+    time.sleep(pool.rest_s)
+    seconds = pool.batch(folder, SAY, jobs)
+    names = [(stream, number) for stream in ("out", "err") for number in range(jobs)]
+    right = sum(
+        (folder / f"{stream}.{number}").read_text() == f"{stream} {number}\n" for stream, number in names
+    )
+    check("Right outputs", right, 2 * jobs)
+    return {"script": jobs / seconds}
 
 
 def files(pool: Pool) -> dict[str, float]:

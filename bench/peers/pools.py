@@ -15,6 +15,7 @@ from .sizes import SLOTS, Sizes
 DRIVERS = Path(__file__).parent / "drivers"
 NOOP = "/bin/true"
 COPY = "copy.sh"  # Copies `input` to out.N, where N is its argument.
+SAY = "say.sh"  # Prints its argument, N, to its standard output and error, which go to out.N and err.N.
 
 
 class Pool(ABC):
@@ -37,7 +38,7 @@ class Pool(ABC):
 
     @abstractmethod
     def batch(self, folder: Path, program: str, jobs: int) -> float:
-        """Runs NOOP or COPY, checks that every job succeeded, and gives the seconds from submit to done."""
+        """Runs NOOP, COPY or SAY, checks that all succeeded, and gives the seconds from submit to done."""
 
     def folder(self) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self.home))
@@ -72,6 +73,8 @@ class CondorPool(Pool):
                 "transfer_input_files": "input",
                 "transfer_output_files": "out.$(Process)",  # Or HTCondor starts each job a second later.
             }
+        elif program == SAY:
+            commands |= {"arguments": "$(Process)", "output": "out.$(Process)", "error": "err.$(Process)"}
         return self.submit_and_wait(folder, commands, jobs)
 
     def submit_and_wait(self, folder: Path, commands: dict[str, str], jobs: int = 1) -> float:
@@ -142,7 +145,7 @@ class HyperQueue(Pool):
         return f"{version}, the Python package's LocalCluster, with no journal"
 
     def batch(self, folder: Path, program: str, jobs: int) -> float:
-        self.driver.tell(json.dumps([str(folder), str(folder / program), jobs]))
+        self.driver.tell(json.dumps([str(folder), str(folder / program), jobs, program == SAY]))
         return float(self.driver.await_line("ran ", "HyperQueue's jobs").split()[1])
 
 

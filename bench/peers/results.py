@@ -20,11 +20,12 @@ class Row:
 
 
 ROWS = {
-    "noop": Row("No-op jobs", "jobs/s", {"HTCondor": 15, "HyperQueue": 1, "Slurm": 1, "xargs": 0.4}),
-    "files": Row("A script, one input, one output", "jobs/s", {"HTCondor": 10}),
+    "noop": Row("No-op jobs", "jobs/s", {"HTCondor": 15, "HyperQueue": 2, "Slurm": 2, "xargs": 0.7}),
+    "script": Row("A script with output and error files", "jobs/s", {"HyperQueue": 2}),
+    "files": Row("A script, one input, one output", "jobs/s", {"HTCondor": 15, "HyperQueue": 1}),
     "one.command": Row("One job, `submit` and `wait`", "ms", {"HTCondor": 1}),
     "one.run": Row("One job, `run` against the commands", "ms"),
-    "one.api": Row("One job, API against the commands", "ms", {"HTCondor": 5}),
+    "one.api": Row("One job, API against the commands", "ms", {"HTCondor": 10}),
     "held.submit": Row("Submit {held_jobs:,} held jobs", "s", {"HTCondor": 10}),
     "held.q": Row("`q` on {held_jobs:,} jobs", "s", {"HTCondor": 5}),
     "held.nobatch": Row("`q -nobatch` on {held_jobs:,} jobs", "s", {"HTCondor": 1.5}),

@@ -32,6 +32,7 @@ WORK = {
     "empty": Work(queues.empty, CONDORS),
     "one": Work(jobs.one, CONDORS),
     "noop": Work(jobs.noop, EVERYONE),
+    "script": Work(jobs.script, ("pycondor", "HyperQueue")),
     "files": Work(jobs.files, EVERYONE),
     "big": Work(transfers.big, CONDORS),
     "small": Work(transfers.small, CONDORS),

@@ -13,10 +13,11 @@ with LocalCluster(str(Path.cwd()), WorkerConfig(cores=int(sys.argv[1]))) as clus
     client = cluster.client()
     print("ready", version("hyperqueue"))
     for line in sys.stdin:
-        folder, program, count = json.loads(line)
+        folder, program, count, has_streams = json.loads(line)
         job = Job(default_workdir=folder)
         for number in range(count):
-            job.program([program, str(number)], stdout=None, stderr=None)
+            stdout, stderr = (f"out.{number}", f"err.{number}") if has_streams else (None, None)
+            job.program([program, str(number)], stdout=stdout, stderr=stderr)
         # The client looks only once a second, so a last task reads the clock instead.
         # It starts a few milliseconds early; one that depended on the others would start 40 ms late.
         job.program(["date", "+%s.%N"], priority=-1, stdout="ended", stderr=None)
