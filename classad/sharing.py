@@ -93,6 +93,7 @@ def factored(earlier: ClassAd, ad: ClassAd) -> ClassAd:
         for key, value in base._values.items()
         if (own := values.get(key)) is value
         or (type(own) is type(value) and type(own) in _COMPARABLE and own == value)
+        or (type(own) is type(value) is float and own.hex() == value.hex())  # 0.0 is not -0.0.
     }
     if len(values) - len(common) > _MOST_DIFFERENCES:
         return ad
