@@ -4,6 +4,8 @@ import pytest
 
 from pycondor.classad import ClassAd
 from pycondor.classad.vocabulary import JobStatus
+from pycondor.daemons.core.pool.collector_client import CollectorClient
+from pycondor.daemons.schedd.storage.sqlite import Store
 from pycondor.protocol.commands.machine import Drain, Pace
 from pycondor.protocol.commands.queue import JobAction
 from pycondor.protocol.formats.event_log import EventType
@@ -250,3 +252,26 @@ def test_the_next_submit_finds_the_claim_still_there(pool):
     assert len(sim.story.about("claimed for")) == 1
     sim.run_for(0.2)
     assert sim.story.about("free again")
+
+
+def test_jobs_that_come_one_by_one_take_one_commit_to_start_and_do_not_wake_the_negotiator(pool, monkeypatch):
+    sim, user = pool
+    job, urgent, starts = user.submit(runs_for_s=BRIEF_S), [], []
+    sim.run_until(lambda: job.is_completed)
+    changed, commit = CollectorClient.changed, Store.commit
+
+    def note_change(link, **options):
+        urgent.extend(filter(None, options.values()))
+        changed(link, **options)
+
+    def note_commit(store, batch):
+        starts.extend(any(attempt for *_, attempt in batch.jobs) for _ in batch.clusters)
+        commit(store, batch)
+
+    monkeypatch.setattr(CollectorClient, "changed", note_change)
+    monkeypatch.setattr(Store, "commit", note_commit)
+    for _ in range(5):
+        user.submit(runs_for_s=BRIEF_S)
+        sim.run_until(lambda: user.jobs[-1].is_completed)
+    assert starts == [True] * 5
+    assert not urgent

@@ -53,6 +53,7 @@ from .wait_reasons import WaitReasons
 
 _CLAIM_TIMEOUT_S = 10.0
 _WILDEST_CLOCK_S = 2.0**32
+_CLAIMS_FIRST_S = 0.01  # For claims with brief jobs to take a new one, before the negotiator is woken for it.
 # Thousands of slots may be offered at once, or be found again after a restart.
 _STARTS_AT_ONCE, _USUAL_START_S = 200, 2.0
 _ADOPTIONS_AT_ONCE, _USUAL_ADOPTION_S = 200, 0.25
@@ -79,6 +80,7 @@ class Offers:
         self._backoff, self._last_slot = ClaimBackoff(), ClassAd()
         self._listing = Listing(self._waiting)
         self._next_round: asyncio.TimerHandle | None = None
+        self._hurry: asyncio.TimerHandle | None = None
         self.reasons = WaitReasons(self._context, services.link, self._waiting, self._backoff)
         self._context.on_draining.append(self.demand_changed)
         self._context.on_reconfig.append(self.demand_changed)
@@ -358,7 +360,15 @@ class Offers:
     def demand_changed(self, *, is_urgent: bool = True, was_idle: bool = False) -> None:
         self._local_jobs.wake.set()
         self._reuse.demand_changed()
-        self._ask_for_round(is_urgent=is_urgent, was_idle=was_idle)
+        claims_go_first = is_urgent and self._reuse.is_busy
+        if claims_go_first and not self._hurry:
+            self._hurry = asyncio.get_running_loop().call_later(_CLAIMS_FIRST_S, self._hurry_if_jobs_wait)
+        self._ask_for_round(is_urgent=is_urgent and not claims_go_first, was_idle=was_idle)
+
+    def _hurry_if_jobs_wait(self) -> None:
+        self._hurry = None
+        if self._waiting.by_owner:
+            self._services.link.changed(urgent=True)
 
     def _ask_for_round(self, *, is_urgent: bool = True, was_idle: bool = False) -> None:
         self.demand_serial += 1

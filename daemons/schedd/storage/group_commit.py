@@ -289,6 +289,7 @@ class Journal:
         """Commits the changes as they come. `on_stall` is told why that fails, and "" when it works again."""
         while True:
             await self._is_dirty.wait()
+            await asyncio.sleep(0)  # For what the change has woken, such as a claim that takes the new job.
             async with self._whole:
                 async for _ in in_turns(self._open.encode_jobs()):
                     pass
