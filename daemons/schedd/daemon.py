@@ -418,7 +418,7 @@ class Schedd:
                 self._reuse.demand_changed()  # Claims that linger are released, and followers called back.
                 while any(each.is_nearly_done for each in self._claims.drivers.values()):
                     await asyncio.sleep(0.01)
-                await self._outbox.flushed()
+                await self._outbox.settled()
                 await self._notifier.flushed()  # A temporary pool has no next start.
                 if NUMBERS_HOME_VARIABLE in os.environ:
                     await self._outbox.emptied()

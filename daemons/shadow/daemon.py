@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import hmac
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from ...classad import ClassAd
@@ -27,6 +28,7 @@ from ...protocol.commands.attempts import (
     RunAttempt,
     RunVisit,
     Step,
+    SyncEvents,
     VisitAttempt,
 )
 from ...protocol.commands.broker import Introduce, Introduced, IntroduceShadow
@@ -43,7 +45,7 @@ from ...protocol.commands.parallel import (
 from ...protocol.commands.queue import VisitEnded
 from ...protocol.commands.spool import AskSpoolRoom, SpoolRoomGiven
 from ...protocol.errors import Cause, PeerError, Refused, Unreachable
-from ...protocol.formats.event_log_writer import append_events
+from ...protocol.formats.event_log_writer import append_events, sync_log
 from ...protocol.formats.file_notes import joined
 from ...protocol.identity import Service
 from ...protocol.net.addresses import Address
@@ -54,7 +56,7 @@ from ...protocol.transfer.name_collisions import keep_apart
 from ...protocol.transfer.staging import Staging
 from ...protocol.wire.codec import decode
 from ...protocol.wire.command import Done
-from ..core.jobs.file_servers import SLOW_S, FileServers, file_call_timeout
+from ..core.jobs.file_servers import SLOW_S, FileServers, JobDisk, file_call_timeout
 from ..core.pool.connections import Connections, watch_own_address
 from ..core.runtime.context import Context
 from ..core.runtime.user_processes import report_to_parent
@@ -102,6 +104,7 @@ class Shadow:
         dispatcher.add(PublishNodes, self._publish_nodes)
         dispatcher.add(DiscardOutputs, self._discard)
         dispatcher.add(AppendEvents, self._append_events)
+        dispatcher.add(SyncEvents, self._sync_events)
         dispatcher.add(DropNodes, self._drop_nodes)
         self._spool.serve(dispatcher)
         LastStates(self._context, self._log_servers).serve(dispatcher)
@@ -286,18 +289,32 @@ class Shadow:
         self._unreported.pop(attempt, None)
 
     async def _append_events(self, request: AppendEvents, call: Incoming) -> EventsAppended:
-        """Appends to one of the user's event logs, and syncs it."""
-        world = self._context.world
+        """Appends to one of the user's event logs."""
+
+        async def append(disk: JobDisk, path: str) -> EventsAppended:
+            work = partial(append_events, path, request.umask, request.events, request.doubtful)
+            return EventsAppended(was_empty=await disk.run(work))
+
+        return await self._use_log(request.path, append)
+
+    async def _sync_events(self, request: SyncEvents, call: Incoming) -> EventsAppended:
+        async def sync(disk: JobDisk, path: str) -> EventsAppended:
+            work = partial(sync_log, path, with_folder=request.with_folder)
+            await self._group_fsync.run(disk, None, work, is_small=True)
+            return EventsAppended()
+
+        return await self._use_log(request.path, sync)
+
+    async def _use_log(
+        self, name: str, work: Callable[[JobDisk, str], Awaitable[EventsAppended]]
+    ) -> EventsAppended:
         try:
-            if path := self._spool.log_path(request.path):
-                append = partial(
-                    append_events, world.sync, path, request.umask, request.events, request.doubtful
-                )
+            if path := self._spool.log_path(name):
                 disk = self._log_servers.disk_for(path).at(path)
                 # The schedd must learn that the log is stuck. It then offers the events again, and that call
                 # waits behind the first, and leaves out what the first has written.
                 async with file_call_timeout(None if disk.is_local or disk.is_busy else SLOW_S):
-                    await self._group_fsync.run(disk, None, lambda _: append(), is_small=True)
+                    return await work(disk, path)
         except OSError as error:
             is_transient = error.errno in _TRANSIENT_ERRORS or error.errno == errno.ECANCELED
             return EventsAppended(LogFailure(error.errno or 0, error.strerror or "", is_transient))

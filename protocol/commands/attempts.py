@@ -514,9 +514,10 @@ class LogFailure:
 
 @dataclass
 class EventsAppended:
-    """A shadow's reply to AppendEvents. Without a failure, the events are on disk."""
+    """A shadow's reply to AppendEvents or SyncEvents."""
 
     failure: LogFailure | None = None
+    was_empty: bool = False  # Before AppendEvents, which may therefore have created the log.
 
 
 @command(Access.LINK)
@@ -530,3 +531,11 @@ class AppendEvents(Command[EventsAppended]):
     events: list[bytes]
     doubtful: int
     umask: int | None = None  # For a log that has to be created.
+
+
+@command(Access.LINK)
+class SyncEvents(Command[EventsAppended]):
+    """From the schedd to a shadow: put on disk what has been appended to an event log."""
+
+    path: str
+    with_folder: bool

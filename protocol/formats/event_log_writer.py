@@ -1,5 +1,6 @@
 """Appending to a user's event log, so that each event appears once however often it is offered. It blocks."""
 
+import contextlib
 import errno
 import os
 import re
@@ -16,10 +17,11 @@ _TAIL_SLACK_BYTES = 1024 * 1024  # For what other programs have appended since.
 _JOB = re.compile(rb"\d{3} (\(\d+\.\d+\.\d+\))")
 
 
-def append_events(sync: Sync, path: str, umask: int | None, events: list[bytes], doubtful: int) -> None:
-    """Appends the next events of running jobs, for a shadow.
+def append_events(path: str, umask: int | None, events: list[bytes], doubtful: int) -> bool:
+    """Appends the next events of running jobs, for a shadow. `sync_log` puts them on disk.
 
     The first `doubtful` of them were offered before, and any leading part of those may be there already.
+    Gives whether the log was empty or missing.
     """
 
     def unlogged(logged: list[bytes]) -> list[bytes]:
@@ -31,7 +33,16 @@ def append_events(sync: Sync, path: str, umask: int | None, events: list[bytes],
         return events[present:]
 
     tail_bytes = sum(map(len, events[:doubtful])) + _TAIL_SLACK_BYTES if doubtful else 0
-    _append(sync, path, umask, events, unlogged, tail_bytes)
+    return _append(path, umask, events, unlogged, tail_bytes)
+
+
+def sync_log(path: str, sync: Sync, *, with_folder: bool) -> None:
+    """Syncs a log, unless it is a device or has been deleted."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        if stat.S_ISREG(os.stat(path).st_mode):
+            sync(path)
+            if with_folder:
+                sync(os.path.dirname(path))
 
 
 def append_fetched_events(path: str, umask: int | None, events: list[bytes]) -> None:
@@ -49,23 +60,21 @@ def append_fetched_events(path: str, umask: int | None, events: list[bytes]) -> 
         with open(path, "ab") as device:
             device.writelines(events)
     else:
-        _append(host.sync, path, umask, events, unlogged, None)
-        host.sync(os.path.dirname(path))  # A fetch that was cut short may have made the file.
+        _append(path, umask, events, unlogged, None)
+        sync_log(path, host.sync, with_folder=True)  # A fetch that was cut short may have made the file.
 
 
 def _append(
-    sync: Sync,
     path: str,
     umask: int | None,
     events: list[bytes],
     unlogged: Callable[[list[bytes]], list[bytes]],
     tail_bytes: int | None,
-) -> None:
-    """Appends and syncs the events that `unlogged` picks, given those in the log's tail (None: all of it)."""
+) -> bool:
+    """Appends the events that `unlogged` picks, given those in the log's tail (None: all of it)."""
     with open(path, "ab", buffering=0, opener=partial(host.open_promptly, umask=umask)) as log:
         status = os.fstat(log.fileno())
-        is_file = stat.S_ISREG(status.st_mode)
-        if is_file and tail_bytes != 0:
+        if stat.S_ISREG(status.st_mode) and tail_bytes != 0:
             with open(path, "rb", opener=host.open_promptly) as reader:
                 tail = reader.read() if tail_bytes is None else read_tail(reader, tail_bytes)
             torn = tail.split(EVENT_END)[-1]  # An event that a crash cut short is completed.
@@ -77,10 +86,7 @@ def _append(
             if not written:
                 raise OSError(errno.EAGAIN, "nothing is reading it")
             data = data[written:]
-    if is_file:
-        sync(path)
-        if not status.st_size:
-            sync(os.path.dirname(path))
+    return not status.st_size
 
 
 def _job_of(event: bytes) -> bytes | None:

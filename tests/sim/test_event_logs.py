@@ -1,12 +1,16 @@
 """An event log whose folder is away for seconds, for hours, or for good."""
 
+import errno
+
 import pytest
 
 from pycondor.classad.vocabulary import HoldCode, JobStatus
 from pycondor.daemons.schedd.storage import event_outbox
+from pycondor.daemons.shadow import daemon as shadow
 from pycondor.protocol.formats.event_log import EventType as Event
 from pycondor.protocol.formats.event_log import parse_events
 from pycondor.protocol.identity import Service
+from tests.sim.faults import pull_the_plug
 from tests.sim.invariants import check_nothing_leaked
 
 
@@ -91,4 +95,39 @@ def test_the_events_of_a_log_that_never_comes_back_are_dropped_in_the_end(sim, u
     assert not sim.story.about("Dropped events")
     sim.run_for(100)
     assert sim.story.about("Dropped events that could not be written to /files-of-user1/logs/log")
+    check_nothing_leaked(sim)
+
+
+@pytest.mark.parametrize("after_s", [0, 0.05, 0.1, 0.15])
+def test_events_that_a_power_cut_takes_from_the_log_are_written_again(sim, user, folder, after_s):
+    sim.disk.settle(sim.root)
+    jobs = [user.submit(log="logs/log", hold=True) for _ in range(3)]
+    written = [folder.events_of(job) for job in jobs]
+    assert all(written)
+    sim.run_for(after_s)
+    pull_the_plug(sim, user.node)
+    sim.run_for(5)
+    assert [folder.events_of(job) for job in jobs] == written
+
+
+def test_a_log_that_is_deleted_before_its_sync_stays_deleted(sim, user, folder):
+    user.submit(log="logs/log", hold=True).remove()
+    (user.folder / "logs/log").unlink()
+    sim.run_for(5)
+    assert not (user.folder / "logs/log").exists()
+    check_nothing_leaked(sim)
+
+
+def test_a_log_that_cannot_be_synced_keeps_its_events(sim, user, folder, monkeypatch):
+    def fail(path, sync, with_folder):
+        raise OSError(errno.EIO, "Input/output error")
+
+    sim.fault("the log's disk fails")
+    with monkeypatch.context() as patch:
+        patch.setattr(shadow, "sync_log", fail)
+        job = user.submit(runs_for_s=1, log="logs/log")
+        sim.run_for(30)
+        assert sim.story.about("Cannot write") and not sim.story.about("can be written again")
+    sim.run_for(5)
+    assert folder.events_of(job) == [Event.SUBMIT, Event.EXECUTE, Event.JOB_TERMINATED]
     check_nothing_leaked(sim)

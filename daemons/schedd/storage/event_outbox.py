@@ -1,5 +1,8 @@
 """Carries committed events to their logs, in order, through each user's shadow.
 
+Events are written at once, and synced a moment later, many together. Until then they stay in the queue's
+file, from which they are written again if a power cut takes them.
+
 A log that cannot be written keeps its events here. If that lasts, its idle jobs are held so that they add no
 more, and in the end the events are dropped.
 """
@@ -7,12 +10,13 @@ more, and in the end the events are dropped.
 import asyncio
 import errno
 import itertools
+import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from ....protocol.commands.attempts import AppendEvents, LogFailure
+from ....protocol.commands.attempts import AppendEvents, EventsAppended, LogFailure, SyncEvents
 from ....protocol.errors import PeerError
 from ....protocol.formats.event_log import JobEvent, parse_events
 from ....protocol.util.log_throttle import LogThrottle
@@ -30,7 +34,8 @@ MOST_KEPT_BYTES = 64 * 2**20  # For one log. Beyond it, its idle jobs are held a
 KEPT_DAYS = 7
 
 _BATCH_BYTES = 512 * 1024
-# Each write is synced, so a steady stream of events is gathered into fewer.
+_SYNC_AFTER_S = 0.1
+# A steady stream of events is gathered into fewer writes, unless somebody waits for them.
 _FEW_EVENTS, _MANY_EVENTS, _PAUSE_PER_EVENT_S, _LONGEST_PAUSE_S = 3, 1000, 0.003, 0.05
 _TIMEOUT_S = 20.0
 _PROMPT_RETRY_S, _LONGEST_RETRY_S = 1.0, 30.0
@@ -42,19 +47,30 @@ _PRIVATE_UMASK = 0o077
 @dataclass
 class _Log:
     events: deque[PendingEvents] = field(default_factory=deque)
+    written: int = 0  # How many of the first rows are in the log, though not yet synced.
     doubtful: int = 0  # How many of the first rows may have been written already.
+    sync_at: float = 0.0
+    may_be_new: bool = False  # Then its folder has to be synced too.
     is_stuck: bool = False
     size_bytes: int = 0
     failure: LogFailure | None = None  # Of the last try.
     failing_since: float = 0.0
     may_have_held_jobs: bool = False
     advanced: asyncio.Event = field(default_factory=asyncio.Event)
+    has_news: asyncio.Event = field(default_factory=asyncio.Event)
+    is_awaited: asyncio.Event = field(default_factory=asyncio.Event)
 
-    def count_events(self) -> int:
-        return sum(len(row.texts) for row in self.events)
+    @property
+    def first_unwritten(self) -> float:
+        """That row's number, or infinity."""
+        return self.events[self.written].number if self.written < len(self.events) else math.inf
+
+    def count_unwritten(self) -> int:
+        return sum(len(row.texts) for row in itertools.islice(self.events, self.written, None))
 
     def advance(self) -> None:
         """Wakes those who wait for the next try's result."""
+        self.is_awaited.clear()
         self.advanced.set()
         self.advanced = asyncio.Event()
 
@@ -88,6 +104,7 @@ class Outbox:
                 self._context.spawn(self._deliver(*key), f"events for {event.path}")
             log = self._logs[key]
             log.events.append(event)
+            log.has_news.set()
             log.size_bytes += event.size_bytes
             log.doubtful += recovered
             log.may_have_held_jobs |= recovered
@@ -102,7 +119,7 @@ class Outbox:
         return any(owner == each for each, _ in self._logs)
 
     def has_events_for(self, paths: set[str]) -> bool:
-        return any(path in paths for _, path in self._logs)
+        return any(path in paths and log.written < len(log.events) for (_, path), log in self._logs.items())
 
     def is_failing(self, job: Job) -> bool:
         """Whether the job's log could not be written at the last try."""
@@ -128,9 +145,19 @@ class Outbox:
         logs = (log for (owner, _), log in self._logs.items() if owners is None or owner in owners)
         timeout_s = _TIMEOUT_S
         for log, last in [(log, log.events[-1].number) for log in logs if log.events]:
-            while log.events and log.events[0].number <= last and not log.is_stuck:
+            while log.first_unwritten <= last and not log.is_stuck:
+                log.is_awaited.set()
                 if not await wait_for(log.advanced, timeout_s):
                     log.is_stuck, timeout_s = True, 0  # The others have had as long.
+
+    async def settled(self) -> None:
+        """As `flushed`, and then until the logs are synced, which spares the next start a search."""
+        await self.flushed()
+        for log in list(self._logs.values()):
+            log.sync_at = 0
+            log.has_news.set()
+            while log.written and not log.is_stuck:
+                await log.advanced.wait()
 
     async def emptied(self) -> None:
         """Returns once no event is left, however long a log is stuck."""
@@ -140,10 +167,10 @@ class Outbox:
     def unwritten(self) -> list[str]:
         """Describes the first few logs that have events waiting."""
         return [
-            f"{log.count_events()} event(s) were not written to {path}"
+            f"{log.count_unwritten()} event(s) were not written to {path}"
             + (f" ({log.failure.cause})" if log.failure else "")
             for (_, path), log in self._logs.items()
-            if log.events
+            if log.written < len(log.events)
         ][:_MOST_PROBLEMS]
 
     def _recall_umask(self, row: PendingEvents) -> int | None:
@@ -153,37 +180,70 @@ class Outbox:
         return umask_to_set(job.ad) if job else _PRIVATE_UMASK
 
     async def _deliver(self, owner: str, path: str) -> None:
-        """Has the owner's shadow append one log's events, until none is left."""
+        """Has the owner's shadow append one log's events and sync them, until none is left."""
         log, backoff = self._logs[owner, path], Backoff(0.1, _LONGEST_RETRY_S)
         while log.events:
+            log.has_news.clear()
+            # After a crash only the first batch is looked for in the log, so no other may be written yet.
             batch = _first_batch(log)
+            is_batch_written = log.written == len(batch) < len(log.events)
             try:
-                texts = [text for row in batch for text in row.texts]
-                doubtful = sum(len(row.texts) for row in batch[: log.doubtful])
-                request = AppendEvents(path, texts, doubtful, batch[0].umask)
-                log.doubtful = max(log.doubtful, len(batch))
-                failure = (await (await self._shadows.get(owner)).link.call(request, timeout_s=None)).failure
+                if log.written and (is_batch_written or monotonic() >= log.sync_at):
+                    await self._sync(owner, path)
+                elif log.written < len(batch):
+                    await self._append(owner, path, batch[log.written :])
+                elif not await wait_for(log.has_news, log.sync_at - monotonic()):
+                    log.sync_at = 0
             except PeerError:
-                if not self._accounts.is_missing(owner):
-                    await asyncio.sleep(backoff.next_s())  # The shadow's fate is logged where it is seen.
-                    continue
-                failure = LogFailure(errno.ENOENT, f"there is no account {owner}", is_passing=True)
-            log.is_stuck = failure is not None
-            if failure:
-                self._failed(owner, path, failure)
-            else:
-                self._written(owner, path)
-                self._drop_first(log, len(batch))
+                await asyncio.sleep(backoff.next_s())  # The shadow's fate is logged where it is seen.
+                continue
+            if not log.failure:
                 backoff.reset()
-            log.advance()
-            if failure and log.events:
+            elif log.events:
                 await asyncio.sleep(self._retry_gap_s(log, backoff))
-            # After a crash only the first batch is looked for in the log, so no other may have been written.
-            await self._journal.committed()
-            if _FEW_EVENTS < len(texts) < _MANY_EVENTS:
-                await asyncio.sleep(min(len(texts) * _PAUSE_PER_EVENT_S, _LONGEST_PAUSE_S))
         del self._logs[owner, path]
         log.advance()
+
+    async def _append(self, owner: str, path: str, rows: list[PendingEvents]) -> None:
+        """Writes the first rows that are not yet written. Raises PeerError."""
+        log, texts = self._logs[owner, path], [text for row in rows for text in row.texts]
+        doubtful = sum(len(row.texts) for row in rows[: log.doubtful - log.written])
+        log.doubtful = max(log.doubtful, log.written + len(rows))
+        reply = await self._ask_shadow(owner, AppendEvents(path, texts, doubtful, rows[0].umask))
+        if reply.failure:
+            self._failed(owner, path, reply.failure)
+            return
+        log.may_be_new |= reply.was_empty or doubtful > 0
+        if not log.written:
+            log.sync_at = monotonic() + _SYNC_AFTER_S
+        if log.first_unwritten == rows[0].number:  # Or they have been dropped meanwhile.
+            log.written += len(rows)
+        if log.failure and not await self._sync(owner, path):  # It may be the syncs that fail.
+            return
+        self._written(owner, path)
+        if _FEW_EVENTS < len(texts) < _MANY_EVENTS:
+            await wait_for(log.is_awaited, min(len(texts) * _PAUSE_PER_EVENT_S, _LONGEST_PAUSE_S))
+
+    async def _sync(self, owner: str, path: str) -> bool:
+        """Has the written rows synced, and then drops them. Gives whether that worked. Raises PeerError."""
+        log = self._logs[owner, path]
+        if failure := (await self._ask_shadow(owner, SyncEvents(path, log.may_be_new))).failure:
+            log.written = 0
+            self._failed(owner, path, failure)
+            return False
+        log.may_be_new = False
+        self._drop_first(log, log.written)
+        log.advance()
+        await self._journal.committed()
+        return True
+
+    async def _ask_shadow(self, owner: str, request: AppendEvents | SyncEvents) -> EventsAppended:
+        try:
+            return await (await self._shadows.get(owner)).link.call(request, timeout_s=None)
+        except PeerError:
+            if not self._accounts.is_missing(owner):
+                raise
+            return EventsAppended(LogFailure(errno.ENOENT, f"there is no account {owner}", is_passing=True))
 
     def _retry_gap_s(self, log: _Log, backoff: Backoff) -> float:
         """The pause before a retry: short at first, as somebody may wait, unless many logs are failing."""
@@ -194,7 +254,7 @@ class Outbox:
     def _drop_first(self, log: _Log, count: int) -> None:
         dropped = [log.events.popleft() for _ in range(min(count, len(log.events)))]
         log.size_bytes -= sum(row.size_bytes for row in dropped)
-        log.doubtful = max(0, log.doubtful - count)
+        log.written, log.doubtful = max(0, log.written - count), max(0, log.doubtful - count)
         self._journal.drop_events(dropped)
 
     def _written(self, owner: str, path: str) -> None:
@@ -203,7 +263,8 @@ class Outbox:
             self._context.log.info("%s can be written again", path)
         if log.may_have_held_jobs:
             self._holds.release(owner, path)
-        log.failure, log.may_have_held_jobs = None, False
+        log.failure, log.is_stuck, log.may_have_held_jobs = None, False, False
+        log.advance()
 
     def _failed(self, owner: str, path: str, failure: LogFailure) -> None:
         """Keeps the events, and bounds how many more can follow and how long they are kept."""
@@ -213,7 +274,8 @@ class Outbox:
             self._log_throttle.add(
                 f"Cannot write {path} ({failure.cause}); its events are kept until it can be"
             )
-        log.failure = failure
+        log.failure, log.is_stuck = failure, True
+        log.advance()
         is_overdue = monotonic() - log.failing_since >= HOLD_AFTER_S
         is_too_much = log.size_bytes > MOST_KEPT_BYTES or self._why_over_quota(owner)
         if (is_overdue and not failure.is_passing) or is_too_much:
