@@ -1,7 +1,8 @@
 """A large pool: the real collector, negotiator, broker, schedd and shadow, with stand-in machines.
 
 match  100,000 idle jobs of 100 shapes, each of another submitter, meet 1,000 free machines of 10 cores.
-pool   5,000 machines enrol and run 50,000 jobs, with 1,000,000 more queued. Then the manager is killed.
+pool   5,000 machines of 20 cores enrol and run 100,000 jobs, with 1,000,000 more queued. Then the manager
+       is killed, and then the schedd.
 
 It needs Linux and, at full size, 5 GiB and a hard limit of 16,000 open files.
 """
@@ -20,6 +21,7 @@ from scale_parts.site import Site
 
 SHAPES = 100
 OUTAGE_S = 3
+MATCH_CORES = 10
 
 
 def bring_up(site: Site, figures: Figures, machines: int, cores: int) -> None:
@@ -59,8 +61,8 @@ def note_losses(site: Site, figures: Figures) -> None:
 
 def match(site: Site, figures: Figures, options: argparse.Namespace) -> None:
     machines = round(1000 * options.scale)
-    slots, negotiator = machines * options.cores, site.daemons()["negotiator"]
-    bring_up(site, figures, machines, options.cores)
+    slots, negotiator = machines * MATCH_CORES, site.daemons()["negotiator"]
+    bring_up(site, figures, machines, MATCH_CORES)
     negotiator.suspend()  # So that it finds all the jobs waiting.
     submit(site, 10 * slots)
     with figures.phase(site, f"run {slots} jobs"):
@@ -129,7 +131,7 @@ def main() -> None:
         "--scale", type=float, default=1.0, help="of the machines and the jobs; at least 0.01"
     )
     parser.add_argument("--steady", type=float, default=60, help="seconds for which the full pool is watched")
-    parser.add_argument("--cores", type=int, default=10, help="of each machine, and so the jobs that it runs")
+    parser.add_argument("--cores", type=int, default=20, help="of each machine in `pool`, and so its jobs")
     parser.add_argument("--json", type=Path, metavar="FILE")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the nodes' homes there")
     options, results = parser.parse_args(), {}
