@@ -92,10 +92,7 @@ class AdStore:
             self.ads.pop(key, None)
             advertiser.keys.pop(key, None)
         else:
-            ad = self.ads[key].copy() if key in self.ads else ClassAd()
-            for name in change.removed:
-                ad.pop(name, None)
-            ad.update(change.attributes)
+            ad = change.applied_to(self.ads.get(key))
             ad.update(MyType=change.type, Name=change.name, LastHeardFrom=int(now))
             ad["MyCurrentTime"] = int(its_now if its_now and 0 < its_now < 2**40 else now)
             ad.update(NodeId=peer.node, AuthenticatedIdentity=peer.user, Machine=peer.host)

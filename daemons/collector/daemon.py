@@ -7,6 +7,7 @@ from collections.abc import AsyncIterable
 from dataclasses import dataclass, field, replace
 
 from ...classad import ClassAd
+from ...classad.sharing import changes
 from ...classad.vocabulary import AdType
 from ...config import knobs
 from ...protocol.auth.tokens import Kind, sign
@@ -59,6 +60,15 @@ class _Watcher:
     host: str  # Empty for every node.
     stale: dict[AdKey, None]  # Only the names wait for a slow reader, so its backlog is bounded.
     changed: asyncio.Event = field(default_factory=asyncio.Event)
+    sent: dict[AdKey, ClassAd] = field(default_factory=dict)  # Only if it takes differences.
+
+    def difference(self, key: AdKey, ad: ClassAd | None) -> AdChange:
+        """Gives what the watcher lacks of the ad, and counts that as sent."""
+        earlier = self.sent.pop(key, None)
+        if ad is None:
+            return AdChange(*key)
+        self.sent[key] = ad
+        return AdChange(*key, *changes(earlier, ad)) if earlier else AdChange(*key, ad)
 
 
 class Collector:
@@ -246,8 +256,11 @@ class Collector:
                 starts = range(0, len(current) or 1, ADS_PER_MESSAGE)
                 async for start in in_turns(starts, self._between_turns):
                     end = start + ADS_PER_MESSAGE
-                    changes = [AdChange(*key, ad) for key, ad in current[start:end]]
-                    await call.send(encode(AdChanges(changes, more=end < len(current))))
+                    news = [
+                        watcher.difference(key, ad) if request.takes_differences else AdChange(*key, ad)
+                        for key, ad in current[start:end]
+                    ]
+                    await call.send(encode(AdChanges(news, end < len(current), request.takes_differences)))
                 await watcher.changed.wait()
         finally:
             del self._watchers[watcher]

@@ -126,12 +126,13 @@ class Negotiator:
                 # Or the first schedd to come back would take every free slot, whatever its users' priority.
                 if len(self.accountant.accounts) > 1:
                     self._no_cycle_until = monotonic() + SCHEDDS_RETURN_S
-                with collector.open(WatchAds([AdType.MACHINE, AdType.SCHEDULER])) as watch:
+                request = WatchAds([AdType.MACHINE, AdType.SCHEDULER], takes_differences=True)
+                with collector.open(request) as watch:
                     wants_cycle = False
                     async for item in watch:
                         update = decode(AdChanges, item)
                         for change in update.changes:
-                            wants_cycle |= self.view.apply(change)
+                            wants_cycle |= self.view.apply(change, is_difference=update.are_differences)
                         if wants_cycle and not update.more:
                             self._cycle_wanted.set()
                             wants_cycle = False

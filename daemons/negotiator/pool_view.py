@@ -49,11 +49,12 @@ class PoolView:
         self._held: Counter[Holding] = Counter()
         self._left_cache: dict[str, ClassAd | None] = {}
 
-    def apply(self, change: AdChange) -> bool:
+    def apply(self, change: AdChange, *, is_difference: bool = False) -> bool:
         """Takes in an ad's change. Gives whether it could lead to a match, or alter why a job waits."""
         ads = self.slots if change.type is AdType.MACHINE else self.schedds
         old, new = ads.pop(change.name, None), change.attributes
         if new is not None:
+            new = change.applied_to(old) if is_difference and old else new
             ads[change.name] = new
         if change.type is not AdType.MACHINE:
             return not old or not new or any(old.get(name) != new.get(name) for name in _SCHEDD_TRIGGERS)

@@ -273,7 +273,8 @@ class Schedd:
         if was_restored:
             await after_restore.finish()
         self._repairs.resume()
-        await self._offers.adopt(recovered.claims)
+        with making_no_garbage():
+            await self._offers.adopt(recovered.claims)
         context.has_jobs = self._offers.has_claims
         context.restart_impact = lambda: restart_impact(self._claims.all(), self._queue)
         self._user_holds.start()

@@ -22,6 +22,14 @@ class AdChange:
     attributes: ClassAd | None = None
     removed: list[str] = field(default_factory=list)
 
+    def applied_to(self, known: ClassAd | None) -> ClassAd:
+        """Gives the ad as it is after the change, and leaves the `known` one as it was."""
+        ad = known.copy() if known else ClassAd()
+        for name in self.removed:
+            ad.pop(name, None)
+        ad.update(self.attributes or ())
+        return ad
+
 
 @command(Access.DAEMON)
 class Advertise(Command[Done]):
@@ -52,14 +60,16 @@ class QueryAds(Command[Done]):
 class AdChanges:
     changes: list[AdChange]
     more: bool  # Whether the next item belongs to the same moment.
+    are_differences: bool = False  # From the ads that were sent before, if any were. Or else they are whole.
 
 
 @command(Access.READ)
 class WatchAds(Command[Done]):
-    """Items from the collector, without end: encoded AdChanges with whole ads, at first all of them."""
+    """Items from the collector, without end: encoded AdChanges, at first with all the ads."""
 
     types: list[AdType]
     own: bool = False  # Only those of the caller's node.
+    takes_differences: bool = False  # An ad that the caller has already need not be sent whole.
 
 
 @dataclass

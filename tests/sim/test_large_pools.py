@@ -62,3 +62,28 @@ def test_a_watch_can_be_kept_to_the_callers_own_node(sim):
             return decode(AdChanges, await watch.receive()).changes
 
     assert [change.name for change in sim.manager.command(Service.COLLECTOR, talk)] == [sim.manager.name]
+
+
+def test_the_differences_that_a_watch_is_sent_add_up_to_the_ads(sim):
+    sim.add_machine(cores=2)
+    sim.add_user().submit_many(3, runs_for_s=40)
+
+    async def talk(collector):
+        ads, partial_ads = {}, 0
+        with (
+            collector.open(WatchAds([AdType.MACHINE])) as plain,
+            collector.open(WatchAds([AdType.MACHINE], takes_differences=True)) as brief,
+        ):
+            for _ in range(10):
+                wholes, differences = [decode(AdChanges, await each.receive()) for each in (plain, brief)]
+                for whole, difference in zip(wholes.changes, differences.changes, strict=True):
+                    known = ads.pop(whole.name, None)
+                    if whole.attributes is None:
+                        assert difference.attributes is None
+                        continue
+                    ads[whole.name] = difference.applied_to(known)
+                    assert ads[whole.name] == whole.attributes
+                    partial_ads += len(difference.attributes) < len(whole.attributes) / 2
+        return partial_ads
+
+    assert sim.manager.command(Service.COLLECTOR, talk) > 2

@@ -6,6 +6,7 @@ from pycondor.classad import ClassAd
 from pycondor.classad.matching import closure
 from pycondor.client._display.job_columns import how_many
 from pycondor.client.cli.output import queue_tables as tables
+from pycondor.daemons.core.pool import queries
 from pycondor.daemons.schedd.handlers import mutations
 from pycondor.protocol.commands.queue import ActOnJobs, JobAction, QueryJobs, Selection
 
@@ -50,6 +51,13 @@ def test_a_projection_has_what_it_refers_to_and_nothing_else(sim):
 
 def test_a_large_change_goes_in_turns_and_reaches_every_job(sim, monkeypatch):
     monkeypatch.setattr(mutations, "_JOBS_PER_TRANSACTION", 7)
+    monkeypatch.setattr(queries, "_TURN_S", 0)
     user = mixed_queue(sim)
     assert [why_not for *_, why_not in user._items(ActOnJobs(JobAction.REMOVE, Selection()))] == [None] * 45
     sim.run_until(lambda: not user.queue())
+
+
+def test_an_ad_with_a_long_expression_is_queued_whole(sim):
+    user = sim.add_user()
+    user.submit_many(2, **{"+Data": f"{{$(Process){', 1' * 10_000}}}"})
+    assert [(ad["Data"][0], len(ad["Data"])) for ad in user.queue()] == [(0, 10_001), (1, 10_001)]

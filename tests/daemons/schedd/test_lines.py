@@ -9,7 +9,7 @@ from pycondor.classad.sharing import names_set_by
 from pycondor.classad.vocabulary import JobId, JobStatus
 from pycondor.daemons.schedd.matching.listing import Listing
 from pycondor.daemons.schedd.queue.model import Cluster, Job
-from pycondor.daemons.schedd.queue.waiting_jobs import WaitingJobs
+from pycondor.daemons.schedd.queue.waiting_jobs import Presorted, WaitingJobs
 from pycondor.protocol.commands.matching import ListDemand, Wait
 from tests.daemons.samples import job_ad
 from tests.effort import rounds
@@ -130,3 +130,21 @@ def test_many_reasons_for_not_running_leave_lines_for_the_jobs_that_can():
     for autocluster in (gpu, plain):
         waiting.judge(autocluster, Wait(autocluster.id, "busy", could_run=True, line=autocluster.id))
     assert gpu.line is not plain.line
+
+
+@pytest.mark.parametrize("new_names", [[], ["Project"]])
+def test_presorted_jobs_get_the_autoclusters_that_they_would_have_had(new_names):
+    differences = [
+        {"RequestMemory": proc % 7, "Project": proc % 2} if proc % 3 else {} for proc in range(200)
+    ]
+    plain, waiting, presorted = WaitingJobs(), WaitingJobs(), Presorted()
+    plain.add_significant(new_names)
+    expected = [job.autocluster.id for job in submit(plain, 1, differences)]
+    jobs = submit(WaitingJobs(), 1, differences)
+    for job in jobs:
+        job.autocluster, job.cluster.jobs[job.id.proc] = None, job
+    list(waiting.presort(jobs[0].cluster, presorted))
+    waiting.add_significant(new_names)
+    waiting.add_siblings(jobs, presorted)
+    assert presorted.autoclusters and [job.autocluster.id for job in jobs] == expected
+    assert len(waiting) == sum(each.count for each in waiting.autoclusters.values()) == 200
