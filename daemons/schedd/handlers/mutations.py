@@ -224,7 +224,9 @@ class Mutations:
         is_admin, caller = self._owners.is_admin(call.peer), self._owners.caller(call.peer)
         async with self._chosen(selection, call) as chosen:
             own = [job for job in chosen if is_admin or caller.is_user_of(job.cluster.owner)]
-            answers = {job: await self._signal(action, reason, job) for job in own if not job.attempt}
+            answers = {
+                job: await self._signal(action, reason, job) async for job in in_turns(own) if not job.attempt
+            }
         placed = [job for job in own if job not in answers]
         given = await asyncio.gather(*(self._signal(action, reason, job) for job in placed))
         answers.update(zip(placed, given, strict=True))
