@@ -129,7 +129,7 @@ class Census:
         sieve = _Sieve(cluster, self._selection.constraint, self._view)
         part = self._parts[cluster] = _Part(sieve, procs)
         if procs is not None or sieve.tells_jobs_apart:
-            jobs = jobs_among(cluster, procs)
+            jobs = list(jobs_among(cluster, procs))
         else:
             jobs, part.is_whole = [], sieve.passes(cluster.ad, self._now)
         yield from self._count(cluster, part, jobs)

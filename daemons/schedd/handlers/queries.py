@@ -5,7 +5,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -40,7 +40,7 @@ from ..storage.repair import Repairs
 from ..storage.run_history import RunHistory
 from ..storage.sqlite import Row, Store
 from .census import COMPARABLE
-from .selection import named_by_cluster, named_history, with_known_owners
+from .selection import first_named_jobs, named_by_cluster, named_history, with_known_owners
 
 _MOST_PROBLEMS = 3
 _FEW_JOBS = 20
@@ -179,7 +179,7 @@ class Queries:
 
     async def _await_reasons(self, selection: Selection) -> None:
         """If the jobs are few, has the negotiator judge those too far down their line to have a reason."""
-        jobs = list(islice(chain.from_iterable(named_by_cluster(self._queue, selection)), _FEW_JOBS + 1))
+        jobs = first_named_jobs(self._queue, selection, _FEW_JOBS + 1)
         if len(jobs) > _FEW_JOBS:
             return
         is_unjudged = self._offers.reasons.is_too_far_down

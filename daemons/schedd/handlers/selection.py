@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import AsyncIterator, Iterable, Iterator
 from functools import cache, partial
-from itertools import chain
+from itertools import chain, islice
 
 from ....classad import ClassAd
 from ....classad.vocabulary import JobId
@@ -65,18 +65,24 @@ def whole_clusters(queue: JobQueue, selection: Selection, among: Iterable[Cluste
 
 def named_jobs(queue: JobQueue, selection: Selection, *, with_unmaterialized: bool = False) -> list[Job]:
     """In id order, before the constraint."""
-    return list(chain.from_iterable(named_by_cluster(queue, selection, with_unmaterialized)))
+    return list(chain.from_iterable(_by_cluster(queue, selection, with_unmaterialized)))
 
 
-def named_by_cluster(
-    queue: JobQueue, selection: Selection, with_unmaterialized: bool = False
-) -> Iterator[list[Job]]:
-    """The same, in a list for each cluster, which is made when the caller comes to it."""
+def first_named_jobs(queue: JobQueue, selection: Selection, count: int) -> list[Job]:
+    return list(islice(chain.from_iterable(_by_cluster(queue, selection, False)), count))
+
+
+def named_by_cluster(queue: JobQueue, selection: Selection) -> Iterator[list[Job]]:
+    """The named jobs in a list for each cluster, which is made when the caller comes to it."""
+    return map(list, _by_cluster(queue, selection, False))
+
+
+def _by_cluster(queue: JobQueue, selection: Selection, with_unmaterialized: bool) -> Iterator[Iterable[Job]]:
     whole, procs = whole_clusters(queue, selection), named_procs(selection)
     for cluster in filter(None, map(queue.clusters.get, sorted(whole | procs.keys()))):
         jobs = jobs_among(cluster, None if cluster.id in whole else procs[cluster.id])
         if cluster.counts[Extra.UNMATERIALIZED] and not with_unmaterialized:
-            jobs = [job for job in jobs if not job.is_unmaterialized]
+            jobs = (job for job in jobs if not job.is_unmaterialized)
         yield jobs
 
 
@@ -88,10 +94,10 @@ def named_procs(selection: Selection) -> dict[int, set[int]]:
     return procs
 
 
-def jobs_among(cluster: Cluster, procs: Iterable[int] | None) -> list[Job]:
-    """In id order. None stands for all."""
+def jobs_among(cluster: Cluster, procs: Iterable[int] | None) -> Iterable[Job]:
+    """In id order, for use before the cluster changes. None stands for all."""
     if procs is None:
-        return list(cluster.jobs.values())
+        return cluster.jobs.values()
     return [cluster.jobs[proc] for proc in sorted(procs) if proc in cluster.jobs]
 
 
