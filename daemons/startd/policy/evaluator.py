@@ -17,7 +17,7 @@ from .drain import MachineDrain
 from .expressions import BY_OWNER, Decision, OwnerPolicy, Scope
 from .publisher import Publisher
 
-_MEASURE_TIMEOUT_S = 3.0
+_STARTER_TIMEOUT_S = 3.0
 
 
 class PolicyEvaluator:
@@ -50,16 +50,16 @@ class PolicyEvaluator:
     async def evaluate(self) -> None:
         """Brings the slots' ads up to date, and then acts on every claim by them."""
         self._publisher.publish()
-        measured = []
+        in_doubt = []
         for claim in list(self._claims):
             if claim.displaced and monotonic() > claim.displaced_until:
                 self._driver.perform(claim, claim.displace("", 0, self._driver.now()))
             self._apply_drain(claim)
-            if claim.attempt and self._policy.needs_usage(self._scope(claim)):
-                measured.append(claim)
+            if claim.attempt and (self._policy.needs_usage(self._scope(claim)) or self._may_misjudge(claim)):
+                in_doubt.append(claim)
             elif claim.attempt and claim.state is not ClaimState.FREE:
                 self._apply_policy(claim, None)
-        await asyncio.gather(*map(self._measure_and_apply_policy, measured))
+        await asyncio.gather(*map(self._ask_starter_and_apply_policy, in_doubt))
 
     def evict(
         self, claim: Claim, code: VacateCode, reason: str, most_s: float = math.inf, hold: Hold | None = None
@@ -75,12 +75,20 @@ class PolicyEvaluator:
         """The owner's limit on the grace of a held or removed job, which its user must not outstay."""
         return self._policy.vacate_time_s(self._scope(claim))
 
-    async def _measure_and_apply_policy(self, claim: Claim) -> None:
-        if not (attempt := claim.attempt):
-            return
-        usage = None
+    def _may_misjudge(self, claim: Claim) -> bool:
+        """Whether the policy would act on a job from which a follower may have taken the slot."""
+        if not claim.followers or claim.is_ending:
+            return False
+        return self._policy.decide(claim, claim.ran_s(monotonic()), self._scope(claim)) is not None
+
+    async def _ask_starter_and_apply_policy(self, claim: Claim) -> None:
+        if self._may_misjudge(claim):
+            recall = self._context.spawn(self._driver.withdraw_approval(claim), "recall")
+            await asyncio.wait([recall], timeout=_STARTER_TIMEOUT_S)
+        attempt, usage = claim.attempt, None
         try:
-            usage = await _measure(claim)
+            if self._policy.needs_usage(self._scope(claim)):
+                usage = await _measure(claim)
         except Refused:
             if not claim.displaced:
                 return  # The job is not running, and its ad may have the figures of an earlier run.
@@ -127,7 +135,7 @@ class PolicyEvaluator:
 async def _measure(claim: Claim) -> Usage:
     if not claim.starter or not claim.sent_attempt:
         raise Refused(Cause.UNKNOWN, "the job is not running")
-    return await claim.starter.link.call(MeasureAttempt(claim.sent_attempt), _MEASURE_TIMEOUT_S)
+    return await claim.starter.link.call(MeasureAttempt(claim.sent_attempt), _STARTER_TIMEOUT_S)
 
 
 def _why_retiring(claim: Claim) -> tuple[VacateCode, str]:
