@@ -49,11 +49,11 @@ class Attempt:
             self.job = job = JobContext(context, request, sandbox, cache, servers)
             job.hooks = hooks_for(job)
             sandbox.create(job.ad, job.slot, job.assignment.machine_ahead_s)
-        except ValueError as error:
-            raise Refused(Cause.INVALID, str(error)) from None
-        except OSError as error:
+        except (ValueError, OSError) as error:
             with contextlib.suppress(OSError):
-                remove_tree(sandbox.path)
+                remove_tree(sandbox.path)  # It may have taken over an earlier job's folder.
+            if not isinstance(error, OSError):
+                raise Refused(Cause.INVALID, str(error)) from None
             raise Refused(Cause.UNAVAILABLE, f"cannot create {error.filename}: {error.strerror}") from None
         self.id, self.cache, self.run = request.assignment.attempt, cache, run
         self.turn = asyncio.Event()  # Set when it has the slot, or needs it no more.

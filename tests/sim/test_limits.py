@@ -5,6 +5,7 @@ import errno
 import pytest
 
 from pycondor.daemons.core.platform.job_limits import CannotConfine, Caps, Reading
+from pycondor.daemons.starter.sandbox.folder import Sandbox
 from pycondor.protocol.formats.event_log import EventType
 from pycondor.protocol.identity import Service
 from tests.sim.processes import Run, World
@@ -82,6 +83,22 @@ def test_a_confined_job_goes_on_only_once_it_is_enclosed(sim, kernel):
     sim.finish()
     assert (kernel.story, kernel.caps) == (["enclose", "resume", "close"] * 2, {})
     assert sim.story.about("enforced by cgroups, in /cgroup")
+
+
+def test_jobs_that_are_sent_ahead_are_confined_though_the_starter_refuses_one(sim, kernel, monkeypatch):
+    def create(sandbox, job, *more):
+        if job["ProcId"] in unlucky:
+            unlucky.remove(job["ProcId"])
+            raise OSError(errno.EMFILE, "Too many open files", sandbox.path)
+        usual(sandbox, job, *more)
+
+    usual, unlucky = Sandbox.create, {12, 23, 34}
+    monkeypatch.setattr(Sandbox, "create", create)
+    sim.add_machine(ENFORCE_LIMITS="auto")
+    sim.add_user().submit_many(40, runs_for_s=0.02)
+    sim.finish(within_s=60)
+    assert sim.story.about("the starter took no more jobs")
+    assert (kernel.story.count("enclose"), kernel.caps) == (40, {})
 
 
 def test_a_job_is_enclosed_again_after_each_checkpoint(sim, kernel):

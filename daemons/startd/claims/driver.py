@@ -193,9 +193,11 @@ class ClaimDriver:
         for each in new:
             each.cache, each.is_confined = cache, self._enforcer.uses_cgroups
             await self._enforcer.add(claim, starter, each)
-        await starter.link.call(AddAttempts(claim.key.id, new, released), timeout_s=None)
-        for each in new:
-            self._enforcer.impose_limits(each.assignment.attempt, self.vacate)
+        try:
+            await starter.link.call(AddAttempts(claim.key.id, new, released), timeout_s=None)
+        finally:  # A starter that refuses one has taken those before it, which cannot run until confined.
+            for each in new:
+                self._enforcer.impose_limits(each.assignment.attempt, self.vacate)
         self.perform(claim, claim.starter_accepted())
 
     async def _wait_for_script(self, claim: Claim, script: Awaitable[bool]) -> None:
