@@ -1,13 +1,19 @@
 """Brief jobs are sent ahead to their machines, and that costs their users nothing."""
 
+import asyncio
+
 import pytest
 
 from pycondor.classad import ClassAd
 from pycondor.classad.vocabulary import JobStatus
 from pycondor.daemons.core.pool.collector_client import CollectorClient
+from pycondor.daemons.schedd.claims import run as runs_module
+from pycondor.daemons.schedd.claims.attempt import AttemptDriver
+from pycondor.daemons.schedd.claims.attempt_state import State
+from pycondor.daemons.schedd.startd_client import Startd
 from pycondor.daemons.schedd.storage.sqlite import Store
 from pycondor.protocol.commands.machine import Drain, Pace
-from pycondor.protocol.commands.queue import JobAction
+from pycondor.protocol.commands.queue import ActOnJobs, JobAction, Selection
 from pycondor.protocol.formats.event_log import EventType
 from pycondor.protocol.identity import Service
 from pycondor.protocol.timeouts import RUN_LAPSE_S
@@ -275,3 +281,130 @@ def test_jobs_that_come_one_by_one_take_one_commit_to_start_and_do_not_wake_the_
         sim.run_until(lambda: user.jobs[-1].is_completed)
     assert starts == [True] * 5
     assert not urgent
+
+
+def test_none_is_sent_ahead_while_a_slot_is_free_for_it(sim):
+    sim.add_machine(cores=8)
+    user = sim.add_user()
+    for _ in range(20):
+        job = user.submit(runs_for_s=0.001)
+        sim.run_until(lambda job=job: job.is_completed)
+    sim.wires.delays_s["manager"] = 0.01
+    jobs, asked = user.submit_many(8, runs_for_s=5), sim.now
+    sim.finish()
+    assert max(job.runs[0].began for job in jobs) < asked + RUN_LAPSE_S / 2
+
+
+def test_stopping_it_after_a_restart_spares_the_long_job_that_began_the_run(pool):
+    sim, user = pool
+    user.submit(priority=1)
+    long, (brief, *_) = user.submit(runs_for_s=600), user.submit_many(5)
+    sim.run_until(lambda: long.is_running and was_sent_ahead(sim, brief))
+    sim.run_for(0.1)
+    sim.cut_off(sim.machines[0], [user.node])
+    assert brief.hold() is None
+    user.node.kill(Service.SCHEDD)
+    sim.reconnect(sim.machines[0])
+    sim.run_for(30)
+    assert long.is_running and len(long.runs) == 1
+
+
+def test_stopping_it_spares_a_long_job_behind_it_while_the_machine_is_out_of_reach(pool):
+    sim, user = pool
+    before = user.submit_many(12)
+    long, _ = user.submit(runs_for_s=600), user.submit_many(20)
+    sim.run_until(lambda: long.is_running)
+    sim.wall_off(sim.machines[0], user.node)
+    sim.cut_off(sim.machines[0], [user.node])
+    for job in before:
+        job.remove()
+    user.node.kill(Service.SCHEDD)
+    sim.run_for(20)
+    sim.reconnect(sim.machines[0])
+    sim.reconnect(user.node)
+    sim.run_for(30)
+    assert long.is_running and len(long.runs) == 1
+
+
+@pytest.mark.parametrize("moments", [0, 6])
+def test_suspending_brief_jobs_does_not_wait_for_those_that_have_ended(pool, moments):
+    sim, user = pool
+    jobs = user.submit_many(60)
+    until_ahead(sim, jobs[30])
+    sim.run_moments(moments)
+    asked = sim.now
+    user._items(ActOnJobs(JobAction.SUSPEND, Selection(jobs=[job.id for job in jobs])))
+    assert sim.now < asked + 1
+
+
+def test_it_does_not_escape_a_policy_that_reads_its_usage(sim):
+    sim.add_machine(PREEMPT="TARGET.Guest =?= true || MemoryUsage > 9999", POLLING_INTERVAL=1)
+    sim.add_user().submit_many(300, runs_for_s=BRIEF_S, **{"+Guest": "true"})
+    sim.run_until(lambda: sim.story.about("retiring, as PREEMPT is true"), within_s=5)
+
+
+def test_a_missing_input_does_not_hold_up_the_jobs_behind(pool):
+    sim, user = pool
+    before = user.submit_many(20)
+    (user.folder / "gone").touch()
+    bad = user.submit(runs_for_s=BRIEF_S, input="gone")
+    (user.folder / "gone").unlink()
+    after = user.submit_many(20)
+    sim.run_until(lambda: after[-1].is_completed)
+    assert was_sent_ahead(sim, bad) and bad.ad()["JobStatus"] == JobStatus.HELD
+    assert after[0].runs[0].began < before[-1].runs[0].ended + 0.3
+
+
+def test_the_policy_does_not_hold_a_job_for_what_the_one_before_it_was(sim):
+    guest = "TARGET.Guest =?= true"
+    machine = sim.add_machine(PREEMPT=guest, WANT_HOLD=guest, POLLING_INTERVAL=600)
+    user = sim.add_user()
+    user.submit_many(12, runs_for_s=BRIEF_S, **{"+Guest": "true"})
+    long, _ = user.submit(runs_for_s=60), user.submit_many(20, runs_for_s=BRIEF_S)
+    sim.run_until(lambda: long.is_running)
+    machine.command(Service.STARTD, lambda startd: startd.call(Drain(Pace.GRACEFUL)))  # It prompts a look.
+    sim.run_for(30)
+    assert long.is_running and len(long.runs) == 1
+
+
+def test_a_claim_that_was_lost_with_jobs_ahead_is_given_up_when_its_lease_ends(sim):
+    sim.add_machine()
+    user = sim.add_user()
+    sim.hide_broker(user.node)
+    user.submit_many(12, runs_for_s=BRIEF_S, job_lease_duration=200)
+    long = user.submit(runs_for_s=6000, job_lease_duration=200)
+    sim.run_until(lambda: EventType.EXECUTE in long.events and user.jobs[11].is_completed)
+    assert was_sent_ahead(sim, long)
+    sim.cut_off(sim.machines[0])
+    sim.run_until(lambda: EventType.JOB_EVICTED in long.events, within_s=200 + 90 + 70)
+
+
+def test_a_job_whose_end_is_held_up_does_not_let_sandboxes_pile_up(sim, monkeypatch):
+    async def perform(attempt, actions):
+        if attempt.job.id.proc == 5 and attempt.lifecycle.state is State.PUBLISHING:
+            await asyncio.sleep(5)  # As on a file server that does not answer.
+        return await usual(attempt, actions)
+
+    usual = AttemptDriver._perform
+    monkeypatch.setattr(AttemptDriver, "_perform", perform)
+    monkeypatch.setattr(runs_module, "_MOST_KEPT", 10)
+    sim.add_machine()
+    jobs = sim.add_user().submit_many(60, runs_for_s=BRIEF_S, should_transfer_files="YES")
+    sim.run_until(lambda: jobs[5].is_completed)
+    assert sum(bool(job.runs) for job in jobs) < 40
+    sim.finish()
+
+
+def test_the_ads_of_those_ahead_fit_in_one_request(sim, monkeypatch):
+    async def extend(startd, followers, first_needed):
+        counts.append(len(followers))
+        await asyncio.sleep(0.3)  # Several batches gather behind this one.
+        return await usual(startd, followers, first_needed)
+
+    usual, counts = Startd.extend, []
+    monkeypatch.setattr(Startd, "extend", extend)
+    monkeypatch.setattr(runs_module.Pace, "depth", lambda pace, now: 64)
+    sim.add_machine()
+    sim.add_user().submit_many(30, runs_for_s=BRIEF_S, **{"+Notes": f'"{"x" * 600_000}"'})
+    sim.finish()
+    assert 3 <= max(counts) <= 4

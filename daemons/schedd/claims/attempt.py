@@ -99,7 +99,7 @@ class AttemptDriver:
 
     @property
     def is_behind(self) -> bool:
-        return self._driver.run.first_awaited() not in (self, None)
+        return self._driver.run.first_supervised() not in (self, None)
 
     async def run(self) -> None:
         if not self.attempt.in_place:

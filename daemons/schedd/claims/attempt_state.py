@@ -18,7 +18,7 @@ and without the machine's confirmation.
 
 A *follower* is an attempt that was sent behind others on its claim (`run.py`). It goes the same way, with
 these differences. Until it may be running, any trouble only sends its job back to wait, and the claim goes
-on. While an earlier attempt waits for the machine, it leaves the giving up to that one. And to stop it, the
+on. While an earlier attempt is supervised, it leaves the giving up to that one. And to stop it, the
 claim is released only if it has the slot.
 
     In                 On                                        Go to
@@ -116,7 +116,7 @@ class Facts(Protocol):
 
     @property
     def is_behind(self) -> bool:
-        """Whether an earlier attempt of the claim is waiting for the machine."""
+        """Whether an earlier attempt of the claim is supervised."""
 
 
 # Events. `Published`, the shadow's reply, is one too.

@@ -36,6 +36,7 @@ class ClaimDriver:
         self.slot_name, self.address = text(claim.slot, "Name"), text(claim.slot, "MyAddress")
         self.is_here = claim.node in ("", services.link.membership.node)
         self.attempts: dict[str, AttemptDriver] = {}  # Those that have not ended, in order, by id.
+        self.serial = 0  # Of its latest attempt.
         self.run = Run(services, self)
         self.changed = asyncio.Event()  # It may want another job, or have to give some back.
         self.on_start: Callable[[], None] | None = None  # Called as each job's program starts.
@@ -46,7 +47,6 @@ class ClaimDriver:
         self.why_released: str | None = None
         self._services, self._context = services, services.context
         self._undriven: list[AttemptDriver] = []
-        self._serial = 0
         self._meter: Meter | None = None
         self._release_reason = "it has no more work"
         self._is_retired = False
@@ -93,7 +93,7 @@ class ClaimDriver:
         if not self.attempts:
             self.contact = Contact(self.claim.key, attempt.serial, self.claim.lease_s, monotonic())
             self.run.begin(job, attempt)
-        self._serial = attempt.serial
+        self.serial = attempt.serial
         self.attempts[attempt.id] = AttemptDriver(self._services, self, job, is_inherited=is_inherited)
         self._undriven.append(self.attempts[attempt.id])
 
@@ -105,7 +105,7 @@ class ClaimDriver:
         random, slot = self._context.world.random, self.claim.slot
         name = job.new_attempt_id(random)
         key = random.randbytes(SECRET_BYTES)
-        attempt = Attempt(name, key, self.claim.key.id, self._serial + 1, in_place=True)
+        attempt = Attempt(name, key, self.claim.key.id, self.serial + 1, in_place=True)
         attempt.meter = self._meter = new_meter(job, self.claim, now, self._meter)
         try:
             attempt.overrides = fixed_for_attempt(job.ad, slot, now)
@@ -117,7 +117,7 @@ class ClaimDriver:
     async def change_claim(self, size: Resources, lease_s: float, limits: str, submitter: str) -> None:
         """Has the machine fit the claim to its next job. Raises PeerError."""
         claim = self.claim
-        request = ChangeClaim(claim.key, self._serial, *size[:3], lease_s, limits, submitter)
+        request = ChangeClaim(claim.key, self.serial, *size[:3], lease_s, limits, submitter)
         changed = await call_startd(self._services.link, claim.node, request, START_TIMEOUT_S)
         claim.slot = claim.slot.copy()  # Others may still use the ad as it was.
         claim.slot.update(changed.changes)

@@ -35,10 +35,15 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _MOST_AHEAD = 64
+_MOST_KEPT = 4 * _MOST_AHEAD  # The machine keeps every sandbox from the oldest unfinished attempt's on.
 _MOST_AD_BYTES = 2 * 2**20  # Of the followers in one request.
 _MOST_DISK_KIB = 4 * 1024  # For each follower's files, which are on the machine beside the running job's.
 _LEAST_SPOOL_ROOM_BYTES = 256 * 2**20  # With less, the quota decides on each start.
 _DELIVERY_TIMEOUT_S = 5.0
+
+
+def ad_bytes(job: Job) -> int:
+    return job.size_bytes + job.cluster.size_bytes
 
 
 class Pace:
@@ -102,7 +107,7 @@ class Run:
         self.pace = Pace()
         self.priority, self.in_place = 0, True  # Of all its jobs.
         self._services, self._driver = services, driver
-        self._is_activated = self._has_followers = False
+        self._is_activated = False
         self._first_needed = 0
         self._calling = asyncio.Lock()  # The machine hears of followers and recalls in order.
         self._unsent: list[Follower] = []
@@ -112,7 +117,7 @@ class Run:
 
     def begin(self, job: Job, attempt: Attempt) -> None:
         self.priority, self.in_place = int(number(job.ad, "JobPrio")), attempt.in_place
-        self._is_activated, self._has_followers = False, attempt.is_follower
+        self._is_activated = False
 
     def activated(self) -> None:
         """Notes that the machine has the run's first attempt."""
@@ -123,9 +128,13 @@ class Run:
     def ahead(self) -> list["AttemptDriver"]:
         return [each for each in self._driver.attempts.values() if each.attempt.is_ahead]
 
-    def first_awaited(self) -> "AttemptDriver | None":
-        """The oldest attempt that the machine has yet to report on."""
-        return next((each for each in self._driver.attempts.values() if each.lifecycle.awaits_machine), None)
+    @property
+    def has_followers(self) -> bool:
+        return any(each.attempt.is_follower for each in self._driver.attempts.values())
+
+    def first_supervised(self) -> "AttemptDriver | None":
+        """The attempt that decides when a machine that is out of touch is given up."""
+        return next((each for each in self._driver.attempts.values() if each.lifecycle.is_supervised), None)
 
     def room(self) -> int:
         """How many more jobs to send ahead. It is 0 until there is room for a batch."""
@@ -135,30 +144,36 @@ class Run:
             return 0
         if not self._driver.placement.host.takes_followers or not (depth := self.pace.depth(monotonic())):
             return 0
+        oldest = next(iter(self._driver.attempts.values()))
+        if self._driver.serial - oldest.attempt.serial >= _MOST_KEPT:
+            return 0
         room = depth - len(self.ahead())
         return room if 2 * room >= depth else 0
 
-    def suits(self, job: Job, count: int) -> bool:
-        """Whether the job may be a follower, as one of so many in a request."""
+    def suits(self, job: Job) -> bool:
+        """Whether the job may be a follower."""
         ad, cluster = job.ad, job.cluster
-        if (job.size_bytes + cluster.size_bytes) * count > _MOST_AD_BYTES:
-            return False
         if not self.in_place and number(ad, "DiskUsage") > _MOST_DISK_KIB:
             return False
         if cluster.spool and self._services.quota.room_bytes(cluster.owner) < _LEAST_SPOOL_ROOM_BYTES:
             return False
         return not ("DeferralTime" in ad or is_interactive(ad) or CheckpointPlan.of(ad))
 
-    def extended(self) -> None:
-        """Notes that followers have been added. If the slot is free, the first has its turn at once."""
-        self._has_followers = True
-        self._promote_next()
+    def room_bytes(self) -> int:
+        """How large the ads of more followers may be. All that are ahead may go in one request."""
+        return _MOST_AD_BYTES - sum(ad_bytes(each.job) for each in self.ahead())
+
+    def promote_next(self) -> None:
+        """Marks the next follower as running, if all before it have been reported on."""
+        awaited = (each for each in self._driver.attempts.values() if each.lifecycle.awaits_machine)
+        if (first := next(awaited, None)) and not first.is_recalled:
+            first.take_turn()
 
     def hear(self, job: Job, outcome: Outcome) -> None:
         """Notes an attempt's last report. If its program exited, the next follower has the slot."""
         self.pace.hear(outcome, number(job.ad, "JobSuccessExitCode"), monotonic())
-        if self._has_followers and outcome.progress.exit:
-            self._promote_next()
+        if outcome.progress.exit:
+            self.promote_next()
         self._driver.changed.set()
 
     async def send(self, serial: int, assignment: Assignment, first_needed: int) -> Address:
@@ -191,11 +206,11 @@ class Run:
     async def clear_way_to_stop(self, stopping: "AttemptDriver") -> bool:
         """Finds out whether an attempt has the slot. If so, it waits until a release would hurt no other."""
         backoff = Backoff(0.05, 5.0)
-        while self._has_followers and not self._driver.is_releasing:
+        while self.has_followers and not self._driver.is_releasing:
             try:
                 _, turns = await self.recall().get()
             except PeerError as error:
-                if isinstance(error, Refused) or not stopping.is_behind:
+                if isinstance(error, Refused) or not self.first_supervised():
                     break
                 await asyncio.sleep(backoff.next_s())
                 continue
@@ -208,10 +223,6 @@ class Run:
             break
         return True
 
-    def _promote_next(self) -> None:
-        if (first := self.first_awaited()) and not first.is_recalled:
-            first.take_turn()
-
     async def _send_unsent(self) -> Address:
         async with self._calling:
             followers, self._unsent, self._sending = self._unsent, [], None
@@ -222,6 +233,7 @@ class Run:
         try:
             async with self._calling:
                 self._recalling = None
+                await self._startd().connect()  # A request that cannot leave does not extend the lease.
                 self._driver.renewal_sent = monotonic()
                 starter, turns = await self._startd().recall()
         finally:

@@ -15,7 +15,7 @@ from functools import partial
 from itertools import islice
 
 from ....config import knobs
-from ....protocol.commands.matching import Bounds, YieldClaims
+from ....protocol.commands.matching import Bounds, Wait, YieldClaims
 from ....protocol.errors import Cause, PeerError, Refused
 from ....protocol.rpc.connection import Incoming
 from ....protocol.timeouts import RUN_LAPSE_S
@@ -25,6 +25,7 @@ from ...core.jobs.submitters import NICE, bounded_limits, parse_limits
 from ...core.pool.collector_client import CollectorClient
 from ...core.runtime.context import Context, monotonic, wait_for
 from ..claims.driver import ClaimDriver
+from ..claims.run import ad_bytes
 from ..queue.autoclusters import Autocluster
 from ..queue.lines import Line
 from ..queue.model import Claim, Job
@@ -67,6 +68,8 @@ class ClaimReuse:
         self._yielding_until = self._busy_until = 0.0
         self._limits: defaultdict[str, float] = defaultdict(float)
         self._claims_of: Counter[str] = Counter()  # By submitter.
+        # The submitters for whose jobs no slot was free, and who have given back no claim since.
+        self._short_of_slots: set[str] = set()
         self._demand_serial = 0
         self._watching: dict[ClaimDriver, None] = {}  # Those that have jobs ahead, or linger.
         self._commands = 0  # While one is choosing its jobs, none is sent ahead.
@@ -85,6 +88,11 @@ class ClaimReuse:
     def hear_bounds(self, bounds: Bounds) -> None:
         self._bounds, self._bounds_heard_at = bounds, self._waiting.times_emptied
 
+    def hear_waits(self, waits: list[Wait]) -> None:
+        unplaced = (self._waiting.autoclusters.get(each.shape) for each in waits if each.could_run)
+        self._short_of_slots &= self._claims_of.keys()
+        self._short_of_slots.update(each.submitter for each in unplaced if each)
+
     async def run(self, driver: ClaimDriver, *, is_new: bool) -> None:
         """Runs the jobs that are on the claim, and then others, until the claim has ended."""
         chooser = NextJob(driver.claim, self.lease_s, self._avoided_nodes)
@@ -96,6 +104,7 @@ class ClaimReuse:
         # Of an inherited claim with no job, nothing says how many attempts its machine has had.
         await driver.drive(partial(self._feed, reused) if driver.attempts else None)
         self._watching.pop(driver, None)
+        self._short_of_slots.discard(driver.claim.submitter)
 
     def demand_changed(self) -> None:
         """Has the claims that linger, or have jobs ahead, look at the waiting jobs again."""
@@ -211,27 +220,30 @@ class ClaimReuse:
                 run.recall()
         if not self._commands and monotonic() < reused.retires_at and self._send_ahead(reused, run.room()):
             reused.fed_at = monotonic()
-            run.extended()
+            run.promote_next()
             self._watching[driver] = None
-        elif not any(each.attempt.is_follower for each in driver.attempts.values()):
+        elif not run.has_followers:
             self._watching.pop(driver, None)
 
     def _send_ahead(self, reused: _Reused, room: int) -> int:
         """Sends up to so many jobs ahead, but leaves the other claims their part. Returns how many."""
         driver, run, claim = reused.driver, reused.driver.run, reused.driver.claim
-        sent = 0
+        sent = room_bytes = 0
         while sent < room and (choice := self._choose(claim, reused.chooser, was_brief=False)):
             autocluster = choice.autocluster
             if choice.needs_change or autocluster.priority != run.priority or not autocluster.line:
                 break
+            if not autocluster.reason and claim.submitter not in self._short_of_slots:
+                break  # The negotiator may have a slot for it, and is not shown jobs that are ahead.
             if not sent:
+                room_bytes = run.room_bytes()
                 share = max(autocluster.count, autocluster.line.size) // self._claims_of[claim.submitter]
                 room = min(room, share - len(run.ahead()))
-            cluster = (
-                autocluster.first.cluster
-            )  # A later one's jobs may be younger than another autocluster's.
+            # A later cluster's jobs may be younger than another autocluster's.
+            cluster = autocluster.first.cluster
             while sent < room and autocluster.count and (job := autocluster.first).cluster is cluster:
-                if not run.suits(job, sent + 1) or not driver.send_ahead(job):
+                room_bytes -= ad_bytes(job)
+                if room_bytes < 0 or not run.suits(job) or not driver.send_ahead(job):
                     return sent
                 sent += 1
         return sent

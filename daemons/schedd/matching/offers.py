@@ -134,6 +134,7 @@ class Offers:
     async def explain_waits(self, request: ExplainWaits, call: Incoming) -> Done:
         """Records why the negotiator found no slot for some jobs, and plans the next round."""
         moves = [self.reasons.hear(wait) for wait in request.waits]
+        self._reuse.hear_waits(request.waits)
         self._on_reasons()
         if self._next_round:
             self._next_round.cancel()
