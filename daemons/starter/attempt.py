@@ -200,7 +200,7 @@ class Attempt:
             case Action.MEASURE:
                 for hook in job.hooks:
                     await hook.before_measuring()
-                job.sandbox.restore_access()
+                job.sandbox.note_end()
                 return lifecycle.measured(await self.measure())
             case Action.JUDGE_START:
                 assert lifecycle.progress.hold

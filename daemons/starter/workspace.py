@@ -91,7 +91,7 @@ class Workspace(ABC):
 
     async def stage_in(self, call: Incoming, request: Attach) -> None:
         """Raises CannotStart."""
-        return
+        self._sandbox.spares.clear()
 
     async def check(self) -> None:
         """Looks, before each launch, for faults that `stage_in` has not met. Raises CannotStart."""

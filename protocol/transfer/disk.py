@@ -29,6 +29,9 @@ class _Direct:
             work()
 
 
+_DIRECT = _Direct()
+
+
 def directly(path: str) -> Disk:
     """Makes each call at once. For a client, and for a daemon's own folders."""
-    return _Direct()
+    return _DIRECT

@@ -25,8 +25,6 @@ def ration_open_files(open_file_limit: int) -> None:
     _entrances["receive"] = Limiter(places, _LONGEST_TURN_S).enter
 
 
-async def wait_for_turn(direction: Direction, *, is_large: bool) -> EndTurn:
-    """Waits until another large file may be open. Gives what to call once it is closed."""
-    if is_large and direction in _entrances:
-        return await _entrances[direction]()
-    return lambda: None
+async def wait_for_turn(direction: Direction) -> EndTurn | None:
+    """Waits until another large file may be open. Gives what to call once it is closed, if anything."""
+    return await _entrances[direction]() if direction in _entrances else None

@@ -15,6 +15,7 @@ from .item_stream import ItemStream, keep_buffers
 from .modes import Destination, Mode, Modes
 from .open_files import wait_for_turn
 from .problems import MAX_DEPTH, MAX_PROBLEMS, Problem, note_problem
+from .spare_files import SpareFiles
 
 # Gives the path for a name's parts, inside a folder that holds no links. May raise OSError to refuse it,
 # as it must for a name that this system cannot hold.
@@ -22,6 +23,7 @@ Place = Callable[[list[str]], str]
 
 _WRITE_BEHIND_BYTES = 8 * 1024 * 1024  # The disk works meanwhile, so the final sync finds little to do.
 _UNTIL_KNOWN = Mode(0o600)
+_NO_SPARES = SpareFiles({})
 _NO_NAMES = frozenset({"", ".", ".."})
 _CREATING = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)  # O_EXCL follows no link.
 
@@ -45,6 +47,7 @@ async def receive_files(
     umask: int = 0,
     destination: Destination | None = None,
     cache: Cache | None = None,
+    spares: SpareFiles | None = None,
     is_to_be_synced: bool = False,
     disk_of: DiskOf = directly,
 ) -> Received:
@@ -52,21 +55,25 @@ async def receive_files(
 
     `later_by_s` is added to the files' times, and `umask` is taken from their modes.
     With a `destination`, the modes are fitted to it, and give way to their folder's default ACL.
-    Only with a `cache` may files be offered.
+    Only with a `cache` may files be offered. Small files are written over `spares`, if any are left.
     `disk_of` is given a file's name, and says how to call `place` for it and to write it.
     """
-    receiver = _Receiver(stream, place, later_by_s * 10**9, is_to_be_synced, disk_of, Modes(destination))
+    modes, spares = Modes(destination), spares or _NO_SPARES
+    receiver = _Receiver(stream, place, later_by_s * 10**9, is_to_be_synced, disk_of, modes, spares)
     while True:
         match await stream.receive():
             case ["file", str(name), int(mode), int(mtime_ns), bytes(data), bool(more)]:
                 await receiver.take_file(name, mode & ~umask, mtime_ns, data, more)
             case ["folder", str(name), int(mode)]:
+                spares.clear()
                 await receiver.make_folder(name, mode & ~umask)
             case ["offer", str(name), int(mode), int(mtime_ns), int(size), bytes(key)] if cache:
+                spares.clear()
                 await receiver.take_offer(cache, name, mode & ~umask, mtime_ns, size, key)
             case ["data" | "drop", *_]:
                 pass  # The rest of a file that could not be written.
             case ["end", list(problems)]:
+                spares.clear()
                 receiver.received.unsent = [decode(Problem, problem) for problem in problems[:MAX_PROBLEMS]]
                 return receiver.received
             case _:
@@ -107,11 +114,12 @@ def create(path: str, mode: int = 0o600) -> int:
 class _NewFile:
     """A file that is being written. Its methods block."""
 
-    def __init__(self, is_to_be_synced: bool, modes: Modes) -> None:
+    def __init__(self, is_to_be_synced: bool, modes: Modes, spares: SpareFiles) -> None:
         self.path = ""
         self.size = 0
         self._is_to_be_synced = is_to_be_synced
-        self._modes = modes
+        self._modes, self._spares = modes, spares
+        self._is_spare = False
         self._mode = _UNTIL_KNOWN
         self._flushed = 0
         self._descriptor: int | None = None
@@ -119,9 +127,16 @@ class _NewFile:
     def begin(self, place: Place, parts: list[str], mode: int, data: bytes) -> None:
         self.path = long_path(place(parts))
         self._mode = self._modes.of_file(self.path, mode)
-        # With its mode from the start, as some file systems take none later.
-        self._descriptor = create(self.path, self._mode.bits | 0o600)
+        self._descriptor = self._spares.take(self.path, self._mode.bits, len(data))
+        self._is_spare = self._descriptor is not None
+        if not self._is_spare:
+            # With its mode from the start, as some file systems take none later.
+            self._descriptor = create(self.path, self._mode.bits | 0o600)
         self.write(data)
+
+    def write_whole(self, place: Place, parts: list[str], mode: int, data: bytes, mtime_ns: int) -> None:
+        self.begin(place, parts, mode, data)
+        self.finish(mtime_ns)
 
     def write(self, data: bytes) -> None:
         assert self._descriptor is not None
@@ -135,7 +150,8 @@ class _NewFile:
 
     def finish(self, mtime_ns: int) -> None:
         self.close()
-        self._modes.complete(self.path, self._mode)
+        if not self._is_spare:
+            self._modes.complete(self.path, self._mode)
         _set_time(self.path, mtime_ns)
 
     def close(self) -> None:
@@ -174,11 +190,12 @@ class _Receiver:
         is_to_be_synced: bool,
         disk_of: DiskOf,
         modes: Modes,
+        spares: SpareFiles,
     ) -> None:
         self.received = Received()
         self._is_to_be_synced = is_to_be_synced
         self._stream, self._place, self._later_by_ns = stream, place, later_by_ns
-        self._disk_of, self._modes = disk_of, modes
+        self._disk_of, self._modes, self._spares = disk_of, modes, spares
 
     async def make_folder(self, name: str, mode: int) -> None:
         make = partial(_make_folder, self._place, split_name(name), mode, self._modes)
@@ -193,12 +210,18 @@ class _Receiver:
         """Writes a file, given its first chunk. Gives whether all of it is written."""
         parts = split_name(name)
         disk = self._disk_of(name)
-        file = _NewFile(self._is_to_be_synced, self._modes)
-        end_turn = await wait_for_turn("receive", is_large=more)
+        file = _NewFile(self._is_to_be_synced, self._modes, self._spares)
+        mtime_ns += self._later_by_ns
+        is_whole = True
+        end_turn = await wait_for_turn("receive") if more else None
         try:
-            await disk.run(partial(file.begin, self._place, parts, mode, data))
-            if not more or await self._take_rest(disk, file, name, follow):
-                await disk.run(partial(file.finish, mtime_ns + self._later_by_ns))
+            if more:
+                await disk.run(partial(file.begin, self._place, parts, mode, data))
+                if is_whole := await self._take_rest(disk, file, name, follow):
+                    await disk.run(partial(file.finish, mtime_ns))
+            else:  # On a file server, each `run` is a trip to a thread.
+                await disk.run(partial(file.write_whole, self._place, parts, mode, data, mtime_ns))
+            if is_whole:
                 self.received.paths.append(file.path)
                 self.received.file_count += 1
                 return True
@@ -209,7 +232,8 @@ class _Receiver:
             raise
         finally:
             self.received.byte_count += file.size
-            end_turn()
+            if end_turn:
+                end_turn()
         disk.run_later(file.discard)
         return False
 

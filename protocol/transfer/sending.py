@@ -91,14 +91,43 @@ def is_within(path: str, folder: str) -> bool:
     """Whether a path, with its links followed, is inside `folder`."""
     if leads_to_another_server(path, folder):
         return False
+    if _is_plainly_within(path, folder):
+        return True
     inner, outer = (
         os.path.normcase(each).rstrip(os.sep) + os.sep for each in (real_path(path), long_path(folder))
     )
     return inner.startswith(outer)
 
 
+def _is_plainly_within(path: str, folder: str) -> bool:
+    """Whether it is spelled as being in the folder, with no link from there down. That takes fewer looks."""
+    below = path.removeprefix(folder + os.sep)
+    if os.altsep or below == path or is_link(folder):  # Windows has other ways to spell a path.
+        return False
+    for name in below.split(os.sep):
+        folder += os.sep + name
+        if name == os.pardir or is_link(folder):
+            return False
+    return True
+
+
+def _look(path: str) -> tuple[os.stat_result, bytes | None]:
+    """Gives a path's status, and its contents too if it is a file of one chunk. Blocks."""
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode) or status.st_size > CHUNK_BYTES:
+        return status, None
+    descriptor = os.open(path, _READING)
+    try:
+        data = b""
+        while len(data) < status.st_size and (more := os.read(descriptor, status.st_size - len(data))):
+            data += more
+        return status, data
+    finally:
+        os.close(descriptor)
+
+
 class _OpenFile:
-    """A file that is being read. Its methods block."""
+    """A large file that is being read. Its methods block."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -145,9 +174,13 @@ class _Sender:
             if not name.isascii() and _NO_BYTES.search(name):
                 raise OSError(errno.EINVAL, "its name is not valid text")
             disk = self._disk_of(path)
-            status = await disk.run(partial(os.stat, path))
+            status, data = await disk.run(partial(_look, path))
             if stat.S_ISREG(status.st_mode) and name:
-                await self._send_file(disk, path, name, status)
+                if data is None:
+                    await self._send_large_file(disk, path, name, status)
+                else:
+                    self.sent.byte_count += len(data)
+                    await self._stream.send([*self._header(name, status, data), data, False])
                 self.sent.file_count += 1
             elif stat.S_ISDIR(status.st_mode):
                 identity = (status.st_dev, status.st_ino)
@@ -170,8 +203,8 @@ class _Sender:
         except OSError as error:
             note_problem(self.sent.problems, label, error)
 
-    async def _send_file(self, disk: Disk, path: str, name: str, status: os.stat_result) -> None:
-        end_turn = await wait_for_turn("send", is_large=status.st_size > CHUNK_BYTES)
+    async def _send_large_file(self, disk: Disk, path: str, name: str, status: os.stat_result) -> None:
+        end_turn = await wait_for_turn("send")
         file = _OpenFile(path)
         try:
             if self._keys and status.st_size >= SMALLEST_OFFER_BYTES:
@@ -183,7 +216,8 @@ class _Sender:
             await self._send_contents(disk, file, name, status)
         finally:
             disk.run_later(file.close)
-            end_turn()
+            if end_turn:
+                end_turn()
 
     async def _offer(self, keys: OfferKeys, disk: Disk, file: _OpenFile, name: str) -> bool:
         """Offers a file by its key, and sends it if it is needed. Gives whether the receiver has it now."""
@@ -213,8 +247,7 @@ class _Sender:
         # The size is fixed now, so that a file that keeps growing cannot make the transfer endless.
         remaining = status.st_size
         more = True
-        if remaining > CHUNK_BYTES:
-            keep_buffers()
+        keep_buffers()
         while more:
             try:
                 offset = status.st_size - remaining
@@ -228,9 +261,12 @@ class _Sender:
             remaining -= len(data)
             self.sent.byte_count += len(data)
             more = bool(data and remaining)
-            header = header or ["file", name, mode_to_send(status, data), self._mtime_ns(status)]
+            header = header or self._header(name, status, data)
             await self._stream.send([*header, data, more])
             header = ["data"]
+
+    def _header(self, name: str, status: os.stat_result, opening: bytes) -> list[object]:
+        return ["file", name, mode_to_send(status, opening), self._mtime_ns(status)]
 
     def _mtime_ns(self, status: os.stat_result) -> int:
         return max(-_MOST_NS, min(status.st_mtime_ns + self._later_by_s * 10**9, _MOST_NS))

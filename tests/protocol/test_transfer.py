@@ -10,6 +10,8 @@ from pycondor.config.host import IS_WINDOWS
 from pycondor.config.paths import HERE
 from pycondor.protocol.errors import ProtocolError
 from pycondor.protocol.transfer import Source, receive_files, send_files
+from pycondor.protocol.transfer.sending import CHUNK_BYTES, is_within
+from pycondor.protocol.transfer.spare_files import SpareFiles
 from tests.effort import rounds
 from tests.protocol.wires import Converse, on_loop, served
 
@@ -26,10 +28,10 @@ def there(tmp_path):
     return tmp_path / "there"
 
 
-async def receive_from(send, there):
+async def receive_from(send, there, **options):
     async with served(send) as wires:
         with (await wires.connect()).open(Converse()) as call:
-            return await receive_files(call, lambda parts: str(there.joinpath(*parts)))
+            return await receive_files(call, lambda parts: str(there.joinpath(*parts)), **options)
 
 
 async def transfer(here, there, *names, confined=False):
@@ -155,3 +157,31 @@ async def test_a_file_whose_reading_fails_halfway_is_not_left_behind(there):
 
     assert (await receive_from(send, there)).paths == []
     assert picture(there) == {}
+
+
+@pytest.mark.linux_only
+@pytest.mark.parametrize("seed", range(rounds(20)))
+@on_loop
+async def test_files_that_are_written_over_spare_ones_show_nothing_of_those(here, there, seed):
+    random = Random(seed)
+    for folder in (here, there):
+        for name in random.sample(["a", "A", "b", "c", "d"], random.randint(1, 5)):
+            if folder is here and random.random() < 0.1:
+                (folder / name).mkdir()
+                continue
+            (folder / name).write_bytes(random.randbytes(random.choice([0, 10, 5000, CHUNK_BYTES + 1])))
+            (folder / name).chmod(random.choice([0o644, 0o644, 0o644, 0o755, 0o444]))
+    spares = SpareFiles({str(path): path.stat() for path in there.iterdir()})
+    await receive_from(lambda call: send_files(call, [Source(str(here), "", ".")]), there, spares=spares)
+    assert picture(there) == picture(here)
+
+
+@pytest.mark.linux_only
+def test_a_path_is_within_a_folder_only_if_no_link_or_step_back_leads_out(here, there):
+    (here / "sub").mkdir()
+    (here / "sub" / "out").symlink_to(there)
+    (here / "in").symlink_to("sub")
+    (swapped := here.parent / "swapped").symlink_to(there)
+    assert all(is_within(f"{here}/{path}", str(here)) for path in ("a", "sub/a", "in/a", "sub/../a", "./a"))
+    assert not any(is_within(f"{here}/{path}", str(here)) for path in ("..", "sub/out", "in/out/a", "../there"))
+    assert not is_within(f"{swapped}/a", str(swapped))

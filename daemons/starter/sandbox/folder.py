@@ -14,7 +14,8 @@ from ....classad.vocabulary import Universe
 from ....config.transfer_names import is_pattern
 from ....protocol.host import create_private_folder, is_link, long_path, remove_tree, stored_bytes
 from ....protocol.transfer import Names, Problem
-from ....protocol.transfer.sending import is_within, leads_to_another_server
+from ....protocol.transfer.sending import CHUNK_BYTES, is_within, leads_to_another_server
+from ....protocol.transfer.spare_files import SpareFiles
 from ...core.jobs.attributes import number
 from ...core.jobs.job_files import STDERR, STDOUT, JobFiles
 from ...core.platform.criu import OWN_FOLDER
@@ -50,6 +51,9 @@ class Sandbox:
         # When it was last measured, the job had written nothing here but its streams.
         self.is_untouched = False
         self._recycled: dict[str, int] | None = None  # The sizes of the files that it has taken over.
+        self.spares = SpareFiles({})  # The earlier job's inputs, until this one's take their place.
+        self._arrived: dict[str, Entry] = {}  # The inputs at the top.
+        self._at_end: tuple[os.stat_result, dict[str, os.stat_result]] | None = None  # See `note_end`.
         self.hides_new_dot_files = False  # A shell's .bash_history must not replace the one at home.
 
     def create(self, job: ClassAd, slot: ClassAd, machine_ahead_s: float) -> None:
@@ -76,17 +80,30 @@ class Sandbox:
     def recycle(self, earlier: "Sandbox") -> bool:
         """Empties and renames the same claim's last one, if that is quick. New inodes cost much more."""
         try:
-            if os.lstat(earlier.path).st_mode != _OWN_FOLDER_MODE or (files := earlier._few_files()) is None:
+            top, spares = os.lstat(earlier.path), {}
+            if earlier._at_end and earlier._at_end[0].st_mtime_ns != top.st_mtime_ns:
+                earlier._at_end = None
+            if top.st_mode != _OWN_FOLDER_MODE or (files := earlier._few_files()) is None:
                 return False
             for name, status in files.items():
                 is_plain = status.st_mode == stat.S_IFREG | 0o644 and status.st_nlink == 1
-                if name not in (JOB_AD, MACHINE_AD) or not is_plain:
+                if earlier._is_spare(name, status):
+                    spares[self.real_path(name)] = status
+                elif name not in (JOB_AD, MACHINE_AD) or not is_plain:
                     os.unlink(earlier.inside(name))
             os.rename(earlier.path, self.path)
         except OSError:
             return False
         self._recycled = {name: status.st_size for name, status in files.items()}
+        self.spares = SpareFiles(spares)
         return True
+
+    def _is_spare(self, name: str, status: os.stat_result) -> bool:
+        """Whether it is a small input to which the job has done nothing: no link, no group, no attribute."""
+        if name not in self._arrived or status.st_size > CHUNK_BYTES or status.st_nlink != 1:
+            return False
+        arrived = self._arrived[name].status
+        return (arrived.st_ino, arrived.st_ctime_ns) == (status.st_ino, status.st_ctime_ns)
 
     def inside(self, *parts: str) -> str:
         if len(parts) == 1 and parts[0] in OURS:  # Several times for each job, and joining is slow.
@@ -95,7 +112,7 @@ class Sandbox:
 
     def real_path(self, path: str) -> str:
         """Gives the full path of one in a listing."""
-        return os.path.join(self._long_path, *path.split("/"))
+        return f"{self._long_path}{os.sep}{path.replace('/', os.sep)}"
 
     def make_temporary_folder(self) -> str:
         """Makes the job's TMPDIR, and gives its path."""
@@ -123,7 +140,9 @@ class Sandbox:
 
         `only` names those that were untouched when the sandbox, which has been restored, was saved.
         """
-        self.inputs = {entry.path: entry.signature for entry in self.listing().descendants()}
+        top = self.listing()
+        self._arrived = top.children if len(top.children) <= _QUICK_FILES else {}
+        self.inputs = {entry.path: signature_of(entry.status) for entry in top.descendants()}
         # By the clock that stamps the job's files, which is coarser than the system's.
         self.began_ns = os.stat(self.inside(JOB_AD)).st_mtime_ns
         if only is not None:
@@ -149,10 +168,16 @@ class Sandbox:
 
     def listing(self) -> Entry:
         """Lists all but pycondor's own files. Raises OSError."""
-        return list_tree(self._long_path, OURS)
+        if not self._at_end:
+            return list_tree(self._long_path, OURS)
+        top, files = self._at_end
+        children = {name: Entry(name, files[name], is_folder=False) for name in sorted(files.keys() - OURS)}
+        return Entry("", top, is_folder=True, children=children)
 
     def temporary_listings(self) -> list[Entry]:
-        listings = []
+        listings: list[Entry] = []
+        if self._at_end:  # It has no folder with anything in it.
+            return listings
         for folder in TEMPORARY_FOLDERS:
             with contextlib.suppress(OSError):
                 listings.append(list_tree(self.real_path(folder), ()))
@@ -173,8 +198,18 @@ class Sandbox:
             if stat.S_ISDIR(mode) and ~mode & 0o700:
                 os.chmod(self.path, 0o700)
 
+    def note_end(self) -> None:
+        """The job has ended for good. If it has left only a few files, one listing serves from now on."""
+        self.restore_access()
+        with contextlib.suppress(OSError):
+            top = os.lstat(self.path)
+            is_folder = stat.S_ISDIR(top.st_mode) and not is_link(self.path)
+            if is_folder and (files := self._few_files()) is not None:
+                self._at_end = top, files
+
     def remove_all_but(self, kept: list[str]) -> None:
         """Deletes all else that it can. Blocks."""
+        self._at_end = None
         with contextlib.suppress(OSError):
             for name in [] if is_link(self.path) else os.listdir(self._long_path):
                 if name not in kept:
@@ -196,7 +231,7 @@ class Sandbox:
             if (
                 files is not None
                 and all(each.st_nlink <= 1 for each in files.values())
-                and not is_link(self.path)
+                and (self._at_end or not is_link(self.path))
             ):
                 self.is_untouched = all(
                     name in OURS or self.inputs.get(name) == signature_of(status)
@@ -207,6 +242,8 @@ class Sandbox:
 
     def _few_files(self) -> dict[str, os.stat_result] | None:
         """Lists the files, unless there are many, or large ones, or a folder but an empty TMPDIR or /tmp."""
+        if self._at_end:
+            return self._at_end[1]
         files: dict[str, os.stat_result] = {}
         with os.scandir(self._long_path) as entries:
             for entry in entries:
@@ -228,6 +265,8 @@ class Sandbox:
 
     def name_of(self, path: str) -> str:
         """Gives a path as a listing has it."""
+        if not os.altsep and "/" not in path and path not in ("", os.pardir):
+            return path
         try:
             return os.path.relpath(long_path(self.inside(path)), self._long_path).replace(os.sep, "/")
         except ValueError:  # It is on another drive.

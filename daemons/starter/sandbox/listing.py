@@ -70,9 +70,8 @@ def list_tree(top: str, leave_out: Container[str]) -> Entry:
 
 def _list_folder(folder: Entry, real_path: str, leave_out: Container[str]) -> None:
     prefix = folder.path and f"{folder.path}/"
-    with os.scandir(real_path) as found:
-        for each in sorted(found, key=lambda each: each.name):
-            if each.name not in leave_out:
-                status = os.lstat(each.path)  # On Windows the entry lags behind an open file.
-                is_folder = stat.S_ISDIR(status.st_mode) and not is_link(each.path)
-                folder.children[each.name] = Entry(prefix + each.name, status, is_folder)
+    for name in sorted(os.listdir(real_path)):
+        if name not in leave_out:
+            status = os.lstat(path := f"{real_path}{os.sep}{name}")
+            is_folder = stat.S_ISDIR(status.st_mode) and not is_link(path)
+            folder.children[name] = Entry(prefix + name, status, is_folder)

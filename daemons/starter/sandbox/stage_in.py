@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ....classad.privacy import public_url
 from ....classad.vocabulary import HoldCode
+from ....config.host import IS_WINDOWS
 from ....protocol.rpc.connection import Incoming
 from ....protocol.transfer import receive_files, skip_files
 from ....protocol.transfer.cache_offers import Cache
@@ -43,12 +44,13 @@ class StageIn:
 
     async def receive_image(self, call: Incoming, place: Place) -> None:
         """Takes only a checkpoint. It has the inputs as the job left them, whatever the originals are now."""
+        self.sandbox.spares.clear()
         with cut_if_silent(call.connection):
             await skip_files(call)
         await self._receive_checkpoint(call, place)
 
     def _check_result_names(self) -> None:
-        if problem := self.sandbox.unfit_result(self.files, self.checkpoint_files):
+        if IS_WINDOWS and (problem := self.sandbox.unfit_result(self.files, self.checkpoint_files)):
             reason = f"The job cannot create {problem.name} on {self.machine}: {problem.cause}."
             raise CannotStart(HoldCode.TRANSFER_OUTPUT_ERROR, problem.errno, reason)
 
@@ -65,7 +67,9 @@ class StageIn:
 
     async def _receive_inputs(self, call: Incoming) -> None:
         with cut_if_silent(call.connection):
-            received = await receive_files(call, self.sandbox.place, later_by_s=self.skew_s, cache=self.cache)
+            received = await receive_files(
+                call, self.sandbox.place, later_by_s=self.skew_s, cache=self.cache, spares=self.sandbox.spares
+            )
         if received.unsent:
             problem = received.unsent[0]
             reason = (
