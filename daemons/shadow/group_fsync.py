@@ -49,7 +49,7 @@ class GroupFsync:
         self._context = context
         self._waiting: list[_Request] = []
         self._under_way = 0
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.Handle | None = None
 
     async def run(
         self,
@@ -72,8 +72,10 @@ class GroupFsync:
             self._context.spawn(self._run_in_thread([request]), "disk work")
         else:
             self._waiting.append(request)
-            if not self._under_way or len(self._waiting) >= _LARGEST_BATCH:
+            if len(self._waiting) >= _LARGEST_BATCH:
                 self._start_batch()
+            elif not self._timer and not self._under_way:
+                self._timer = loop.call_soon(self._start_batch)  # The rest of a burst comes first.
             elif not self._timer:
                 self._timer = loop.call_later(_LONGEST_WAIT_S, self._start_batch)
         await request.done

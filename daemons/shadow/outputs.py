@@ -80,12 +80,15 @@ class Outputs:
         outcome.staged = staging.has_begun
         if outcome.staged:
             try:
-                await self._make_durable(attempt, staging, received)
+                await self._make_durable(attempt, disk, staging, received)
             except OSError as error:
                 await discard(disk, staging)
                 outcome.staged = False
                 received.unwritten.append(Problem(_ALL_FILES, error.errno or 0, error.strerror or ""))
-        progress.files = joined(progress.files, staging.take_notes(), _lost_files(received, staging.files))
+        progress.files = joined(progress.files, staging.take_notes())
+        if not received.unsent and not received.unwritten:
+            return
+        progress.files = joined(progress.files, _lost_files(received, staging.files))
         if progress.evicted:
             return  # Whatever became of its streams, that is not why it ended.
         hold_if_missing(received.unsent, outcome, staging.files)
@@ -102,12 +105,16 @@ class Outputs:
                 await discard(disk, staging)
                 outcome.staged, outcome.lacks_room = False, True
 
-    async def _make_durable(self, attempt: str, staging: AnyStaging, received: Received) -> None:
+    async def _make_durable(
+        self, attempt: str, disk: JobDisk, staging: AnyStaging, received: Received
+    ) -> None:
         is_small = len(received.paths) <= _FEW_FILES and received.byte_count <= _FEW_BYTES
         self.forget(attempt)
-        disk = self.disk_for(attempt, staging)
+        # Its calls are as quick as the writes were, and in a thread each would contend for the interpreter.
+        if is_small and disk.is_local:
+            staging.prepare()
         await self._group_fsync.run(
-            disk, staging.prepare, partial(staging.make_durable, received.paths), is_small=is_small
+            disk, None, partial(staging.make_durable, received.paths), is_small=is_small
         )
         if is_small:
             self._small[attempt] = staging

@@ -6,7 +6,7 @@ Its paths follow the rules of the system that it was submitted from, which need 
 import itertools
 import posixpath
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from ...classad import UNDEFINED, ClassAd
@@ -34,6 +34,10 @@ class StandardFile:
     is_transferred: bool
 
 
+_NO_FILE = StandardFile("", is_transferred=False)
+_READ = ("Cmd", "Iwd", "RemoteIwd", "In", "TransferInput", "TransferExecutable", "TransferIn")
+
+
 @dataclass(frozen=True)
 class JobFiles:
     """A job's executable, streams, inputs and outputs."""
@@ -42,43 +46,61 @@ class JobFiles:
     iwd: str
     executable: StandardFile
     stdin: StandardFile
-    stdout: StandardFile
-    stderr: StandardFile
     inputs: list[str]
-    # These, and the remaps' keys, are in the sandbox, and have `/` between their parts on every system.
-    outputs: list[str] | None  # None for whatever the job has written.
-    remaps: dict[str, str]
     keeps_folders: bool
     remote_iwd: str
-    shared_streams: list[str]  # Its `output` and `error` as submitted, if an earlier job has those names.
     umask: int | None  # The submitter's. A job from Windows or from 0.1.0 has none.
+    stdout: StandardFile = _NO_FILE
+    stderr: StandardFile = _NO_FILE
+    # These, and the remaps' keys, are in the sandbox, and have `/` between their parts on every system.
+    outputs: list[str] | None = None  # None for whatever the job has written.
+    remaps: dict[str, str] = field(default_factory=dict)
+    # Its `output` and `error` as submitted, if an earlier job has those names.
+    shared_streams: list[str] = field(default_factory=list)
+    _without_outputs: "JobFiles | None" = None  # Which its siblings are more likely to share.
 
     @staticmethod
     @reads_only((*PATH_ATTRIBUTES, *FILE_SWITCHES, *_IMAGES, SUBMIT_IWD, SPOOL_NAME, RENAMED_STREAMS, UMASK))
     def of(job: ClassAd) -> "JobFiles":
         """Reads them from a job's ad. Raises ValueError if its file attributes make no sense."""
+        common = JobFiles._read_all_but_outputs(job)
+        rules = common.rules
+        declares_outputs = isinstance(job.evaluate("TransferOutput"), str)
+        remaps = parse_remaps(text) if (text := _path(job, "TransferOutputRemaps")) else {}
+        return JobFiles(
+            rules,
+            common.iwd,
+            common.executable,
+            common.stdin,
+            common.inputs,
+            common.keeps_folders,
+            common.remote_iwd,
+            common.umask,
+            _standard_file(job, rules, "Out", "TransferOut"),
+            _standard_file(job, rules, "Err", "TransferErr"),
+            split_file_list(rules.with_slashes(_path(job, "TransferOutput"))) if declares_outputs else None,
+            {rules.with_slashes(name): target for name, target in remaps.items()},
+            list(renamed_streams(job)),
+            common,
+        )
+
+    @staticmethod
+    @reads_only((*_READ, "PreserveRelativePaths", *_IMAGES, SUBMIT_IWD, SPOOL_NAME, UMASK))
+    def _read_all_but_outputs(job: ClassAd) -> "JobFiles":
         iwd, rules = _path(job, "Iwd"), path_rules(job)
         if not rules_of(iwd).is_absolute(iwd):
             raise ValueError("the job's Iwd is not an absolute path")
         executable = _standard_file(job, rules, "Cmd", "TransferExecutable")
         if not executable.path and not any(name in job for name in _IMAGES):
             raise ValueError("the job has no executable (Cmd)")
-        declares_outputs = isinstance(job.evaluate("TransferOutput"), str)
-        outputs = split_file_list(rules.with_slashes(_path(job, "TransferOutput")))
-        remaps = parse_remaps(_path(job, "TransferOutputRemaps"))
         return JobFiles(
             rules,
             iwd,
             executable,
             _standard_file(job, rules, "In", "TransferIn"),
-            _standard_file(job, rules, "Out", "TransferOut"),
-            _standard_file(job, rules, "Err", "TransferErr"),
             split_file_list(_path(job, "TransferInput")),
-            outputs if declares_outputs else None,
-            {rules.with_slashes(name): target for name, target in remaps.items()},
             _flag(job, "PreserveRelativePaths", default=False),
             _path(job, "RemoteIwd"),
-            list(renamed_streams(job)),
             _checked_umask(job),
         )
 
@@ -100,6 +122,8 @@ class JobFiles:
     @cached_property
     def sources(self) -> list[Source]:
         """The inputs that are sent from home."""
+        if self._without_outputs:
+            return self._without_outputs.sources
         named = [(path, self.listed_name(path)) for path in self.inputs]
         named += [
             (file.path, self.arrival_name(file.path))
@@ -113,8 +137,10 @@ class JobFiles:
     def folder_in_place(self) -> str:
         return self.at_home(self.remote_iwd) if self.remote_iwd else self.iwd
 
-    @property
+    @cached_property
     def urls(self) -> list[str]:
+        if self._without_outputs:
+            return self._without_outputs.urls
         return [name for name in (*self.inputs, self.stdin.path) if url_scheme(name)]
 
     def listed_name(self, path: str) -> str:
@@ -210,7 +236,7 @@ def _path(job: ClassAd, name: str) -> str:
 def _standard_file(job: ClassAd, rules: PathRules, name: str, switch: str) -> StandardFile:
     path = _path(job, name)
     if not path or rules.is_null(path):
-        return StandardFile("", is_transferred=False)
+        return _NO_FILE
     return StandardFile(path, _flag(job, switch, default=True))
 
 

@@ -28,7 +28,7 @@ class NameCollisions:
 
     def __init__(self, writer: Writer, returned: ReturnedFiles | None) -> None:
         self.renamed: dict[str, str] = {}  # Where each file went whose place was taken.
-        self.to_sync: tuple[str, ...] = ()
+        self.to_sync: tuple[str, ...] = ()  # For what it has entered in the record.
         self._writer, self._returned = writer, returned
         self._suffix = suffix_for(writer.proc)
 
@@ -84,6 +84,11 @@ class NameCollisions:
         self._add(self._writer, [Fingerprint.of(place, os.lstat(staged))], {final: place})
         self.renamed[final] = place
         return place
+
+    def note_synced(self) -> None:
+        if self._returned:
+            self._returned.note_synced(self.to_sync)
+        self.to_sync = ()
 
     def recall(self) -> None:
         """Takes up what an earlier process has renamed, which was stopped before it could say so."""

@@ -20,6 +20,7 @@ from .spooling import input_key
 FORMAT = 1
 SEVERAL_JOBS = -1  # In place of a job's number, for a file that more than one job has returned.
 _FILE_NAME = "returned-files"
+_APPENDING = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
 
 
 class Writer(NamedTuple):
@@ -60,14 +61,26 @@ class ReturnedFiles:
 
     def __init__(self, folder: str) -> None:
         self._path = os.path.join(folder, _FILE_NAME)
-        # What a sync must cover for an entry to be durable.
-        self.paths = (self._path, folder, os.path.dirname(folder))
+        self._is_name_durable = False
         self._guard = threading.Lock()
         self._locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         # The file is read only when a name turns out to be in use, which a new sweep's never is.
         self._read_bytes = 0
         self._writers: dict[int, Writer] = {}
         self._renamed: dict[str, dict[str, str]] = {}
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """What a sync must cover for an entry to be durable."""
+        if self._is_name_durable:
+            return (self._path,)
+        folder = os.path.dirname(self._path)
+        return self._path, folder, os.path.dirname(folder)
+
+    def note_synced(self, paths: tuple[str, ...]) -> None:
+        """`paths` were read after an `add`, and have been synced."""
+        if len(paths) > 1:
+            self._is_name_durable = True
 
     def lock(self, path: str) -> threading.Lock:
         """The lock to hold from finding that a name is free until a file has it."""
@@ -79,9 +92,12 @@ class ReturnedFiles:
         # A line break comes first too, as a crash or a full disk may have cut the last line short.
         line = f"\n{json.dumps(entry)}\n".encode()
         with self._guard:
-            ensure_private_folder(os.path.dirname(self._path), parents=True)
-            with open(self._path, "ab") as file:
-                file.write(line)
+            descriptor = self._open_to_append()
+            try:
+                while line:
+                    line = line[os.write(descriptor, line) :]
+            finally:
+                os.close(descriptor)
 
     def writer_of(self, file: Fingerprint) -> Writer | None:
         """Gives the attempt that returned a file, or None if no job of the cluster did."""
@@ -92,6 +108,14 @@ class ReturnedFiles:
         """Where the attempt's files went whose places were taken."""
         self._catch_up()
         return dict(self._renamed.get(attempt, {}))
+
+    def _open_to_append(self) -> int:
+        try:
+            return os.open(self._path, _APPENDING)
+        except FileNotFoundError:
+            self._is_name_durable = False
+            ensure_private_folder(os.path.dirname(self._path), parents=True)
+            return os.open(self._path, _APPENDING | os.O_CREAT, 0o666)
 
     def _catch_up(self) -> None:
         with self._guard:

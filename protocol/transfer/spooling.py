@@ -1,12 +1,14 @@
 """What a submitter and a shadow agree on about a spooled job."""
 
 import hashlib
+from functools import lru_cache
 
 from ...classad import ClassAd
 from ...config.paths import rules_of
 from ..commands.spool import SUBMIT_IWD, SUBMIT_LOG
 
 
+@lru_cache(maxsize=256)  # A cluster's jobs ask for the same few.
 def input_key(path: str) -> str:
     """Gives an input's name in the spool.
 

@@ -64,6 +64,7 @@ class Staging:
         self._joined_modes: dict[str, int] = {}  # By staged folder. See `mode_of_joined`.
         self._matched: list[str] = []  # The parts of the folder that was last matched.
         self._real_paths: dict[str, str] = {}
+        self._resolved: dict[tuple[str, str], str] = {}
         self._moves = _Moves()
         self._names = Names(RENAMING_REMEDY)
         proc = job.get("ProcId")
@@ -130,7 +131,7 @@ class Staging:
             paths = [staged for staged, _ in self.staged()]
         folders = map(os.path.dirname, (*paths, *self._folders))
         (sync or self._sync)(*dict.fromkeys((*paths, *folders, *self._collisions.to_sync)))
-        self._collisions.to_sync = ()
+        self._collisions.note_synced()
 
     def take_notes(self) -> FileNotes | None:
         """Gives the files that have been given another name since this was last asked."""
@@ -152,9 +153,8 @@ class Staging:
         self._moves = _Moves()
         if not self.has_begun:
             self._collisions.recall()
-        for folder in self._possible_folders():
-            if os.path.isdir(folder):
-                self._move_contents(folder, os.path.dirname(folder))
+        for folder, parent in self._existing_folders():
+            self._move_contents(folder, parent)
 
     def settle(self, sync: SyncMany) -> None:
         """Syncs the renames, which is the second half of `publish`.
@@ -169,12 +169,13 @@ class Staging:
 
     def staged(self) -> Iterator[tuple[str, str]]:
         """Yields each staged file and folder, after its parent, and where it would go. Blocks."""
-        pending = [(each, os.path.dirname(each)) for each in self._possible_folders() if os.path.isdir(each)]
+        pending = self._existing_folders()
         while pending:
             source, destination = pending.pop()
-            for name in sorted(os.listdir(source)):
-                staged, final = os.path.join(source, name), os.path.join(destination, name)
-                is_folder = os.path.isdir(staged)
+            with os.scandir(source) as entries:
+                found = sorted([(entry.name, entry.path, entry.is_dir()) for entry in entries])
+            for name, staged, is_folder in found:
+                final = os.path.join(destination, name)
                 if is_folder and _JOINING in (name, os.path.basename(source)):
                     pending.append((staged, destination))
                 elif not name.startswith(_UNWANTED):
@@ -184,7 +185,7 @@ class Staging:
 
     def discard(self) -> None:
         """Deletes all that is staged. Blocks."""
-        for folder in self._possible_folders():
+        for folder in self._possible_folders:
             with contextlib.suppress(OSError):
                 if os.path.lexists(folder):
                     remove_tree(folder)
@@ -251,7 +252,8 @@ class Staging:
         self._finals[output] = final
         # A later shadow could not work out where to look for what a wildcard has matched.
         is_match_in_folder = target and output not in self._targets and _names_a_folder(target)
-        if target and os.path.isdir(final) and not is_match_in_folder:
+        exists = os.access(final, os.F_OK)
+        if exists and target and os.path.isdir(final) and not is_match_in_folder:
             if output in (STDOUT, STDERR):
                 raise OSError(errno.EISDIR, f"{plain_path(final)} is a folder")
             self._names.check([name])
@@ -259,9 +261,10 @@ class Staging:
             joining = self._in_staging(final, _JOINING)
             os.makedirs(joining, exist_ok=True)
             return self._unused(os.path.join(joining, name), final)
-        if os.access(final, os.F_OK) and not (os.path.isfile(final) or os.path.isdir(final)):
+        if exists and not (os.path.isfile(final) or os.path.isdir(final)):
             raise OSError(errno.EINVAL, f"{plain_path(final)} is neither a file nor a folder")
-        staged = self._unused(self._in_staging(*os.path.split(final)), os.path.dirname(final))
+        parent, last_name = os.path.split(final)
+        staged = self._unused(self._in_staging(parent, last_name), parent)
         if output in (STDOUT, STDERR):
             self._streams.setdefault(final, staged)
         return staged
@@ -295,9 +298,11 @@ class Staging:
         return self._real_paths[path]
 
     def _resolve(self, target: str, name: str) -> str:
-        path = self._real_path(self.files.at_home(target))
-        # `a = results/` puts a inside results.
-        return os.path.join(path, name) if _names_a_folder(target) else path
+        if (target, name) not in self._resolved:
+            path = self._real_path(self.files.at_home(target))
+            # `a = results/` puts a inside results.
+            self._resolved[target, name] = os.path.join(path, name) if _names_a_folder(target) else path
+        return self._resolved[target, name]
 
     def _in_staging(self, parent: str, name: str) -> str:
         """Gives the path for `name` in the staging folder inside `parent`, which it makes if need be."""
@@ -313,15 +318,23 @@ class Staging:
             self._folders[folder] = None
         return os.path.join(folder, name)
 
-    def _possible_folders(self) -> list[str]:
-        """Gives every staging folder that the job's ad allows for, whether or not it exists."""
+    @cached_property
+    def _possible_folders(self) -> dict[str, str]:
+        """Every staging folder that the job's ad allows for, whether or not it exists, with its parent."""
         finals = [
             self._resolve(target, self._last_name(name))
             for name, target in self._targets.items()
             if not HERE.is_null(target) and not why_unfit_here(target)
         ]
         parents = {*finals, *map(os.path.dirname, finals), self._iwd}
-        return [os.path.join(parent, self._name) for parent in sorted(parents)]
+        return {os.path.join(parent, self._name): parent for parent in sorted(parents)}
+
+    def _existing_folders(self) -> list[tuple[str, str]]:
+        # Most do not exist, which `access` tells without the cost of an exception.
+        possible = self._possible_folders.items()
+        return [
+            (each, parent) for each, parent in possible if os.access(each, os.F_OK) and os.path.isdir(each)
+        ]
 
     def _move_contents(self, source: str, destination: str) -> None:
         is_joining = os.path.basename(source) == _JOINING

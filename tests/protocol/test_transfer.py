@@ -183,5 +183,7 @@ def test_a_path_is_within_a_folder_only_if_no_link_or_step_back_leads_out(here, 
     (here / "in").symlink_to("sub")
     (swapped := here.parent / "swapped").symlink_to(there)
     assert all(is_within(f"{here}/{path}", str(here)) for path in ("a", "sub/a", "in/a", "sub/../a", "./a"))
-    assert not any(is_within(f"{here}/{path}", str(here)) for path in ("..", "sub/out", "in/out/a", "../there"))
+    assert not any(
+        is_within(f"{here}/{path}", str(here)) for path in ("..", "sub/out", "in/out/a", "../there")
+    )
     assert not is_within(f"{swapped}/a", str(swapped))
