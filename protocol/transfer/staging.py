@@ -11,7 +11,6 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Protocol
 
 from ...classad import ClassAd
@@ -63,6 +62,8 @@ class Staging:
         self._finals: dict[str, str] = {}  # Where each output goes, unless that is the null device.
         self._joined_modes: dict[str, int] = {}  # By staged folder. See `mode_of_joined`.
         self._matched: list[str] = []  # The parts of the folder that was last matched.
+        self._real_iwd = ""
+        self._possible: dict[str, str] = {}  # See `_possible_folders`.
         self._real_paths: dict[str, str] = {}
         self._resolved: dict[tuple[str, str], str] = {}
         self._moves = _Moves()
@@ -185,7 +186,7 @@ class Staging:
 
     def discard(self) -> None:
         """Deletes all that is staged. Blocks."""
-        for folder in self._possible_folders:
+        for folder in self._possible_folders():
             with contextlib.suppress(OSError):
                 if os.path.lexists(folder):
                     remove_tree(folder)
@@ -284,9 +285,11 @@ class Staging:
         """Gives a staged path for an output that is bound for the null device."""
         return self._in_staging(self._iwd, f"{_UNWANTED}{len(self._places)}")
 
-    @cached_property
+    @property
     def _iwd(self) -> str:
-        return real_path(self.files.iwd)
+        # No cached_property: on Python 3.11 all objects share its lock, which a dead file server would hold.
+        self._real_iwd = self._real_iwd or real_path(self.files.iwd)
+        return self._real_iwd
 
     def _real_path(self, path: str) -> str:
         if path not in self._real_paths:
@@ -318,20 +321,22 @@ class Staging:
             self._folders[folder] = None
         return os.path.join(folder, name)
 
-    @cached_property
     def _possible_folders(self) -> dict[str, str]:
-        """Every staging folder that the job's ad allows for, whether or not it exists, with its parent."""
+        """Gives every staging folder that the job's ad allows for, existing or not, with its parent."""
+        if self._possible:
+            return self._possible
         finals = [
             self._resolve(target, self._last_name(name))
             for name, target in self._targets.items()
             if not HERE.is_null(target) and not why_unfit_here(target)
         ]
         parents = {*finals, *map(os.path.dirname, finals), self._iwd}
-        return {os.path.join(parent, self._name): parent for parent in sorted(parents)}
+        self._possible = {os.path.join(parent, self._name): parent for parent in sorted(parents)}
+        return self._possible
 
     def _existing_folders(self) -> list[tuple[str, str]]:
         # Most do not exist, which `access` tells without the cost of an exception.
-        possible = self._possible_folders.items()
+        possible = self._possible_folders().items()
         return [
             (each, parent) for each, parent in possible if os.access(each, os.F_OK) and os.path.isdir(each)
         ]

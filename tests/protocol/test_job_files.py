@@ -1,8 +1,10 @@
 """A job's files, read by its submitter's rules, and arriving on a system with others."""
 
+import contextlib
 import errno
 import os
 import stat
+import threading
 
 import pytest
 
@@ -11,8 +13,10 @@ from pycondor.config.paths import WINDOWS, long_path
 from pycondor.daemons.core.jobs.job_files import runs_in_place
 from pycondor.protocol.host import remove_tree, sync
 from pycondor.protocol.transfer import Names
+from pycondor.protocol.transfer import staging as staging_module
 from pycondor.protocol.transfer.checkpoints import CheckpointPlan
 from pycondor.protocol.transfer.job_files import JobFiles
+from pycondor.protocol.transfer.returned_files import ReturnedFiles
 from pycondor.protocol.transfer.spooling import input_key
 from pycondor.protocol.transfer.staging import Staging
 
@@ -139,3 +143,49 @@ def test_an_output_reaches_a_file_that_is_being_read_and_is_kept_if_that_is_lock
     lock.close()
     outputs.publish()
     assert (tmp_path / "locked").read_text() == "new" and len(os.listdir(tmp_path)) == 2
+
+
+def test_a_staging_whose_folder_does_not_answer_holds_up_no_other(tmp_path, monkeypatch):
+    has_hung, may_answer = threading.Event(), threading.Event()
+
+    def real_path(path, usual=staging_module.real_path):
+        if path.endswith("dead"):
+            has_hung.set()
+            may_answer.wait(60)
+        return usual(path)
+
+    monkeypatch.setattr(staging_module, "real_path", real_path)
+    (stuck := threading.Thread(target=staging(tmp_path / "dead").publish)).start()
+    has_hung.wait()
+    outputs = staging(tmp_path)
+    stage(outputs, "result")
+    outputs.publish()
+    assert stuck.is_alive() and os.listdir(tmp_path) == ["result"]
+    may_answer.set()
+    stuck.join()
+
+
+def test_a_records_folders_are_synced_until_that_has_once_succeeded(tmp_path):
+    record, synced = ReturnedFiles(str(tmp_path / "spool" / "cluster")), []
+
+    def sync(*paths):
+        synced.append({os.path.basename(path) for path in paths} & {"spool", "cluster", "returned-files"})
+        if len(synced) == 1:
+            raise OSError(errno.EIO, "the disk has failed")
+
+    for proc in range(3):
+        job = ClassAd({"Iwd": str(tmp_path), "Cmd": "run", "ProcId": proc})
+        outputs = Staging(sync, str(proc), job, record)
+        with contextlib.suppress(OSError):
+            outputs.make_durable([stage(outputs, f"out.{proc}")])
+    assert synced == [{"spool", "cluster", "returned-files"}] * 2 + [{"returned-files"}]
+
+
+def test_siblings_share_their_inputs_only_while_their_ads_agree_on_them():
+    cluster = ClassAd({"Iwd": "/home", "Cmd": "run", "TransferInput": "a"})
+    one, two, three = (
+        JobFiles.of(ClassAd(own, parent=cluster))
+        for own in ({"Out": "1"}, {"Out": "2"}, {"TransferInput": "b"})
+    )
+    assert (one.stdout.path, two.stdout.path) == ("1", "2") and one.sources is two.sources
+    assert [source.name for source in three.sources] == ["b", "run"]
