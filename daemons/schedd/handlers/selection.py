@@ -21,6 +21,7 @@ from ..storage.sqlite import Row, Store
 _ANY_DOMAIN = "*"
 _PAGE_ROWS = 500
 _MOST_CLUSTERS_BY_INDEX = 500
+_MOST_PROCS_IN_SQL = 400
 
 
 def with_known_owners(selection: Selection, caller: Caller, domain: str) -> Selection:
@@ -108,9 +109,12 @@ async def named_history(
     jobs, clusters, owners = set(selection.jobs), set(selection.clusters), set(selection.owners)
     involved = sorted(clusters | {job.cluster for job in jobs})
     narrowed = involved if not owners and 0 < len(involved) <= _MOST_CLUSTERS_BY_INDEX else None
+    procs = {job.proc for job in jobs}
+    if clusters or owners or len(procs) > _MOST_PROCS_IN_SQL:
+        procs.clear()
     before = 2**63 - 1
     while True:
-        rows, stored = await repairs.read(partial(_history_page, store, before, narrowed))
+        rows, stored = await repairs.read(partial(_history_page, store, before, narrowed, procs))
         if not rows:
             return
         before = rows[-1][0]
@@ -130,7 +134,9 @@ async def named_history(
                 yield owner, from_wire(unpack(ad), parents[cluster])
 
 
-def _history_page(store: Store, before: int, clusters: list[int] | None) -> tuple[list[Row], dict[int, Row]]:
+def _history_page(
+    store: Store, before: int, clusters: list[int] | None, procs: set[int]
+) -> tuple[list[Row], dict[int, Row]]:
     """The rows, and their clusters' owners and ads."""
-    rows = store.history_page(before, clusters, _PAGE_ROWS)
+    rows = store.history_page(before, clusters, _PAGE_ROWS, procs)
     return rows, store.clusters({row[1] for row in rows})

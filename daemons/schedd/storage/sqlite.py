@@ -372,11 +372,14 @@ class Store:
         rows = self._read(f"SELECT * FROM clusters WHERE id IN ({', '.join('?' * len(ids))})", *ids)
         return {id: (owner, unsealed(ad)) for id, owner, ad in _checked("clusters", rows)}
 
-    def history_page(self, before: int, clusters: list[int] | None, size: int) -> list[Row]:
-        """Rows of number, cluster, proc and ad, the latest first."""
+    def history_page(
+        self, before: int, clusters: list[int] | None, size: int, procs: Collection[int] = ()
+    ) -> list[Row]:
+        """Rows of number, cluster, proc and ad, the latest first. If `procs` has any, only those."""
         among = "" if clusters is None else f"AND cluster IN ({', '.join('?' * len(clusters))})"
+        among += f" AND proc IN ({', '.join('?' * len(procs))})" if procs else ""
         query = f"SELECT * FROM history WHERE number < ? {among} ORDER BY number DESC LIMIT ?"
-        rows = _checked("history", self._read(query, before, *(clusters or ()), size))
+        rows = _checked("history", self._read(query, before, *(clusters or ()), *procs, size))
         return [(*row, unsealed(ad)) for *row, ad in rows]
 
 

@@ -46,6 +46,13 @@ def test_a_cluster_number_is_remembered_after_its_jobs_have_left(disk, path):
     assert store.history_page(before=99, clusters=[7], size=10) == [(1, 7, 0, b"done")]
 
 
+def test_only_the_jobs_asked_for_are_read_from_a_long_history(disk, path):
+    store = Store(disk, path)
+    store.commit(Batch(clusters=[(7, "user1", b"")], finished=[(7, proc, b"done") for proc in range(100)]))
+    rows = store.history_page(before=999, clusters=[7], size=10, procs={3, 50})
+    assert [row[2] for row in rows] == [50, 3]
+
+
 def test_a_batch_that_fails_changes_nothing(disk, path):
     store, event = Store(disk, path), (1, "user1", b"log", b"text")
     with pytest.raises(sqlite3.IntegrityError):
