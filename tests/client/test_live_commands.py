@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from pycondor.client._rpc.transport import BlockingTransport
 from pycondor.protocol.host import own_account
 from tests.client.commands import COLOUR, COMMAND, in_child, on_terminal, write_submit_file
 
@@ -27,6 +28,19 @@ def scratch(tmp_path, monkeypatch):
     return tmp_path / "scratch"
 
 
+@pytest.fixture
+def connections(monkeypatch):
+    """The daemons that this process has connected to, once for each time."""
+    made, connect = [], BlockingTransport.connect
+
+    def counted(self, home, service):
+        made.append(service)
+        return connect(self, home, service)
+
+    monkeypatch.setattr(BlockingTransport, "connect", counted)
+    return made
+
+
 def run_until_running():
     name = write_submit_file(*SLEEPER, "queue")
     child = subprocess.Popen(
@@ -45,6 +59,30 @@ def test_submit_wait_and_history(live, cli):
     _, row = cli("history", cluster, "-match", 1).out.splitlines()
     assert (row.split()[5], row.split()[-1]) == ("C", "/bin/true")
     assert "neither the queue nor the history" in cli("wait", 10**9).err
+
+
+def test_wait_looks_up_many_jobs_together(live, cli, connections):
+    jobs = live.submit({"executable": "/bin/true", "hold": True}, count=30)
+    live.remove(jobs.job_ids[1:])
+    connections.clear()
+    assert cli("wait", "-wait", 0, *jobs.job_ids) == (1, "Time expired.\n", "")
+    assert len(connections) == 3  # The queue, the history and the wait.
+    assert f"{jobs.cluster}.30 is in neither" in cli("wait", *jobs.job_ids, f"{jobs.cluster}.30").err
+
+
+def test_many_clusters_are_changed_together_and_reported_apart(live, cli, connections):
+    waiting = {"executable": "/bin/true", "requirements": "false"}
+    first, held, last = (live.submit(waiting | {"hold": n == 1}).cluster for n in range(3))
+    connections.clear()
+    status, out, err = cli("hold", last, held, 10**9, first, last)
+    assert len(connections) == 1
+    assert out.splitlines() == [f"All jobs in cluster {each} have been held" for each in (last, first)]
+    assert status == 1
+    assert err.splitlines() == [
+        f"Couldn't find/hold all jobs in cluster {held}",
+        f"Job {held}.0 already held",
+        f"Couldn't find/hold all jobs in cluster {10**9}",
+    ]
 
 
 def test_wait_is_not_misled_by_the_finished_jobs_of_an_earlier_submit(live, cli):

@@ -37,12 +37,23 @@ def _act(
     succeeded = []
     if jobs := list(dict.fromkeys(selector for selector in named if isinstance(selector, JobId))):
         succeeded.append(_report_each(jobs, apply(jobs), wording, matching))
-    for group in dict.fromkeys(selector for selector in named if not isinstance(selector, JobId)):
-        which = f" in cluster {group}" if isinstance(group, int) else f' of user "{group}"'
-        succeeded.append(_report_group(which + matching, apply(group), wording))
+    if clusters := [selector for selector in named if isinstance(selector, int)]:
+        for cluster, result in _by_cluster(clusters, apply(clusters)).items():
+            succeeded.append(_report_group(f" in cluster {cluster}{matching}", result, wording))
+    for owner in dict.fromkeys(selector for selector in named if isinstance(selector, str)):
+        succeeded.append(_report_group(f' of user "{owner}"{matching}', apply(owner), wording))
     if not named:
         succeeded.append(_report_group(matching, apply(), wording))
     return 0 if all(succeeded) else 1
+
+
+def _by_cluster(clusters: list[int], result: ActionResult) -> dict[int, ActionResult]:
+    parts = {cluster: ActionResult(changed=[], refused={}) for cluster in clusters}
+    for job in result.changed:
+        parts[job.cluster].changed.append(job)
+    for job, why in result.refused.items():
+        parts[job.cluster].refused[job] = why
+    return parts
 
 
 def _report_each(jobs: list[JobId], result: ActionResult, wording: _Wording, matching: str) -> bool:

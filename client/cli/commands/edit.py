@@ -112,10 +112,11 @@ def _report_shortfall(named: list[JobId | int | str], result: ActionResult) -> i
         for each in named
         if not isinstance(each, str) and each not in found
     ]
+    chosen = set(named)
     refused = [
         job
         for job, why in result.refused.items()
-        if job in named or not changed or why.startswith("not edited")
+        if job in chosen or not changed or why.startswith("not edited")
     ]
     problems += [f"Job {job} {result.refused[job]}" for job in refused[:_MAX_REFUSALS_SHOWN]]
     if not changed and not problems:

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 from ....classad.printing import quote
@@ -70,9 +71,8 @@ def _ask_schedd(ids: list[JobId | int], options: Options) -> str:
             f"-{flag} needs an event log. Name it first, as in `pycondor wait job.log {ids[0]}`."
         )
     pool, timeout_s, noted = Pool(schedd=schedd_name(options)), options.seconds("wait"), set()
-    for each in ids:
-        if not any(find(each, attributes=["ProcId"], limit=1) for find in (pool.jobs, pool.history)):
-            raise UsageError(f"{each} is in neither the queue nor the history. `pycondor q` lists your jobs.")
+    for each in _unknown(pool, ids):
+        raise UsageError(f"{each} is in neither the queue nor the history. `pycondor q` lists your jobs.")
 
     def show(counts: JobCounts) -> None:
         if "status" in options:
@@ -85,6 +85,23 @@ def _ask_schedd(ids: list[JobId | int], options: Options) -> str:
 
     pool.wait(ids, timeout_s=timeout_s, progress=show, through_holds=True)
     return "All jobs done."
+
+
+def _unknown(pool: Pool, ids: list[JobId | int]) -> Iterator[JobId | int]:
+    """Yields those that are in neither the queue nor the history."""
+    places = (pool.jobs, pool.history)  # In this order, as a job may leave the queue meanwhile.
+    unseen = {each for each in ids if isinstance(each, JobId)}
+    for find in places:
+        if unseen:
+            ads = find(unseen, attributes=["ClusterId", "ProcId"])
+            unseen -= {JobId(ad["ClusterId"], ad["ProcId"]) for ad in ads}
+    for each in ids:
+        if isinstance(each, JobId):
+            is_known = each not in unseen
+        else:  # A cluster may be large, so it has a query of its own that stops at the first job.
+            is_known = any(find(each, attributes=["ProcId"], limit=1) for find in places)
+        if not is_known:
+            yield each
 
 
 class _LoggedJobs:
