@@ -86,6 +86,7 @@ class _Restoration:
         self._manifest, self._previous = manifest, previous
         self._mark = node.home / RESTORE_MARK
         self._made: list[Path] = []
+        self._files: list[Path] = []  # Those taken from the archive, which are synced together.
         self._folders: set[Path] = {node.home.parent}
 
     def carry_out(self, members: list[tarfile.TarInfo]) -> list[str]:
@@ -109,12 +110,12 @@ class _Restoration:
         self._previous.check_is_same_node(home / KEYS)
         if spooled := section("spool"):
             self._put_spool(self._spool(), spooled)
-            if (queue := self._spool() / QUEUE).exists():
-                notes += self._prepare_queue(queue)
+        sync(*self._files)
+        if spooled and (queue := self._spool() / QUEUE).exists():
+            notes += self._prepare_queue(queue)
         if Role.MANAGER in self._manifest.roles:
             notes += self._prepare_membership(home / KEYS)
-        for folder in self._folders:
-            sync(folder)
+        sync(*self._folders)
         for name, member in spooled if is_root() else ():
             if len(name.parts) == 2:  # Last of all, as its owner can then get inside.
                 give_to_owner(folder := self._spool() / name, member)
@@ -285,7 +286,7 @@ class _Restoration:
             if member.mtime:
                 os.utime(itself, (member.mtime, member.mtime))
             os.chmod(itself, mode)
-            os.fsync(file.fileno())
+        self._files.append(path)
         self._folders.add(path.parent)
 
 

@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from pycondor.client import AsyncPool, Pool, PoolError
+from pycondor.client._backup import restore
 from pycondor.daemons.schedd.storage.sqlite import Batch, Store
 from pycondor.protocol.formats.home_locks import BACKUP_LOCK, RESTORE_MARK, locked
 from tests.daemons.schedd.test_storage import Disk
@@ -153,6 +154,18 @@ def test_owners_are_kept_and_links_are_not_followed(stopped, tmp_path):
     assert (names(folder), (folder / "input").read_text()) == (["input"], "data")
     owners = {path.stat().st_uid for path in (folder.parent, folder, folder / "input")}
     assert owners == {os.geteuid() or 61001}
+
+
+def test_restored_files_are_synced_together(stopped, tmp_path, monkeypatch):
+    for number in range(100):
+        (stopped.home / "keys" / f"{number}.json").write_text("{}")
+    backup, syncs = stopped.pool.backup(tmp_path / "backup"), []
+    monkeypatch.setattr(restore, "sync", lambda *paths: syncs.append(paths))
+    monkeypatch.setattr(os, "fsync", lambda descriptor: syncs.append(()))
+    Pool(tmp_path / "new").restore(backup.path)
+    restored = {path for folder in ("keys", "spool") for path in (tmp_path / "new" / folder).rglob("*")}
+    assert restored <= set().union(*syncs)
+    assert len(syncs) < 20
 
 
 def test_nothing_is_overwritten_but_an_earlier_backup(stopped, tmp_path):
