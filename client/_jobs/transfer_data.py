@@ -6,8 +6,9 @@ A job is let go only when its outputs and events are on disk here, so a fetch th
 import os
 import re
 import time
+from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -56,6 +57,8 @@ _ATTRIBUTES = [
 ]
 _EVENT_JOB = re.compile(rb"\d{3} \((\d{1,18})\.(\d{1,18})\.")
 _JOBS_PER_CALL = 10_000
+# Jobs share their syncs. A batch is kept short, as its outputs stay hidden until it ends.
+_JOBS_PER_BATCH, _BATCH_S = 200, 0.5
 # In the user's home: for each spooled cluster, the record of which job has returned which file.
 _RECORDS = "fetched"
 _RECORDS_KEPT_S = 365 * 24 * 3600
@@ -80,7 +83,7 @@ async def transfer_data(node: LocalNode, jobs: Jobs | None, constraint: Constrai
     lost = {_id_of(ad): _why_gone(ad) for ad in departed if _id_of(ad) not in earlier}
     return Fetched(
         changed=fetch.changed,
-        refused=fetch.refused | lost,
+        refused=dict(sorted(fetch.refused.items())) | lost,
         warnings=tuple(fetch.warnings),
         fetched_before=earlier,
     )
@@ -105,6 +108,27 @@ def _why_gone(ad: ClassAd) -> str:
     return "was never fetched. Its LeaveJobInQueue let it leave the queue, and its outputs were deleted"
 
 
+class _Arrival:
+    """One job's outputs, between the spool and their places here."""
+
+    def __init__(self, ad: ClassAd) -> None:
+        self.job, self.is_held = _id_of(ad), ad.get("JobStatus") == JobStatus.HELD
+        self.log = ""  # Where its events go; empty for nowhere.
+        self.own_folder: str | None = None  # For a job that was not submitted from here.
+        self.stagings: dict[int, Staging] = {}  # By node.
+        self.unsynced: list[str] = []
+
+    def sync_later(self, *paths: str) -> None:
+        self.unsynced += paths
+
+    def discard(self) -> None:
+        for staging in self.stagings.values():
+            staging.discard()
+        if self.own_folder:
+            with suppress(OSError):
+                os.rmdir(self.own_folder)
+
+
 class _Fetch:
     def __init__(self, node: LocalNode, channel: Channel, signer: PathSigner) -> None:
         self.changed: list[JobId] = []
@@ -118,17 +142,21 @@ class _Fetch:
         logs: dict[JobId, str] = {}  # Of the finished jobs whose outputs are here; empty for none.
         folder = self.records / input_key(str(ads[0].get(SPOOL_NAME)))
         self._returned = ReturnedFiles(str(folder)) if has_siblings(ads[0]) else None
+        pending: deque[ClassAd] = deque()
         for ad in ads:
             job, status = _id_of(ad), ad.get("JobStatus")
             if SPOOL_NAME not in ad:
                 self.refused[job] = "was not submitted with -spool"
             elif status not in (JobStatus.COMPLETED, JobStatus.HELD) and STOPPED_BY_POLICY not in ad:
                 self.refused[job] = "was removed" if status == JobStatus.REMOVED else "has not finished"
-            elif places := await self._outputs(job, ad):
-                if status == JobStatus.HELD:
-                    self.refused[job] = STILL_HELD
+            else:
+                pending.append(ad)
+        while pending:
+            for arrival in await self._next_batch(pending):
+                if arrival.is_held:
+                    self.refused[arrival.job] = STILL_HELD
                 else:
-                    logs[job] = places.get("UserLog", "")
+                    logs[arrival.job] = arrival.log
         await self._events({job: log for job, log in logs.items() if log}, umask_of(ads[0]))
         done = [job for job in logs if job not in self.refused]
         for start in range(0, len(done), _JOBS_PER_CALL):
@@ -138,66 +166,76 @@ class _Fetch:
             )
         self.changed += done
 
-    async def _outputs(self, job: JobId, ad: ClassAd) -> ClassAd | None:
-        """Gives an ad that says where they went."""
-        places = as_submitted(ad)
-        parts: dict[int | None, ClassAd] = dict(enumerate(node_ads(ad))) if is_parallel(ad) else {None: ad}
+    async def _next_batch(self, pending: deque[ClassAd]) -> list[_Arrival]:
+        """Takes some jobs off `pending`, and gives those whose outputs are now on disk in their places."""
+        batch: list[_Arrival] = []
+        deadline = time.monotonic() + _BATCH_S
         try:
-            if all(self._signer.verifies(as_submitted(group.ad)) for group in node_groups(ad)):
-                await self._receive(job, {node: as_submitted(each) for node, each in parts.items()})
-            else:
-                places = await self._receive_apart(job, list(parts), has_log=bool(ad.get(SUBMIT_LOG)))
-            return places
-        except Refused as refusal:
-            self.refused[job] = f"was not fetched: {refusal}"
-        except OSError as error:
-            if error.errno is None:  # Not a file's fault.
+            while pending and len(batch) < _JOBS_PER_BATCH and time.monotonic() < deadline:
+                ad = pending.popleft()
+                batch.append(arrival := _Arrival(ad))
+                with self._refusing_on_fault([arrival]):
+                    await self._receive(arrival, ad)
+            await self._sync(batch)
+            for arrival in self._not_refused(batch):
+                with self._refusing_on_fault([arrival]):
+                    await self._publish(arrival)
+            await self._sync(batch)
+        except BaseException:
+            for arrival in batch:
+                arrival.discard()
+            raise
+        return self._not_refused(batch)
+
+    def _not_refused(self, batch: list[_Arrival]) -> list[_Arrival]:
+        return [arrival for arrival in batch if arrival.job not in self.refused]
+
+    @contextmanager
+    def _refusing_on_fault(self, arrivals: list[_Arrival]) -> Iterator[None]:
+        """If the schedd or a file is at fault, gives up on these jobs and lets the others go on."""
+        try:
+            yield
+        except (Refused, OSError) as error:
+            if isinstance(error, OSError) and error.errno is None:  # Not a file's fault.
                 raise
-            self.refused[job] = _not_written(error)
-        return None
+            why = _not_written(error) if isinstance(error, OSError) else f"was not fetched: {error}"
+            for arrival in arrivals:
+                self.refused[arrival.job] = why
+                arrival.discard()
 
-    async def _receive_apart(self, job: JobId, nodes: list[int | None], has_log: bool) -> ClassAd:
-        folder = os.path.abspath(f"cluster{job.cluster}.proc{job.proc}")
-        places = ClassAd(
-            {
-                "Iwd": folder,
-                "Cmd": "job",
-                "ProcId": job.proc,
-                "Out": "_condor_stdout",
-                "Err": "_condor_stderr",
-            }
-        )
-        places["UserLog"] = os.path.join(folder, "_condor_log") if has_log else ""
-        os.makedirs(folder, exist_ok=True)
-        try:
-            await self._receive(job, dict.fromkeys(nodes, places))
-        except BaseException:
-            with suppress(OSError):
-                os.rmdir(folder)
-            raise
-        sync(os.path.dirname(folder))
-        self.warnings.append(f"job {job} was not submitted from here, so its files are in {folder}.")
-        return places
+    async def _sync(self, batch: list[_Arrival]) -> None:
+        arrivals = self._not_refused(batch)
+        paths = dict.fromkeys(path for arrival in arrivals for path in arrival.unsynced)
+        with self._refusing_on_fault(arrivals):
+            await self._offload(partial(sync, *paths))
+        for arrival in arrivals:
+            arrival.unsynced.clear()
 
-    async def _receive(self, job: JobId, places: dict[int | None, ClassAd]) -> None:
-        """`places` has an ad for each node, or one under None."""
-        name = f"{job}-{os.urandom(4).hex()}"
-        stagings = {
-            node or 0: Staging(sync, f"{name}-{node or 0}", ad, self._returned) for node, ad in places.items()
-        }
-        try:
-            for node in places:
-                await self._stage(FetchOutputs(job, node), stagings[node or 0])
-            if len(stagings) > 1 and (renamed := await self._offload(partial(keep_apart, stagings, sync))):
-                self.warnings.append(f"job {job}: {renaming_note(renamed)}")
-            for staging in stagings.values():
-                await self._offload(staging.publish)
-        except BaseException:
-            for staging in stagings.values():
-                staging.discard()
-            raise
+    async def _receive(self, arrival: _Arrival, ad: ClassAd) -> None:
+        """Stages the outputs of a job, or of each of its nodes."""
+        parts: dict[int | None, ClassAd] = dict(enumerate(node_ads(ad))) if is_parallel(ad) else {None: ad}
+        if all(self._signer.verifies(as_submitted(group.ad)) for group in node_groups(ad)):
+            arrival.log = as_submitted(ad).get("UserLog", "")
+            places = {node: as_submitted(each) for node, each in parts.items()}
+        else:
+            places = dict.fromkeys(parts, _in_own_folder(arrival, has_log=bool(ad.get(SUBMIT_LOG))))
+        name = f"{arrival.job}-{os.urandom(4).hex()}"
+        for node, place in places.items():
+            staging = Staging(arrival.sync_later, f"{name}-{node or 0}", place, self._returned)
+            arrival.stagings[node or 0] = staging
+            await self._stage(FetchOutputs(arrival.job, node), staging)
+
+    async def _publish(self, arrival: _Arrival) -> None:
+        job, stagings = arrival.job, arrival.stagings
+        if len(stagings) > 1 and (renamed := await self._offload(partial(keep_apart, stagings, sync))):
+            self.warnings.append(f"job {job}: {renaming_note(renamed)}")
+        for staging in stagings.values():
+            await self._offload(staging.publish)
         if notes := joined(*(staging.take_notes() for staging in stagings.values())):
             await self._note_renamed(job, notes)
+        if folder := arrival.own_folder:
+            arrival.sync_later(os.path.dirname(folder))
+            self.warnings.append(f"job {job} was not submitted from here, so its files are in {folder}.")
 
     async def _note_renamed(self, job: JobId, notes: FileNotes) -> None:
         attributes = ClassAd(to_attributes(notes))
@@ -233,6 +271,16 @@ class _Fetch:
                 await self._offload(partial(append_fetched_events, log, umask, events))
             except OSError as error:
                 self.refused.update({job: _not_written(error) for job in logs if logs[job] == log})
+
+
+def _in_own_folder(arrival: _Arrival, has_log: bool) -> ClassAd:
+    """Makes a folder for the job in the current one, and gives an ad that sends its outputs there."""
+    job = arrival.job
+    folder = arrival.own_folder = os.path.abspath(f"cluster{job.cluster}.proc{job.proc}")
+    arrival.log = os.path.join(folder, "_condor_log") if has_log else ""
+    os.makedirs(folder, exist_ok=True)
+    streams = {"Out": "_condor_stdout", "Err": "_condor_stderr"}
+    return ClassAd({"Iwd": folder, "Cmd": "job", "ProcId": job.proc, "UserLog": arrival.log, **streams})
 
 
 def _forget_old_records(records: Path) -> None:

@@ -6,6 +6,7 @@ import tarfile
 import pytest
 
 from pycondor.client import PoolError, SubmitError
+from pycondor.client._jobs import transfer_data
 from tests.pool.harness import PATIENCE_S, SANDBOXED, names, until
 from tests.pool.sweeps import Sweep
 
@@ -176,6 +177,29 @@ def test_a_rerun_replaces_its_own_files_and_no_others(user):
     body = 'echo >> "$SIGNS/$1"; run=$(wc -l < "$SIGNS/$1"); mkdir r; echo $1 $run > r/x; exit $((run < 2))'
     user.finished(user.submit(body, count=3, arguments="$(Process)", max_retries=1, **SANDBOXED))
     assert sorted(files(user.folder / "r").values()) == ["0 2\n", "1 2\n", "2 2\n"]
+
+
+def test_spooled_jobs_share_their_syncs_and_one_that_cannot_land_stops_no_other(user, monkeypatch):
+    commands = {"executable": "/bin/echo", "arguments": "$(Process)", "output": "$(Process)/out"}
+    for proc in range(6):
+        (user.folder / str(proc)).mkdir()
+    jobs = user.pool.submit(commands | {"initialdir": str(user.folder)}, count=6, spool=True)
+    user.pool.wait(jobs, timeout_s=PATIENCE_S)
+    (user.folder / "5").rmdir()
+    syncs = []
+
+    def note_sync(*paths):
+        syncs.append((sum(map(os.path.isfile, paths)), len(list(user.folder.glob("*/out")))))
+
+    monkeypatch.setattr(transfer_data, "sync", note_sync)
+    monkeypatch.setattr(transfer_data, "_BATCH_S", PATIENCE_S)
+    fetched = user.pool.transfer_data(jobs)
+    assert (fetched.changed, list(fetched.refused)) == (jobs.job_ids[:5], jobs.job_ids[5:])
+    (staged, in_place_before), (_, in_place_after) = syncs
+    assert staged >= 5 and (in_place_before, in_place_after) == (0, 5)
+    (user.folder / "5").mkdir()
+    assert user.pool.transfer_data(jobs).changed == jobs.job_ids[5:]
+    assert files(user.folder) == {os.path.join(str(proc), "out"): f"{proc}\n" for proc in range(6)}
 
 
 def test_spooled_jobs_that_are_fetched_one_by_one_keep_their_results(user):
