@@ -34,6 +34,12 @@ class ExprTree(Partial):
         except core.ClassAdSyntaxError as error:
             raise ClassAdException(str(error)) from None
 
+    @classmethod
+    def _around(cls, expr: core.Expr) -> ExprTree:
+        wrapper = cls()
+        wrapper._expr = expr
+        return wrapper
+
     def eval(self, scope: ClassAd | None = None, target: ClassAd | None = None) -> Any:
         my = None if scope is None else scope._ad
         return _shown(self._expr.evaluate(my, None if target is None else target._ad))
@@ -118,7 +124,7 @@ def _shown(stored: Any) -> Any:
     if isinstance(stored, core.Expr):
         if isinstance(stored._tree, tree.List):
             return [_shown(tree_to_stored(item)) for item in stored._tree.children]
-        return ExprTree(str(stored))
+        return ExprTree._around(stored)
     if isinstance(stored, core.ClassAd):
         return ClassAd._around(stored)
     return [_shown(item) for item in stored] if isinstance(stored, list) else stored

@@ -104,6 +104,11 @@ def test_query_filters_limits_and_calls_back(schedd):
     assert schedd.query(callback=lambda ad: None if ad["ProcId"] % 2 else ad["ProcId"]) == [0, 2]
 
 
+def test_reading_an_expression_does_not_parse_it_again():
+    ad = classad.ClassAd({"Long": classad.ExprTree(" && ".join(["a < 1"] * 10_000))})
+    assert ad["Long"]._expr is ad["Long"]._expr
+
+
 def test_act_counts_what_became_of_each_job(schedd):
     cluster = schedd.submit(Submit(HELD, requirements="false"), count=3).cluster()
     changed = {"TotalChangedAds": 1}
