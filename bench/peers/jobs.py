@@ -82,3 +82,11 @@ def _by_api(pool: Pycondor, count: int) -> list[float]:
     ran = pool.shell.run(f"python {driver} {count} {PAUSE_S}", folder)
     check_log(folder, count + 1)
     return [float(word) for word in ran.output.split()]
+
+
+def submits(pool: Pycondor) -> dict[str, float]:
+    count, folder = pool.sizes.submits, pool.folder()
+    time.sleep(pool.rest_s)
+    ran = pool.shell.run(f"python {shlex.quote(str(DRIVERS / 'submits.py'))} {count}", folder)
+    check_log(folder, count + 1)
+    return {"submits": float(ran.output) * 1000 / count}

@@ -26,6 +26,7 @@ ROWS = {
     "one.command": Row("One job, `submit` and `wait`", "ms", {"HTCondor": 1}),
     "one.run": Row("One job, `run` against the commands", "ms"),
     "one.api": Row("One job, API against the commands", "ms", {"HTCondor": 10}),
+    "submits": Row("{submits:,} separate submits by the API and one wait, for each job", "ms"),
     "held.submit": Row("Submit {held_jobs:,} held jobs", "s", {"HTCondor": 10}),
     "held.q": Row("`q` on {held_jobs:,} jobs", "s", {"HTCondor": 5}),
     "held.nobatch": Row("`q -nobatch` on {held_jobs:,} jobs", "s", {"HTCondor": 1.5}),

@@ -34,6 +34,7 @@ WORK = {
     "noop": Work(jobs.noop, EVERYONE),
     "script": Work(jobs.script, ("pycondor", "HyperQueue")),
     "files": Work(jobs.files, EVERYONE),
+    "submits": Work(jobs.submits, OURS),
     "big": Work(transfers.big, CONDORS),
     "small": Work(transfers.small, CONDORS),
     "chain": Work(dags.chain, CONDORS, is_slow=True),

@@ -11,6 +11,7 @@ class Sizes:
     file_jobs: dict[str, int]
     samples: int  # Of something that takes milliseconds; a round's figure is their median.
     single_jobs: int
+    submits: int
     held_jobs: int
     sleepers: tuple[int, int]
     resting_jobs: int
@@ -29,6 +30,7 @@ FULL = Sizes(
     file_jobs={"pycondor": 2000, "HTCondor": 300, "HyperQueue": 1500, "Slurm": 40, "xargs": 2000},
     samples=15,
     single_jobs=3,
+    submits=2000,
     held_jobs=20_000,
     sleepers=(10, 210),
     resting_jobs=500,
@@ -46,6 +48,7 @@ QUICK = Sizes(
     file_jobs={"pycondor": 40, "HTCondor": 16, "HyperQueue": 40, "Slurm": 8, "xargs": 40},
     samples=3,
     single_jobs=2,
+    submits=20,
     held_jobs=200,
     sleepers=(2, 14),
     resting_jobs=14,
