@@ -6,6 +6,7 @@ pool_view.py, and offers.py sends the results. The schedds then claim the slots 
 
 import asyncio
 import contextlib
+import math
 from dataclasses import replace
 
 from ...classad import ClassAd, Expr
@@ -37,6 +38,7 @@ from .schedd_poller import DemandListing, ScheddPoller
 
 _RETRY_S = 1.0
 _QUICK_CYCLE_S = 0.1
+_PUT_OFF_S = 0.05
 _SAVE_INTERVAL_S = 60.0
 _EVALUATIONS_PER_LINE, _LEAST_PER_LINE = 1000, 4
 _NEW_SWEEP_JOBS = 50
@@ -61,6 +63,8 @@ class Negotiator:
         self._carry_over = CarryOver()
         self._log_throttle = LogThrottle(context.log)
         self._no_cycle_until = 0.0
+        self._has_placed_all = False
+        self._put_off: asyncio.TimerHandle | None = None
         self._idle_jobs = 0  # At the last cycle.
         context.on_reconfig.append(self._reconfigured)
         context.metrics.add(rounds=0, round_seconds=0, matches=0)
@@ -128,20 +132,28 @@ class Negotiator:
                     self._no_cycle_until = monotonic() + SCHEDDS_RETURN_S
                 request = WatchAds([AdType.MACHINE, AdType.SCHEDULER], takes_differences=True)
                 with collector.open(request) as watch:
-                    wants_cycle = False
+                    changed: set[AdType] = set()
                     async for item in watch:
                         update = decode(AdChanges, item)
                         for change in update.changes:
-                            wants_cycle |= self.view.apply(change, is_difference=update.are_differences)
-                        if wants_cycle and not update.more:
-                            self._cycle_wanted.set()
-                            wants_cycle = False
+                            if self.view.apply(change, is_difference=update.are_differences):
+                                changed.add(change.type)
+                        if changed and not update.more:
+                            self._ask_for_cycle(changed)
+                            changed.clear()
             except Unreachable:
                 pass  # The link logs it.
             except PeerError as error:
                 self._log_throttle.add(f"Cannot follow the pool's ads, so nothing is matched: {error}")
             self.view = PoolView(self.view.serial)
             await asyncio.sleep(0.1)
+
+    def _ask_for_cycle(self, changed: set[AdType]) -> None:
+        """A change of slots can wait if no job does. It is often the claim of a job that is just starting."""
+        if AdType.SCHEDULER in changed or not self._has_placed_all:
+            self._cycle_wanted.set()
+        elif not self._put_off:
+            self._put_off = asyncio.get_running_loop().call_later(_PUT_OFF_S, self._cycle_wanted.set)
 
     async def _negotiate_on_change(self) -> None:
         """Runs a cycle whenever one is wanted, and now and then while jobs wait."""
@@ -151,6 +163,9 @@ class Negotiator:
             if (grace_s := self._no_cycle_until - monotonic()) > 0:
                 await asyncio.sleep(grace_s)
             self._cycle_wanted.clear()
+            if self._put_off:
+                self._put_off.cancel()
+            self._put_off, self._has_placed_all = None, False
             began = monotonic()
             interval_s = self._context.config[knobs.NEGOTIATOR_INTERVAL]
             cycle = self.last_cycle = await self._negotiate(orders_last_s=2 * interval_s)
@@ -159,6 +174,7 @@ class Negotiator:
             timeout_s = min(interval_s, cycle.next_cycle_s) if cycle and cycle.waits else None
             if self._poller.is_incomplete or (cycle and self._throttle.has_untried):
                 timeout_s = _RETRY_S if timeout_s is None else min(timeout_s, _RETRY_S)
+            self._has_placed_all = timeout_s is None and (not cycle or cycle.next_cycle_s == math.inf)
             self._context.metrics.add(rounds=1, round_seconds=monotonic() - began)
             await self._pause_after(monotonic() - began)
 

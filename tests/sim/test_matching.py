@@ -1,9 +1,11 @@
 """Which job goes where, and when."""
 
 import asyncio
+from unittest import mock
 
 import pytest
 
+from pycondor.daemons.negotiator.cycle import Cycle
 from pycondor.daemons.schedd.matching.offers import Offers
 
 
@@ -160,3 +162,13 @@ def test_an_older_job_of_another_size_is_not_passed_by_reused_claims(sim):
     older, younger = user.submit(request_memory=300), user.submit_many(20)
     sim.run_until(lambda: older.is_running, within_s=10)
     assert not younger[1].runs
+
+
+def test_the_claim_of_a_lone_job_starts_no_cycle_until_that_job_runs(sim):
+    user = sim.add_personal_pool(cores=2)
+    user.submit(runs_for_s=1)
+    sim.run_for(5)
+    with mock.patch.object(Cycle, "run", autospec=True, side_effect=Cycle.run) as run:
+        job = user.submit()
+        sim.run_until(lambda: job.is_running)
+    assert run.call_count == 1
