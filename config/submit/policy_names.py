@@ -56,7 +56,7 @@ def undefined_names(
     """Warnings about a cluster's jobs. `place` stands in for a line that cannot be found."""
     warnings: dict[tuple[str, str], str] = {}
     for job in _distinct_jobs(jobs):
-        for policy in policies:
+        for policy in filter(job.__contains__, policies):
             for name in _undefined_in(job, policy):
                 if (policy, name.lower()) not in warnings and len(warnings) < _MOST_WARNINGS:
                     line = _line_with(name, policy, definitions)
@@ -67,8 +67,8 @@ def undefined_names(
 
 def _distinct_jobs(jobs: list[ClassAd]) -> list[ClassAd]:
     """The first job, and those that differ from their cluster in something that a policy reads."""
-    if not jobs:
-        return []
+    if len(jobs) < 2:
+        return jobs
     relevant = closure(jobs[0], POLICIES) - {"procid"}
     others = [job for job, is_alike in zip(jobs, inherit_all(jobs, relevant), strict=True) if not is_alike]
     # Spread out, so that each queue statement is likely to be among them.

@@ -9,7 +9,7 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..host import lock, sync
@@ -93,7 +93,7 @@ class ClusterNumbers:
             yield count
             if count != stored:
                 file.seek(0)
-                file.write(json.dumps({"format": FORMAT, **asdict(count)}).encode().ljust(_FILE_BYTES))
+                file.write(json.dumps({"format": FORMAT, **vars(count)}).encode().ljust(_FILE_BYTES))
             if not stored or count.ceiling != stored.ceiling:
                 self._sync(self.path)
             if not stored:

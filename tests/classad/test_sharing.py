@@ -52,3 +52,8 @@ def test_a_factored_ad_is_equal_and_its_parent_has_nothing_of_another():
         assert all(repr(ad[name]) == repr(value) for name, value in earlier.parent.items())
         parents.add(id(earlier.parent))
     assert len(parents) <= 3
+
+
+def test_equal_real_numbers_are_shared_but_the_two_zeros_are_not():
+    ad = factored(ClassAd({"Rank": float("0.5"), "Zero": 0.0}), ClassAd({"Rank": float("0.5"), "Zero": -0.0}))
+    assert list(ad.parent) == ["Rank"]

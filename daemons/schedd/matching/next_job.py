@@ -51,7 +51,8 @@ class NextJob:
         self._cores, self._cores_since = claim.slot.get("Cpus"), monotonic()
         self._last: Autocluster | None = None
         # Expressions may read the clock, so a verdict holds only for one second, and one slot ad.
-        self._verdicts: dict[Autocluster, Choice | None] = {}
+        # They are kept by id, as jobs that come one at a time each make their autocluster anew.
+        self._verdicts: dict[str, Choice | None] = {}
         self._requests: dict[Autocluster, Resources] = {}
         self._judged_at, self._judged_slot = 0, claim.slot
         self._refusals: list[tuple[float, Resources]] = []  # Until when each is not asked for again.
@@ -134,9 +135,10 @@ class NextJob:
         return self._requests[autocluster]
 
     def _verdict(self, autocluster: Autocluster, now: float) -> Choice | None:
-        if autocluster not in self._verdicts:
-            self._verdicts[autocluster] = self._judge(autocluster, now)
-        return self._verdicts[autocluster]
+        if autocluster.id not in self._verdicts:
+            self._verdicts[autocluster.id] = self._judge(autocluster, now)
+        choice = self._verdicts[autocluster.id]
+        return choice and Choice(autocluster, *choice[1:])
 
     def _judge(self, autocluster: Autocluster, now: float) -> Choice | None:
         claim, job = self._claim, autocluster.ad

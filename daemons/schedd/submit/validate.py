@@ -30,6 +30,7 @@ from ..queue.model import CHECKPOINT_MARK, UNMATERIALIZED_MARK, Cluster, Job
 _UNIVERSES = (Universe.VANILLA, Universe.STANDARD, Universe.PARALLEL, *LOCAL_UNIVERSES)
 _FIRST_STATUSES = {status.value: status for status in (JobStatus.IDLE, JobStatus.HELD)}
 _FEW_JOBS = 8
+_CLUSTERS_PER_PARENT = 64
 _LONG_EXPRESSION_BYTES = 20_000
 _ADDED_BYTES = 256  # For each job: what the schedd adds to its ad, and its submit event.
 _HOLD = {
@@ -243,7 +244,8 @@ class SharedParents:
     def share_parent(self, cluster: Cluster) -> None:
         if len(cluster.jobs) > _FEW_JOBS:
             return
-        if earlier := self._latest.get(cluster.owner):
+        # A parent only ever shrinks, so a new one is begun now and then.
+        if (earlier := self._latest.get(cluster.owner)) and cluster.id % _CLUSTERS_PER_PARENT:
             cluster.ad = factored(earlier, cluster.ad)
             for job in cluster.jobs.values():
                 job.ad = without(job.ad, frozenset(), cluster.ad)

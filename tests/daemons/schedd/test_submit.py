@@ -5,7 +5,7 @@ import pytest
 from pycondor.classad import Expr
 from pycondor.classad.parallel import NODE_PLACEHOLDER
 from pycondor.classad.vocabulary import HoldCode
-from pycondor.daemons.schedd.submit.validate import NewCluster
+from pycondor.daemons.schedd.submit.validate import NewCluster, SharedParents
 from pycondor.protocol.commands.queue import MAX_JOB_AD_BYTES, ReserveCluster, SubmitJobs
 from pycondor.protocol.errors import ProtocolError, Refused
 from pycondor.protocol.identity import Service
@@ -88,3 +88,14 @@ def test_a_submit_that_breaks_off_queues_nothing():
 def test_a_parallel_job_whose_nodes_would_swamp_the_queue_is_refused():
     with pytest.raises(Refused, match="nodes differ in over 8 MiB"):
         submit({}, JobUniverse=11, MinHosts=1000, Environment="x" * 9000 + NODE_PLACEHOLDER)
+
+
+def test_small_clusters_come_to_share_what_an_earlier_one_did_not():
+    parents = SharedParents()
+    for number in range(1, 100):
+        ad = job_ad()
+        ad["Iwd"] = "/first" if number < 3 else "/later"
+        new = NewCluster(number, ad, local_user(), "submit1", limit=3, now=1000)
+        new.add({})
+        parents.share_parent(cluster := new.finish())
+    assert cluster.ad.parent["Iwd"] == "/later"
