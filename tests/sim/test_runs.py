@@ -408,3 +408,23 @@ def test_the_ads_of_those_ahead_fit_in_one_request(sim, monkeypatch):
     sim.add_user().submit_many(30, runs_for_s=BRIEF_S, **{"+Notes": f'"{"x" * 600_000}"'})
     sim.finish()
     assert 3 <= max(counts) <= 4
+
+
+def test_results_outlast_a_long_outage_of_the_submit_node_though_the_next_job_has_no_shadow(pool):
+    sim, user = pool
+    until_ahead(sim, user.submit_many(30)[15])
+    user.node.crash()
+    sim.run_for(20)
+    user.node.boot()
+    sim.finish()
+    assert [len(job.runs) for job in user.jobs] == [1] * 30
+
+
+def test_jobs_that_are_submitted_one_by_one_are_sent_ahead_once_they_outnumber_the_slots(sim):
+    sim.add_machine(cores=2)
+    user = sim.add_user()
+    user.submit()
+    for _ in range(40):
+        user.submit(runs_for_s=BRIEF_S)
+    sim.finish()
+    assert sum(was_sent_ahead(sim, job) for job in user.jobs) > 30

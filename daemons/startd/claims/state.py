@@ -372,6 +372,8 @@ class Claim:
         waited_s = min(alone_s, now.monotonic - self.script_ended_at)
         if attempt != self.attempt or waited_s < _SHADOW_TIMEOUT_S:
             return []
+        if attempt != next(iter(self.run)):  # The results of those before it are kept for the whole lease.
+            return []
         return self.vacate("no shadow came to start the job", now)
 
     # Suspension and retirement.
