@@ -17,7 +17,7 @@ from ..core.jobs.attributes import number, text
 from ..core.jobs.file_servers import NO_ANSWER, JobDisk
 from ..core.jobs.job_files import SCRATCH_PLACEHOLDER, STDERR, STDOUT, umask_to_set
 from ..core.jobs.resources import GPUS, extra_names, gpus_of
-from ..core.platform.isolation import PrivateFolders, names_shared_memory, real_paths
+from ..core.platform.isolation import SHARED_MEMORY, PrivateFolders, names_shared_memory, real_paths
 from ..core.platform.programs import STREAM_FLAGS, Programs
 from ..core.platform.world import JobProcess, Program
 from .job import JobContext
@@ -40,7 +40,7 @@ _NO_GPU = "-1"  # On Windows an empty variable is none at all.
 
 
 async def launch(job: JobContext, *, resumes: bool) -> JobProcess:
-    """Starts the job's program, or raises CannotStart. It waits only if the job has a path on a file server.
+    """Starts the job's program, or raises CannotStart. It waits only for a file server or the mounter.
 
     A job that `resumes` from a checkpoint goes on writing to its output and error files.
     """
@@ -116,7 +116,7 @@ def _fill_in(job: JobContext, program: Program, path: str) -> None:
     if folders := job.options.private_folders:
         named = [text(job.ad, "Iwd"), job.files.executable.path]
         program.private = PrivateFolders(folders, job.sandbox.path, named)
-    if job.context.launch.has_own_ipc:
+    if job.context.launch.has_own_ipc and SHARED_MEMORY not in folders:
         program.names_shared_memory = _needs_machines_shared_memory(job, program)
 
 
@@ -151,7 +151,7 @@ async def _start_through_hooks(job: JobContext, disk: JobDisk, program: Program)
 
 async def start_process(job: JobContext, disk: JobDisk, program: Program) -> JobProcess:
     """Starts a program, and watches the file servers of `disk`, which is for all the paths that it uses."""
-    process = await disk.start(program)
+    process = await disk.start(program, may_yield=job.lifecycle.is_starting)
 
     async def report_silent_servers() -> None:
         with disk.in_use():

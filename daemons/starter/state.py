@@ -126,7 +126,7 @@ class Lifecycle:
 
     def launched(self) -> list[Action]:
         self.progress.started = True
-        if self.is_over:  # It was stopped while the launch waited for a file server.
+        if self.is_over:  # It was stopped while the launch waited.
             return [Action.KILL]
         return self._enter(State.RUNNING, Action.SUPERVISE if self.is_starting else Action.WAIT)
 

@@ -177,6 +177,15 @@ class World(Process):
             return NodeRun(self, program)
         return (SavingRun if len(program.arguments) > 4 else Run)(self, program)
 
+    async def start_job_off_loop(self, program, *, may_hang):
+        run = self.start_job(program)
+        try:
+            await asyncio.sleep(0.0005)  # As for the mounter.
+        except asyncio.CancelledError:
+            run.kill()
+            raise
+        return run
+
     async def serve_job_commands(self, folder, commands, handler):
         self.desks[folder] = handler
         self.sim.ready_nodes.add(Path(folder).parent.name.rpartition("_")[2])

@@ -233,12 +233,12 @@ class JobDisk:
         else:
             self._servers.submit(self._queue, self._paths, work).cancel()
 
-    async def start(self, program: Program) -> JobProcess:
-        """Starts a program that uses the paths."""
-        if self.is_local:
+    async def start(self, program: Program, *, may_yield: bool = False) -> JobProcess:
+        """Starts a program that uses the paths. `may_yield` lets other tasks run even if those are local."""
+        if self.is_local and not (may_yield and program.private):
             return self._servers.world.start_job(program)
         async with self.waiting():
-            process = await self._servers.world.start_job_off_loop(program)
+            process = await self._servers.world.start_job_off_loop(program, may_hang=not self.is_local)
         if self.is_called_off:  # In the very moment of its start.
             process.kill()
             raise _called_off()

@@ -64,9 +64,13 @@ def names_shared_memory(paths: list[str], words: list[str]) -> bool:
 
 
 def real_paths(folder: str, words: list[str]) -> list[str]:
-    """Where the words would lead as paths from that folder, except to a file server."""
+    """Where the words would lead as paths from that folder, except to a file server or the folder itself."""
     paths = (os.path.join(folder, word) for word in words if 0 < len(word) < _LONGEST_PATH)
-    return [os.path.realpath(path) for path in paths if not file_server_of(path)]
+    local = (path for path in paths if not file_server_of(path))
+    # Most are plain names in the folder, and lead nowhere else.
+    return [
+        os.path.realpath(each) for each in local if os.path.dirname(each) != folder or os.path.islink(each)
+    ]
 
 
 def is_unused(private_folder: str) -> bool:

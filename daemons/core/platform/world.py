@@ -312,8 +312,8 @@ class World(Protocol):
     def start_job(self, program: Program) -> JobProcess:
         """Raises OSError if the program cannot be started."""
 
-    async def start_job_off_loop(self, program: Program) -> JobProcess:
-        """As `start_job`, for a program whose start may hang. A start that is cancelled is undone."""
+    async def start_job_off_loop(self, program: Program, *, may_hang: bool) -> JobProcess:
+        """As `start_job`, for a start that may hang or needs private folders. If cancelled, it is undone."""
 
     async def serve_job_commands(
         self, folder: str, commands: list[str], handler: JobCommandHandler

@@ -54,6 +54,7 @@ class Children:
         self.claim_orphan: Callable[[int], OnExit | None] = lambda pid: None
         self.after_reaping: Callable[[], None] = lambda: None
         self._started: dict[int, tuple[Child | None, OnExit]] = {}
+        self._expected: dict[Callable[[], int], OnExit] = {}  # By what gives the pid, oldest first.
         self._signalled: set[int] = set()
         self._inherited = set(procfs.children(os.getpid()))  # From a shell that became us: not ours to end.
         loop = asyncio.get_running_loop()
@@ -67,6 +68,15 @@ class Children:
     def redirect(self, pid: int, on_exit: OnExit) -> None:
         """Also for a descendant that is about to become a child."""
         self._started[pid] = self._started[pid][0] if pid in self._started else None, on_exit
+
+    def expect(self, wait_for_pid: Callable[[], int], on_exit: OnExit) -> None:
+        """For a child that another process is making. The function is called if one turns up unannounced."""
+        self._expected[wait_for_pid] = on_exit
+
+    def identify(self, wait_for_pid: Callable[[], int]) -> None:
+        """Watches a child that was expected, unless it is watched already or could not be made."""
+        if (on_exit := self._expected.pop(wait_for_pid, None)) and (pid := wait_for_pid()) > 0:
+            self.redirect(pid, on_exit)
 
     def write_off(self, pid: int) -> None:
         """Nobody is to wait for this child, or hear of its end. Its descendants are killed."""
@@ -97,7 +107,8 @@ class Children:
 
     def orphans(self) -> list[int]:
         known = self._started
-        return [pid for pid in procfs.own_children() if pid not in known and pid not in self._inherited]
+        unknown = [pid for pid in procfs.own_children() if pid not in known and pid not in self._inherited]
+        return [pid for pid in unknown if not self._is_watched(pid)]
 
     async def end_orphans(self) -> int:
         count = await kill_until_gone(lambda: procfs.tree(self.orphans()))
@@ -105,12 +116,18 @@ class Children:
             self.write_off(pid)
         return count
 
+    def _is_watched(self, pid: int) -> bool:
+        while pid not in self._started and self._expected:
+            self.identify(next(iter(self._expected)))
+        return pid in self._started
+
     def _reap(self) -> None:
         has_reaped = False
         with contextlib.suppress(ChildProcessError):
             while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 pid, has_reaped = ended.si_pid, True
-                process, on_exit = self._started.pop(pid, None) or (None, self.claim_orphan(pid))
+                is_watched = self._is_watched(pid)
+                process, on_exit = self._started.pop(pid) if is_watched else (None, self.claim_orphan(pid))
                 self._inherited.discard(pid)
                 _, status, usage = os.wait4(pid, 0)
                 code = os.waitstatus_to_exitcode(status)

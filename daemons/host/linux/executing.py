@@ -11,7 +11,7 @@ from ...core.platform.programs import STREAM_FLAGS
 from .programs import LinuxPrograms
 
 _REPORT = 3  # The child's end of the pipe on which it says why it failed. An exec closes it.
-_FAILED = 127
+FAILED = 127
 
 
 class Invocation(NamedTuple):
@@ -46,12 +46,16 @@ def execute(prepare: Callable[[], Invocation], report: int) -> NoReturn:
         os.chdir(folder)
         os.execve(words[0], words, environment)
     except BaseException as error:
-        os.write(report, b"%d" % (getattr(error, "errno", None) or errno.EINVAL))
+        os.write(report, b"%d" % number_of(error))
     finally:
-        os._exit(_FAILED)
+        os._exit(FAILED)
+
+
+def number_of(error: BaseException) -> int:
+    return getattr(error, "errno", None) or errno.EINVAL
 
 
 def check_report(report: int) -> None:
     """Waits for the child's exec or its end. Raises the child's OSError."""
-    if number := os.read(report, 32):
-        raise OSError(int(number), os.strerror(int(number)))
+    if number := int(os.read(report, 32) or 0):
+        raise OSError(number, os.strerror(number))

@@ -27,6 +27,7 @@ _LONGEST_SAMPLE_GAP_S = 2.0
 # For how long a job's processes may be stuck in the kernel, after they were killed, before its slot is freed.
 _UNKILLABLE_S = 30.0
 _UNKILLABLE_ON_SERVER_S = 2.0  # Its files are on a server, which is then the likely cause.
+_MOST_STARTING = 16  # Each keeps its streams open meanwhile.
 
 J = TypeVar("J", bound="LinuxJob")
 
@@ -170,22 +171,29 @@ class Jobs:
         self.children.watch(process, job.first_process_ended)
         return job
 
-    async def start_off_loop(self, program: Program) -> LinuxJob:
+    async def start_off_loop(self, program: Program, *, may_hang: bool) -> LinuxJob:
+        if not may_hang and (not spawning.needs_mounter(program) or len(self._starting) >= _MOST_STARTING):
+            return self.start(program)
         _pass_on(mark := mark_of(program.attempt))
-        pid, report = spawning.fork_program(program)
+        started_s = uptime_s()
+        start = spawning.Start(program, may_hang=may_hang)
         ends: list[tuple[Exit, resource.struct_rusage]] = []  # It may end before we learn that it began.
-        self.children.redirect(pid, lambda ending, usage: ends.append((ending, usage)))
+        self.children.expect(start.pid, lambda ending, usage: ends.append((ending, usage)))
         self._starting.add(mark)
         try:
-            await spawning.until_started(report)
+            await start.wait()
         except BaseException:
-            if not ends:
-                self.children.write_off(pid)
+            self.children.identify(start.pid)
+            if not ends and start.pid() > 0:
+                self.children.write_off(start.pid())
             raise
         finally:
+            self.children.identify(start.pid)
             self._starting.discard(mark)
-        self._jobs[mark] = job = LinuxJob(self, pid, mark, uptime_s())
-        job.unkillable_s = _UNKILLABLE_ON_SERVER_S
+            start.close()
+        pid = start.pid()
+        self._jobs[mark] = job = LinuxJob(self, pid, mark, uptime_s() if may_hang else started_s)
+        job.unkillable_s = _UNKILLABLE_ON_SERVER_S if may_hang else _UNKILLABLE_S
         if ends:
             job.first_process_ended(*ends[0])
             self._sweep()

@@ -61,7 +61,7 @@ class CgroupLimiter(PollingMonitor):
         _set_caps(group, caps)
         group.take(pid)
         for child in procfs.children(pid):
-            if is_mounter(child, pid):  # Jobs begin in its cgroup.
+            if is_mounter(child):  # Jobs begin in its cgroup.
                 group.take(child)
 
     def dismiss_starter(self, pid: int) -> None:

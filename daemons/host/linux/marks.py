@@ -24,9 +24,10 @@ def mark_of(attempt: str) -> int:
     return int.from_bytes(hashlib.blake2b(attempt.encode(), digest_size=7).digest())
 
 
-def is_mounter(pid: int, parent: int) -> bool:
+def is_mounter(pid: int) -> bool:
     """Whether a process is the child that a starter started before it gave up root."""
-    return procfs.real_uid(pid) == 0 and bool(procfs.real_uid(parent))
+    real, effective, saved = procfs.user_ids(pid) or (0, 0, 0)
+    return real == effective != saved == 0
 
 
 class WatchedJobs:
@@ -72,7 +73,7 @@ def _by_sandbox(pid: int, jobs: list[WatchedJob]) -> WatchedJob | None:
 def _by_age(pid: int, jobs: list[WatchedJob]) -> WatchedJob | None:
     """A process that has shed both signs still counts, against one of the same user's jobs."""
     facts = procfs.facts(pid)
-    if not facts or not jobs or procfs.footprint(pid).is_dying or is_mounter(pid, facts.parent):
+    if not facts or not jobs or procfs.footprint(pid).is_dying or is_mounter(pid):
         return None
     earlier = [watched for watched in jobs if watched.added_s <= facts.started_s + procfs.TICK_S]
     return earlier[-1] if earlier else jobs[0]

@@ -26,7 +26,6 @@ _PLACE = os.O_PATH | os.O_NOFOLLOW
 _FOLDER = _PLACE | os.O_DIRECTORY
 # Where programs look for the X server and for NVIDIA's Multi-Process Service without being told.
 _SOCKET_FOLDERS = ("/tmp/.X11-unix", "/tmp/nvidia-mps")
-_PATH_START = r"(?:(?<![\w/.])|(?<=-\w)|(?<=file://))"  # Also as in -I/tmp/include.
 
 
 @contextlib.contextmanager
@@ -37,19 +36,18 @@ def seen_by(program: "Program") -> Iterator[None]:
         return
     shown = entries_to_show(program)
     try:
-        with _capabilities():
-            enter_new_namespace()
-            cover(program.private.sandbox, shown)
+        with right_to_mount():
+            enter_covered(home, program.private.sandbox, shown)
         yield
     finally:
-        with _capabilities():
+        with right_to_mount():
             enter_namespace(home)
 
 
 @cache
 def _own_namespace() -> int | None:
     """A descriptor by which to come back. None if this process cannot leave and return."""
-    with contextlib.suppress(OSError), _capabilities():
+    with contextlib.suppress(OSError), right_to_mount():
         home, root = os.open("/proc/self/ns/mnt", os.O_RDONLY), os.open("/", _FOLDER)
         try:
             enter_namespace(home)
@@ -66,7 +64,7 @@ def _own_namespace() -> int | None:
 
 
 @contextlib.contextmanager
-def _capabilities() -> Iterator[None]:
+def right_to_mount() -> Iterator[None]:
     if os.geteuid() == 0:
         yield
         return
@@ -75,6 +73,13 @@ def _capabilities() -> Iterator[None]:
         yield
     finally:
         kernel.set_capabilities(effective=0, permitted=kernel.MOUNTING)
+
+
+def enter_covered(base: int, sandbox: str, shown: dict[str, list[str]]) -> None:
+    """Goes to a new copy of a namespace, in which a job has its own folders."""
+    enter_namespace(base)
+    enter_new_namespace()
+    _cover(sandbox, shown)
 
 
 def enter_new_namespace() -> None:
@@ -94,13 +99,13 @@ def entries_to_show(program: "Program") -> dict[str, list[str]]:
     paths = [program.path, private.sandbox]
     if not file_server_of(program.path) and (interpreter := LinuxPrograms().interpreter_of(program.path)):
         paths.append(interpreter)
-    paths += [os.path.realpath(path) for path in paths if not file_server_of(path)]
+    paths += [_real_path(path) for path in paths if not file_server_of(path)]
     paths += [sys.prefix, __file__, *_SOCKET_FOLDERS, *private.named]
     words = "\n".join((*paths, *program.arguments, *program.environment.values()))
     return {folder: sorted(_names_in(folder, words)) for folder in private.folders}
 
 
-def cover(sandbox: str, shown: dict[str, list[str]]) -> None:
+def _cover(sandbox: str, shown: dict[str, list[str]]) -> None:
     """Mounts the job's own over each of these folders, with the named entries of the machine's in it."""
     with contextlib.ExitStack() as opened:
 
@@ -124,6 +129,18 @@ def cover(sandbox: str, shown: dict[str, list[str]]) -> None:
                     _show(name, original, mounted)
 
 
+def _real_path(path: str) -> str:
+    """As `os.path.realpath`, in three calls however deep it is."""
+    try:
+        descriptor = os.open(path, os.O_PATH)
+        try:
+            return os.readlink(kernel.path_of(descriptor))
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return os.path.realpath(path)
+
+
 def _own_folder(name: str, parent: int | None, mode: int) -> int:
     """Opens it, and makes it if need be."""
     try:
@@ -140,11 +157,15 @@ def _own_folder(name: str, parent: int | None, mode: int) -> int:
 
 def _names_in(folder: str, words: str) -> set[str]:
     """The entries of a folder that the words may mean. A name may have spaces, or end at one."""
-    if folder not in words:
-        return set()
-    whole = set(re.findall(rf"{_PATH_START}{re.escape(folder)}/+([^/\n]+)", words))
-    first = re.findall(rf"{_PATH_START}{re.escape(folder)}/+([^/\s:;,'\"]+)", words)
-    return whole.union(first)
+    return {name for pattern in _entry_patterns(folder) for name in pattern.findall(words)}
+
+
+@cache
+def _entry_patterns(folder: str) -> list[re.Pattern[str]]:
+    """They begin with the folder, and then look behind it, because a literal is sought much faster."""
+    name = re.escape(folder)
+    start = rf"{name}(?:(?<![\w/.]{name})|(?<=-\w{name})|(?<=file://{name}))/+"  # Also as in -I/tmp/include.
+    return [re.compile(rf"{start}({entry}+)") for entry in (r"[^/\n]", r"[^/\s:;,'\"]")]
 
 
 def _show(name: str, original: int, mounted: int) -> None:

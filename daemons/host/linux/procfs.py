@@ -88,9 +88,9 @@ def _as_owner_of(pid: int) -> Iterator[None]:
         libc.setfsgid(gid)
 
 
-def real_uid(pid: int) -> int | None:
-    status = _read(f"/proc/{pid}/status")
-    return _sum(status, b"Uid") if status else None
+def user_ids(pid: int) -> list[int]:
+    """The real, effective and saved one. Empty if it has gone."""
+    return list(map(int, _read(f"/proc/{pid}/status").partition(b"\nUid:")[2].split(maxsplit=3)[:3]))
 
 
 def children(pid: int) -> list[int]:

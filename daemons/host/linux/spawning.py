@@ -3,10 +3,11 @@
 `subprocess` is quickest, but stops its caller until the child's exec has returned. So a program with a path
 on a file server gets a real fork, which opens the streams itself: its parent waits without blocking, can kill
 it, and never holds a file of that server's. A starter that has given up root leaves any program with private
-folders to its mounter.
+folders to its mounter, and need not wait for that either.
 """
 
 import asyncio
+import contextlib
 import ctypes
 import json
 import os
@@ -19,16 +20,22 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import NoReturn, TypeVar
+from typing import NamedTuple, NoReturn, TypeVar
 
 from ....protocol.host import python_command
 from ...core.platform.world import Program
 from . import mounter, private_folders, user_ipc
-from .children import Child
+from .children import Child, send_signal
 from .executing import Invocation, check_report, execute
 from .marks import mark_of
 
-_mounter: socket.socket | None = None
+
+class _Mounter(NamedTuple):
+    pid: int
+    link: socket.socket
+
+
+_mounter: _Mounter | None = None
 T = TypeVar("T")
 
 _CLOSE_RANGE, _CLOSE_RANGE_UNSHARE = 436, 2  # The call has this number on every architecture in use.
@@ -54,25 +61,28 @@ def start_mounter(settings: mounter.MounterSettings) -> None:
         inherited = [] if settings.users_namespace is None else [settings.users_namespace]
         process = subprocess.Popen(command, stdin=theirs.fileno(), pass_fds=inherited)
     if ours.recv(len(mounter.READY)):
-        _mounter = ours
+        _mounter = _Mounter(process.pid, ours)
         process.returncode = 0  # Or Popen would later wait for it, which is for `Children` to do.
     else:
         ours.close()
         process.wait()
 
 
+def needs_mounter(program: Program) -> bool:
+    return bool(_mounter and program.private)
+
+
 def spawn(program: Program) -> Child:
     """Returns once the program runs. Its streams must be open already. Raises OSError or ValueError."""
-    if _mounter and program.private:
-        pid, report = fork_program(program)
-        try:
-            check_report(report)
-        except OSError:
-            os.waitpid(pid, 0)
-            raise
-        finally:
-            os.close(report)
-        return _Forked(pid)
+    if needs_mounter(program):
+        with contextlib.closing(Start(program, may_hang=False)) as start:
+            try:
+                start.check()
+            except OSError:
+                if start.pid() > 0:
+                    os.waitpid(start.pid(), 0)
+                raise
+            return _Forked(start.pid())
     words, environment, folder, streams, umask = _invocation(program)
     stdin, stdout, stderr = (each if isinstance(each, int) else subprocess.DEVNULL for each in streams)
 
@@ -92,35 +102,61 @@ def spawn(program: Program) -> Child:
         return user_ipc.start(program, create_process)
 
 
-def fork_program(program: Program) -> tuple[int, int]:
-    """Gives the child's pid, and a descriptor for `until_started`. Raises OSError or ValueError."""
-    invocation = _invocation(program)
-    _check_words(invocation)
-    reader, writer = os.pipe()
-    try:
-        with open(writer, "wb", buffering=0):
-            if _mounter and program.private:
-                _ask_mounter(_mounter, program, writer)
+class Start:
+    """A child on its way to its exec. It is the mounter's work or a fork, and reports on a pipe."""
+
+    def __init__(self, program: Program, *, may_hang: bool) -> None:
+        """Raises OSError or ValueError."""
+        invocation = _invocation(program)
+        _check_words(invocation)
+        self._pid, self._may_hang = 0, may_hang
+        self._report, writer = os.pipe()
+        try:
+            if needs_mounter(program):
+                _ask_mounter(program, invocation, writer, may_hang=may_hang)
             else:
                 with private_folders.seen_by(program):
-                    pid = user_ipc.start(program, lambda: os.fork() or execute(lambda: invocation, writer))
-                return pid, reader
-        return _pid_from_mounter(reader), reader
-    except OSError:
-        os.close(reader)
-        raise
+                    self._pid = user_ipc.start(
+                        program, lambda: os.fork() or execute(lambda: invocation, writer)
+                    )
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            os.close(writer)
+
+    def pid(self) -> int:
+        """Blocks until the mounter has answered. With no child, it gives minus the number of the error."""
+        if not self._pid:
+            answer = os.read(self._report, mounter.ANSWER.size) or _exit_without_mounter()
+            self._pid = mounter.ANSWER.unpack(answer)[0]
+        return self._pid
+
+    def check(self) -> None:
+        """Blocks until the child's exec or its end. Raises the child's OSError."""
+        if self.pid() < 0:
+            raise OSError(-self._pid, os.strerror(-self._pid))
+        check_report(self._report)
+
+    async def wait(self) -> None:
+        """As `check`, without blocking."""
+        await _until_readable(self._report)
+        if self._may_hang and self.pid() > 0:  # That may have been only its pid.
+            await _until_readable(self._report)
+        self.check()
+
+    def close(self) -> None:
+        os.close(self._report)
 
 
-async def until_started(reader: int) -> None:
-    """Waits for the child's exec or its end, and closes the descriptor. Raises the child's OSError."""
+async def _until_readable(descriptor: int) -> None:
     loop, is_readable = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(reader, is_readable.set)
+    loop.add_reader(descriptor, is_readable.set)
+    os.set_blocking(descriptor, True)  # uvloop has just changed that.
     try:
         await is_readable.wait()
-        check_report(reader)
     finally:
-        loop.remove_reader(reader)
-        os.close(reader)
+        loop.remove_reader(descriptor)
 
 
 def _invocation(program: Program) -> Invocation:
@@ -130,34 +166,33 @@ def _invocation(program: Program) -> Invocation:
 
 def _check_words(invocation: Invocation) -> None:
     environment = invocation.environment
-    if any(not name or "=" in name for name in environment):
+    if "" in environment or "=" in "".join(environment):
         raise ValueError("illegal environment variable name")
-    if any(b"\0" in os.fsencode(word) for word in (*invocation.words, *environment, *environment.values())):
+    if b"\0" in os.fsencode("".join((*invocation.words, *environment, *environment.values()))):
         raise ValueError("embedded null byte")
 
 
-def _ask_mounter(link: socket.socket, program: Program, report: int) -> None:
-    assert program.private
-    invocation, open_files = _invocation(program), resource.getrlimit(resource.RLIMIT_NOFILE)
-    request = invocation, open_files, program.private.sandbox, private_folders.entries_to_show(program)
+def _ask_mounter(program: Program, invocation: Invocation, report: int, *, may_hang: bool) -> None:
+    assert _mounter and program.private
+    request = mounter.Request(
+        invocation,
+        mark_of(program.attempt),
+        resource.getrlimit(resource.RLIMIT_NOFILE),
+        program.private.sandbox,
+        private_folders.entries_to_show(program),
+        user_ipc.is_for(program),
+        may_hang,
+    )
     open_streams = [each for each in invocation.streams if isinstance(each, int)]
-    with open(os.memfd_create("request"), "wb") as file:
-        file.write(json.dumps(request).encode())
-        file.flush()
-        order = mounter.ORDER.pack(mark_of(program.attempt), user_ipc.is_for(program))
-        try:
-            socket.send_fds(link, [order], [report, file.fileno(), *open_streams])
-        except ConnectionError:
-            _exit_without_mounter()
-
-
-def _pid_from_mounter(report: int) -> int:
-    if not (answer := os.read(report, mounter.ANSWER.size)):
+    send_signal([_mounter.pid], signal.SIGCONT)  # A job may have stopped all of its account's processes.
+    file = os.memfd_create("request")
+    try:
+        os.write(file, json.dumps(request).encode())
+        socket.send_fds(_mounter.link, [b"\n"], [report, file, *open_streams])
+    except ConnectionError:
         _exit_without_mounter()
-    pid: int = mounter.ANSWER.unpack(answer)[0]
-    if pid < 0:
-        raise OSError(-pid, os.strerror(-pid))
-    return pid
+    finally:
+        os.close(file)
 
 
 def _exit_without_mounter() -> NoReturn:

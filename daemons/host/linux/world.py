@@ -109,8 +109,8 @@ class LinuxWorld(PortableWorld):
     def start_job(self, program: Program) -> LinuxJob:
         return self._jobs.start(program)
 
-    async def start_job_off_loop(self, program: Program) -> LinuxJob:
-        return await self._jobs.start_off_loop(program)
+    async def start_job_off_loop(self, program: Program, *, may_hang: bool) -> LinuxJob:
+        return await self._jobs.start_off_loop(program, may_hang=may_hang)
 
     async def find_apptainer(self, chosen: str) -> Apptainer | None:
         return await try_apptainer(self.start_job, chosen, self._trial_uid if self.is_privileged else None)

@@ -66,7 +66,7 @@ class WindowsWorld(PortableWorld):
     def start_job(self, program: Program) -> WindowsJob:
         return self._kept_awake(WindowsJob(program, asyncio.get_running_loop()))
 
-    async def start_job_off_loop(self, program: Program) -> WindowsJob:
+    async def start_job_off_loop(self, program: Program, *, may_hang: bool) -> WindowsJob:
         def kill_if_started(done: asyncio.Future[WindowsJob]) -> None:
             if not done.cancelled() and not done.exception():
                 done.result().kill()

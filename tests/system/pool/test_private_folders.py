@@ -47,6 +47,24 @@ def test_what_a_job_leaves_in_temporary_folders_is_seen_by_nobody_and_goes_with_
     until(lambda: not user.node.sandboxes())
 
 
+def test_short_jobs_that_follow_each_other_see_nothing_that_was_left_or_shown_before(user):
+    with tempfile.TemporaryDirectory(dir="/tmp") as named:
+        os.chmod(named, 0o755)
+        Path(named, "shown").touch()
+        body = "ls /tmp/*/shown /tmp/left /dev/shm; stat -c %a /dev/shm; grep ^Uid /proc/self/status; $1"
+        deeds = ["true", "true", "true", "touch /dev/shm/left", "true", "chmod 700 /dev/shm", "true"]
+        deeds += [f"test -d {named}", "true", "true", "touch /tmp/left"]
+        items = [{"deed": deed} for deed in deeds * 4]
+        commands = {"executable": user.script(body), "arguments": "\"'$(deed)'\"", "output": "out.$(Process)"}
+        job = user.pool.submit({"initialdir": user.folder, **commands, **SANDBOXED}, items=items)
+        user.finished(job)
+        seen = [user.read(f"out.{proc}") for proc in range(len(items))]
+    name = os.path.basename(named)
+    assert [name in each for each in seen] == [named in item["deed"] for item in items]
+    assert len({each for each in seen if name not in each}) == 1
+    assert len(set(seen[0].split()[-4:])) == 1  # All of its user ids.
+
+
 def test_it_counts_against_the_jobs_disk(user):
     ad = user.run("head -c 3000000 /dev/zero > /var/tmp/big", request_disk="10MB", **SANDBOXED)
     assert ad["DiskUsage"] > 2900
@@ -128,6 +146,15 @@ def test_jobs_still_run_after_the_mounter_is_killed(user):
     [mounter] = user.node.daemons()["starter"].children()
     mounter.kill()
     assert user.run("test -O /tmp", **SANDBOXED)["ExitCode"] == 0
+
+
+def test_jobs_still_run_after_the_mounter_is_stopped(user):
+    user.run("true", **SANDBOXED)
+    [mounter] = user.node.daemons()["starter"].children()
+    mounter.suspend()
+    until(lambda: mounter.status() == "stopped")
+    assert user.run("test -O /tmp", **SANDBOXED)["ExitCode"] == 0
+    assert mounter.is_running()
 
 
 def test_a_job_that_runs_in_place_has_the_machines_tmp(user):
