@@ -74,7 +74,7 @@ class Enforcer(Generic[Claim]):
         self._limits = Limits(context.config, memory_mib)
         self._jobs: dict[str, _Job[Claim]] = {}  # By attempt.
         self._has_jobs = asyncio.Event()
-        self._running: set[str] = set()  # The attempts that had processes at the last check.
+        self._running: list[str] = []  # The attempts that had processes at the last check.
         self._overruns: dict[str, Overrun] = {}
         self._starters: set[UserProcess] = set()
         self._cgroups: JobLimiter | None = None
@@ -220,8 +220,8 @@ class Enforcer(Generic[Claim]):
 
     async def _check_processes(self, monitor: JobMonitor) -> None:
         readings = await self._world.offload(monitor.survey)
-        self._running = set(readings)
-        jobs = {job.attempt: job for job in self._jobs.values() if job.attempt in readings}
+        self._running = list(readings)
+        jobs = self._running_jobs()
         for attempt, job in jobs.items():
             if not (reading := readings[attempt]).is_at_rest:
                 job.memory = self._limits.memory_use(job.ad, job.slot, reading.memory_kib)
@@ -232,6 +232,9 @@ class Enforcer(Generic[Claim]):
         is_any_beyond_slot = any(job.memory.used_kib > job.memory.slot_kib for job in jobs.values())
         if is_any_beyond_slot and self._limits.memory_policy != "none":
             await self._check_memory(monitor, jobs)
+
+    def _running_jobs(self) -> dict[str, _Job[Claim]]:
+        return {attempt: job for attempt in self._running if (job := self._jobs.get(attempt))}
 
     def _check_caps(self, monitor: JobMonitor, job: _Job[Claim], reading: Reading) -> None:
         memory_kib, tasks = job.caps.memory_kib, job.caps.tasks
@@ -261,7 +264,7 @@ class Enforcer(Generic[Claim]):
         def measure(job: _Job[Claim]) -> int:
             return tree_size_kib(job.sandbox) + monitor.nameless_files_kib(job.attempt, job.sandbox)
 
-        jobs = {job.attempt: job for job in self._jobs.values() if job.attempt in self._running}
+        jobs = self._running_jobs()
         if due := [job for job in jobs.values() if job.has_run]:
             for job in due:
                 job.has_run = False
