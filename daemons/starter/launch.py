@@ -125,13 +125,14 @@ def _needs_machines_shared_memory(job: JobContext, program: Program) -> bool:
     # A DAG's manager submits for its user, and so has to see the files that they do.
     if dags.DAG_FILE in job.ad:
         return True
-    named = job.workspace.shared_names(program.arguments)
+    named, paths = job.workspace.shared_names(program.arguments), [program.folder, program.path]
+    words = [*program.arguments, *program.environment.values()]
     if job.options.runs_from is not None:
         named.append(job.options.runs_from)
     elif job.disk.at(program.path).is_local:
-        named.append(job.context.world.programs.interpreter_of(program.path))
-    words = [*program.arguments, *program.environment.values(), *named, *real_paths(program.folder, named)]
-    return names_shared_memory([program.folder, program.path], words)
+        words.append(interpreter := job.context.world.programs.interpreter_of(program.path))
+        paths.append(os.path.join(program.folder, interpreter))
+    return names_shared_memory(paths, [*words, *named, *real_paths(program.folder, named)])
 
 
 async def _start_through_hooks(job: JobContext, disk: JobDisk, program: Program) -> JobProcess:

@@ -5,6 +5,7 @@ import os
 import re
 import stat
 from dataclasses import dataclass
+from functools import cache
 from urllib.parse import quote, unquote
 
 from ....protocol.host import file_server_of
@@ -49,6 +50,7 @@ class Confinement:
     socket_seen_as: str
 
 
+@cache
 def name_in_sandbox(folder: str) -> str:
     """The name under PRIVATE_FOLDER of what the job sees as `folder`."""
     return quote(folder.lstrip("/"), safe="")
@@ -58,9 +60,14 @@ def names_shared_memory(paths: list[str], words: list[str]) -> bool:
     """Whether one of a job's paths leads into SHARED_MEMORY, or one of its other words names a file there."""
     for path in paths:
         with contextlib.suppress(OSError):
-            if not file_server_of(path) and os.stat(path).st_dev == os.stat(SHARED_MEMORY).st_dev:
+            if not file_server_of(path) and os.stat(path).st_dev == _shared_memorys_device():
                 return True
-    return any(_IN_SHARED_MEMORY.search(word) for word in words if SHARED_MEMORY in word)
+    return bool(_IN_SHARED_MEMORY.search("\n".join(words)))
+
+
+@cache
+def _shared_memorys_device() -> int:
+    return os.stat(SHARED_MEMORY).st_dev
 
 
 def real_paths(folder: str, words: list[str]) -> list[str]:

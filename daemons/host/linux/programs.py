@@ -5,8 +5,9 @@ import errno
 import os
 import re
 import shutil
+import stat
 import struct
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import BinaryIO
 
 from ....protocol.host import open_promptly, set_mode
@@ -49,18 +50,13 @@ class LinuxPrograms:
         return environment["PATH"].split(os.pathsep)
 
     def interpreter_of(self, path: str) -> str:
-        if not os.path.isfile(path):  # A pipe or a device must not be read.
+        try:
+            status = os.stat(path)
+        except (OSError, ValueError):
             return ""
-        with (
-            contextlib.suppress(OSError, ValueError, struct.error),
-            open(path, "rb", opener=open_promptly) as file,
-        ):
-            opening = file.read(256) or b""
-            if script := re.match(rb"#![ \t]*([^\s\0]+)", opening):
-                return os.fsdecode(script[1])
-            if opening.startswith(_ELF_64):
-                return _loader_of(file, opening)
-        return ""
+        if not stat.S_ISREG(status.st_mode):  # A pipe or a device must not be read.
+            return ""
+        return _read_interpreter(path, (status.st_ino, status.st_size, status.st_ctime_ns))
 
     def shell(self, environment: dict[str, str]) -> str:
         return self.find("bash", environment) or "/bin/sh"
@@ -113,6 +109,21 @@ class LinuxPrograms:
         if error.errno == errno.EACCES:
             return f"The executable {written} may not be run on {machine}. Give it the run bit with chmod +x."
         return f"The executable {written} cannot be started on {machine}: {error.strerror}."
+
+
+@lru_cache(64)
+def _read_interpreter(path: str, version: object) -> str:
+    """`version` is only for the cache. It differs once the file has changed."""
+    with (
+        contextlib.suppress(OSError, ValueError, struct.error),
+        open(path, "rb", opener=open_promptly) as file,
+    ):
+        opening = file.read(256) or b""
+        if script := re.match(rb"#![ \t]*([^\s\0]+)", opening):
+            return os.fsdecode(script[1])
+        if opening.startswith(_ELF_64):
+            return _loader_of(file, opening)
+    return ""
 
 
 def _loader_of(program: BinaryIO, header: bytes) -> str:
