@@ -22,6 +22,7 @@ from weakref import WeakValueDictionary
 
 from ...classad import ClassAd
 from ...classad.parallel import NODE_NUMBER
+from ...config.paths import LINUX
 from ...protocol.commands.spool import (
     SPOOL_NAME,
     ClearSpool,
@@ -83,14 +84,21 @@ class SpoolStaging:
 
     def place(self, parts: list[str]) -> str:
         if not self.has_begun:
-            _remove(self._staged)  # From a transfer that was cut short.
-            create_private_folder(self._staged)
+            try:
+                create_private_folder(self._staged)
+            except FileExistsError:  # From a transfer that was cut short.
+                _remove(self._staged)
+                create_private_folder(self._staged)
             self.has_begun = True
-        # What its submitter could never fetch must hold the job now.
+        if self.files.rules is not LINUX:  # Which can hold any name.
+            self._check_name_at_home(parts)
+        return self._names.place(self._staged, parts)
+
+    def _check_name_at_home(self, parts: list[str]) -> None:
+        """What its submitter could never fetch must hold the job now."""
         renamed = next((n for n in range(len(parts), 0, -1) if "/".join(parts[:n]) in self._remapped), 0)
         if kept := parts[renamed:]:
             self._names_at_home.place(os.path.join(self._staged, *parts[:renamed]), kept)
-        return self._names.place(self._staged, parts)
 
     def prepare(self) -> None:
         """Files keep their names from the sandbox here, so none can clash until they are fetched."""
@@ -103,7 +111,8 @@ class SpoolStaging:
 
     def move(self) -> None:
         if os.path.isdir(self._staged):
-            _remove(self._final)
+            if os.access(self._final, os.F_OK):  # From an earlier run.
+                _remove(self._final)
             ensure_private_folder(os.path.dirname(self._final), parents=True)
             replace(self._staged, self._final)
 

@@ -5,11 +5,12 @@ from typing import Any
 
 from ...protocol.commands.spool import AskSpoolRoom, SpoolRoomGiven
 from ...protocol.transfer.item_stream import ItemStream
-from ..core.storage.spool_layout import item_bytes
+from ..core.storage.spool_layout import ENTRY_BYTES, item_bytes
 
 AskRoom = Callable[[AskSpoolRoom], Awaitable[SpoolRoomGiven]]
 
-# A large transfer asks for a little more than it needs, so that it has to ask less often.
+# A transfer asks for a little more than it needs, so that it has to ask less often.
+_LEAST_ADVANCE_BYTES = 4 * ENTRY_BYTES  # One request then does for a job's streams and a few small files.
 _ADVANCE_SHARE, _LARGEST_ADVANCE_BYTES = 0.125, 4 * 2**20
 
 
@@ -23,7 +24,8 @@ class SpoolRoom:
 
     async def take(self, size_bytes: int) -> bool:
         """Gives whether that much more may be written."""
-        advance = min(int(self.needed_bytes * _ADVANCE_SHARE), _LARGEST_ADVANCE_BYTES)
+        share = int(self.needed_bytes * _ADVANCE_SHARE)
+        advance = max(_LEAST_ADVANCE_BYTES, min(share, _LARGEST_ADVANCE_BYTES))
         self.needed_bytes += size_bytes
         if not self.refusal and (lacking := self.needed_bytes - self.given_bytes) > 0:
             answer = await self._ask(AskSpoolRoom(lacking, lacking + advance))

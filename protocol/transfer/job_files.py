@@ -175,7 +175,7 @@ class JobFiles:
     def _identity(self, path: str) -> str:
         return self.rules.identity(self.at_home(path))
 
-    @property
+    @cached_property
     def merges_stderr(self) -> bool:
         out, err = self.stdout.path, self.stderr.path
         return bool(out and err) and self._identity(out) == self._identity(err)

@@ -22,6 +22,8 @@ class SpareFiles:
 
         If none suits, all are deleted, so that none is in the way of a new file.
         """
+        if not self._files:
+            return None
         if spare := self._choose(path, stat.S_IFREG | mode):
             with contextlib.suppress(OSError):
                 return self._open_as(spare, path, size)

@@ -1,4 +1,4 @@
-"""A machine's cache never gives a job an input's earlier contents."""
+"""A job never gets an input's earlier contents, from a machine's cache or from the job before it."""
 
 import mmap
 import tempfile
@@ -36,3 +36,21 @@ def test_a_job_gets_what_was_written_through_a_memory_map(user, table):
         mapped.flush()
     assert first_letter(user, table) == ("d", True)
     assert first_letter(user, table) == ("d", False)
+
+
+def test_each_of_a_claims_jobs_sees_only_its_own_inputs(user):
+    """They take over each other's sandboxes, and the files in those."""
+    count = 24
+    user.write("common", "as submitted\n")
+    for proc in range(count):
+        user.write(f"in.{proc}", "x" * (proc * 7 % 10) + "\n", 0o755 if proc % 5 == 0 else 0o644)
+    body = "ls in.* common; stat -c %a in.$1; cat in.$1 common; [ $(($1 % 3)) != 0 ] || echo more >> common"
+    commands = {"transfer_input_files": "in.$(Process), common", "transfer_output_files": '""'}
+    user.finished(
+        user.submit(
+            body, count=count, arguments="$(Process)", output="out.$(Process)", **commands, **SANDBOXED
+        )
+    )
+    for proc in range(count):
+        mode, text = 755 if proc % 5 == 0 else 644, user.read(f"in.{proc}")
+        assert user.read(f"out.{proc}") == f"common\nin.{proc}\n{mode}\n{text}as submitted\n"

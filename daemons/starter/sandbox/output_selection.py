@@ -5,6 +5,7 @@ import posixpath
 import stat
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ....config.transfer_names import is_pattern, matches
 from ....protocol.formats.file_notes import MOST_NOTES, FileNotes, LeftFile, RenamedFile, summed
@@ -51,9 +52,18 @@ class OutputSelector:
         program = files.executable
         self._executable = files.arrival_name(program.path) if program.is_transferred else None
         self._installed = installed_at_the_top(self._top, sandbox.real_path)
-        self._has_archive = any(map(is_archive, self._inputs))
-        self._input_versions = {(size, mtime_ns) for _, size, mtime_ns in self._inputs.values()}
-        self._input_times = {each[2] for path, each in self._inputs.items() if not is_archive(path)}
+
+    @cached_property
+    def _has_archive(self) -> bool:
+        return any(map(is_archive, self._inputs))
+
+    @cached_property
+    def _input_versions(self) -> set[tuple[int, int]]:
+        return {(size, mtime_ns) for _, size, mtime_ns in self._inputs.values()}
+
+    @cached_property
+    def _input_times(self) -> set[int]:
+        return {each[2] for path, each in self._inputs.items() if not is_archive(path)}
 
     def outputs(self) -> Selection:
         """Selects the outputs of a job that has exited."""
@@ -208,7 +218,7 @@ class OutputSelector:
         ]
         if temporary:
             left = [*left, summed(f"{TEMPORARY_FOLDERS[0]}/", temporary)]
-        return FileNotes(_by_folders(left), list(renamed))
+        return FileNotes(_by_folders(left) if left else [], list(renamed))
 
 
 class _ListedOutputs:
