@@ -90,17 +90,17 @@ def _ask_schedd(ids: list[JobId | int], options: Options) -> str:
 def _unknown(pool: Pool, ids: list[JobId | int]) -> Iterator[JobId | int]:
     """Yields those that are in neither the queue nor the history."""
     places = (pool.jobs, pool.history)  # In this order, as a job may leave the queue meanwhile.
-    unseen = {each for each in ids if isinstance(each, JobId)}
+    # A cluster may be large, so its first job stands for it. Only if that is gone are the others looked for.
+    samples = {each: each if isinstance(each, JobId) else JobId(each, 0) for each in ids}
+    unseen = set(samples.values())
     for find in places:
         if unseen:
             ads = find(unseen, attributes=["ClusterId", "ProcId"])
             unseen -= {JobId(ad["ClusterId"], ad["ProcId"]) for ad in ads}
-    for each in ids:
-        if isinstance(each, JobId):
-            is_known = each not in unseen
-        else:  # A cluster may be large, so it has a query of its own that stops at the first job.
-            is_known = any(find(each, attributes=["ProcId"], limit=1) for find in places)
-        if not is_known:
+    for each, sample in samples.items():
+        if sample in unseen and (
+            isinstance(each, JobId) or not any(find(each, attributes=["ProcId"], limit=1) for find in places)
+        ):
             yield each
 
 
