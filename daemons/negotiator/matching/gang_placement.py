@@ -8,12 +8,12 @@ from ....classad import ClassAd
 from ....classad.parallel import mpi_of
 from ....protocol.commands.matching import Group
 from ...core.jobs.attributes import text
-from ...core.jobs.resources import Resources, offered, requested, share_for
+from ...core.jobs.resources import NOTHING, Resources, offered, requested, share_for
 from ..request import Match, Request
 from ..slot_ads import after_taking
 
-# Lower is better. It is given the slot's name, and the shares that the job would then have there.
-Preference = Callable[[str, list[Resources]], tuple[float, ...]]
+# Lower is better. It is given the slot's name, and all that the job would then have there.
+Preference = Callable[[str, Resources], tuple[float, ...]]
 
 
 class Shortfall(NamedTuple):
@@ -41,7 +41,7 @@ def place(
     request: Request,
     slots: list[ClassAd],
     now: float,
-    prefer: Preference = lambda name, shares: (),
+    prefer: Preference = lambda name, needed: (),
     copies: int = 1,
 ) -> list[Match] | Shortfall:
     """A match for each node, in their order; or for as many `copies` of an ordinary job.
@@ -74,7 +74,7 @@ def _place_in_order(
     order: tuple[int, ...],
 ) -> list[Match] | Shortfall:
     left: dict[str, ClassAd | None] = {slot["Name"]: slot for slot in slots}
-    taken: dict[str, list[Resources]] = {name: [] for name in left}
+    taken: dict[str, Resources] = {}
     placed: dict[int, list[Match]] = {}
     # MS-MPI's launchers all listen on one port, so each needs a machine of its own.
     is_one_each, used = mpi_of(groups[0].ad) == "msmpi", set[str]()
@@ -88,8 +88,8 @@ def _place_in_order(
             clocks, rivals = request.clocks(slot, now), sum(name in names for names in later)
             is_last_resort = slot.get("NodeId") in request.demand.last_resort
             ranks = -clocks.job_rank(group.ad, slot), -clocks.slot_rank(group.ad, slot)
-            key = rivals, *prefer(name, [*taken[name], share]), is_last_resort, *ranks
-            return _Option((*key, not taken[name], -offered(slot).cpus), name, share)
+            key = rivals, *prefer(name, taken.get(name, NOTHING).plus(share)), is_last_resort, *ranks
+            return _Option((*key, name not in taken, -offered(slot).cpus), name, share)
 
         options = sorted(filter(None, map(option, suited[index])))
         while options and len(matches) < group.size:
@@ -100,7 +100,7 @@ def _place_in_order(
                 continue
             used.add(text(slot, "NodeId"))
             matches.append(Match(request, slot, share))
-            left[name], taken[name] = after_taking(slot, share), [*taken[name], share]
+            left[name], taken[name] = after_taking(slot, share), taken.get(name, NOTHING).plus(share)
             if again := option(name):
                 heapq.heappush(options, again)
         if len(matches) < group.size:

@@ -1,12 +1,14 @@
 """Choosing running jobs to displace: for one that their machine ranks higher, or by priority. No I/O."""
 
+from collections import Counter
 from collections.abc import Collection
+from functools import cache
 
 from ....classad import ClassAd, Expr
 from ....classad.matching import is_true
 from ....protocol.commands.machine import BY_RANK
 from ...core.jobs.attributes import number, text
-from ...core.jobs.resources import FREE_GPUS, Resources, gpus_of, offered, total
+from ...core.jobs.resources import FREE_GPUS, NOTHING, Resources, gpus_of, offered
 from ...core.jobs.submitters import charged_for, limits_of
 from ..fairshare.shares import Shares
 from ..pool_view import PoolView
@@ -51,11 +53,17 @@ class Preemption:
         freed = {name: without(bare[name], [slot for slot, _ in preemptible[name]]) for name in preemptible}
         pool = room | freed
 
-        def victims(name: str, shares: list[Resources]) -> list[tuple[ClassAd, str]]:
-            return _in_the_way(total(shares), room.get(name), preemptible.get(name, []))
+        @cache
+        def holdings(name: str) -> tuple[Resources, list[Resources]]:
+            """What is free on the slot, and what each possible victim holds."""
+            free = _with_gpu_ids(room[name]) if name in room else NOTHING
+            return free, [_with_gpu_ids(slot) for slot, _ in preemptible.get(name, [])]
 
-        def least_harm(name: str, shares: list[Resources]) -> tuple[float, ...]:
-            fresh = [slot for slot, _ in victims(name, shares) if slot["Name"] not in self._retiring]
+        def victims(name: str, needed: Resources) -> list[tuple[ClassAd, str]]:
+            return [preemptible[name][index] for index in in_the_way(needed, *holdings(name))]
+
+        def least_harm(name: str, needed: Resources) -> tuple[float, ...]:
+            fresh = [slot for slot, _ in victims(name, needed) if slot["Name"] not in self._retiring]
             return len(fresh), sum(self._now - number(slot, "JobStart", self._now) for slot in fresh)
 
         copies = 1 if request.demand.groups else min(request.unmatched, _MOST_JOBS_AT_ONCE)
@@ -70,7 +78,7 @@ class Preemption:
             more = {
                 slot["Name"]: (slot, why)
                 for name in dict.fromkeys(match.slot["Name"] for match in job)
-                for slot, why in victims(name, [wanted[name]])
+                for slot, why in victims(name, wanted[name])
                 if slot["Name"] not in chosen
             }
             if not self._transfer(job, list(more.values())):
@@ -160,18 +168,26 @@ class Preemption:
         return is_fair
 
 
-def _in_the_way(
-    needed: Resources, free: ClassAd | None, preemptible: list[tuple[ClassAd, str]]
-) -> list[tuple[ClassAd, str]]:
-    def is_enough(victims: list[tuple[ClassAd, str]]) -> bool:
-        slots = [slot for slot in (free, *(slot for slot, _ in victims)) if slot]
-        gpus = {text(gpu, "Id") for slot in slots for gpu in gpus_of(slot)}
-        return needed.fits_in(total(map(offered, slots))) and gpus.issuperset(needed.gpus)
+def _with_gpu_ids(slot: ClassAd) -> Resources:
+    return offered(slot)._replace(gpus=tuple(text(gpu, "Id") for gpu in gpus_of(slot)))
 
-    enough = (count for count in range(len(preemptible)) if is_enough(preemptible[:count]))
-    count = next(enough, len(preemptible))
-    chosen = preemptible[:count]
-    for victim in reversed(preemptible[: max(0, count - 1)]):  # Some may free only what there is enough of.
-        if is_enough(fewer := [each for each in chosen if each is not victim]):
-            chosen = fewer
-    return chosen
+
+def in_the_way(needed: Resources, free: Resources, held: list[Resources]) -> list[int]:
+    """Gives the indexes of the holdings to take, which are listed cheapest first. All, if they fall short."""
+    room, gpus, count = free, Counter(free.gpus), 0
+
+    def is_enough(room: Resources, gpus: Counter[str]) -> bool:
+        return needed.fits_in(room) and all(gpus[id] for id in needed.gpus)
+
+    while count < len(held) and not is_enough(room, gpus):
+        room = room.plus(held[count])
+        gpus.update(held[count].gpus)
+        count += 1
+    spared = set()
+    for index in reversed(range(count - 1)):  # Some may free only what there is enough of.
+        less = room.less(held[index])
+        fewer = gpus - Counter(held[index].gpus) if held[index].gpus else gpus
+        if is_enough(less, fewer):
+            room, gpus = less, fewer
+            spared.add(index)
+    return [index for index in range(count) if index not in spared]

@@ -4,12 +4,14 @@ It is worked out afresh in every cycle. Other jobs get what is left beside it, o
 they say that they will end before the jobs that are in the way.
 """
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 
 from ....classad import ClassAd
 from ...core.jobs.attributes import number, text
-from ...core.jobs.resources import NOTHING, Resources, offered, total
+from ...core.jobs.resources import NOTHING, Resources, offered
 from ...core.jobs.timing import stated_duration_s
 from ...core.pool.clock_skew import ahead_of_manager_s
 from ..request import Match, Request
@@ -59,11 +61,22 @@ def reserve(
     """Finds where the job would have room soonest. `earlier` names the last cycle's choice of slots."""
     room, running = {slot["Name"]: offered(slot) for slot in free}, _running(all_slots, now)
 
-    def wait_s(name: str, needed: Resources) -> float:
-        return _wait_s(needed, room.get(name, NOTHING), running.get(name, []))
+    @cache
+    def outlook(name: str) -> list[tuple[float, Resources]]:
+        """What is free on the slot now, and after each of its jobs has ended."""
+        steps = [(0.0, room.get(name, NOTHING))]
+        for left_s, held in running.get(name, []):
+            steps.append((left_s, steps[-1][1].plus(held)))
+        return steps
 
-    def soonest(name: str, shares: list[Resources]) -> tuple[float, ...]:
-        needed, there = total(shares), room.get(name, NOTHING)
+    def wait_s(name: str, needed: Resources) -> float:
+        """Until there is enough, or else until the last job has ended."""
+        steps = outlook(name)
+        first = bisect_left(steps, True, hi=len(steps) - 1, key=lambda step: needed.fits_in(step[1]))
+        return steps[first][0]
+
+    def soonest(name: str, needed: Resources) -> tuple[float, ...]:
+        there = room.get(name, NOTHING)
         bias = _SWITCH_FACTOR if name in earlier else 1
         delay_s = 0 if needed.fits_in(there) else (1 + wait_s(name, needed)) / bias
         return delay_s, max(0, needed.cpus - there.cpus)
@@ -88,12 +101,3 @@ def _running(slots: Iterable[ClassAd], now: float) -> dict[str, list[tuple[float
         left_s = max(0, number(slot, "ExpectedJobDuration", 2 * ran_s) - ran_s)
         running.setdefault(parent_name(slot), []).append((left_s, offered(slot)))
     return {name: sorted(jobs) for name, jobs in running.items()}
-
-
-def _wait_s(needed: Resources, free: Resources, running: list[tuple[float, Resources]]) -> float:
-    wait_s = 0.0
-    for left_s, held in running:
-        if needed.fits_in(free):
-            break
-        wait_s, free = left_s, free.plus(held)
-    return wait_s

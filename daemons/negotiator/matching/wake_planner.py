@@ -64,7 +64,7 @@ async def plan_wakeups(
     }
     for gang in (request for request in waiting if request.demand.groups):
         choice = free_for(gang) + unreserved_for(gang, slots, reservations)
-        found = place(gang, choice, now, lambda name, shares: (tiers.get(name, 0),))
+        found = place(gang, choice, now, lambda name, needed: (tiers.get(name, 0),))
         if not isinstance(found, Shortfall) and not shares.blocker(gang, cores_of(found)):
             for match in found:
                 shares.take(match.holding)

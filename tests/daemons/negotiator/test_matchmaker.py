@@ -3,10 +3,11 @@ from random import Random
 
 import pytest
 
+from pycondor.classad import ClassAd
 from pycondor.classad.matching import matches
 from pycondor.classad.vocabulary import AdType, JobId
 from pycondor.config import load_config
-from pycondor.daemons.core.jobs.resources import Resources, share_for
+from pycondor.daemons.core.jobs.resources import NOTHING, Resources, share_for
 from pycondor.daemons.core.pool.clock_skew import Clocks
 from pycondor.daemons.negotiator.analysis.empty_pool import EmptyPool
 from pycondor.daemons.negotiator.analysis.wait_reasons import explain
@@ -15,6 +16,8 @@ from pycondor.daemons.negotiator.fairshare.groups import AccountingGroups
 from pycondor.daemons.negotiator.fairshare.shares import Shares
 from pycondor.daemons.negotiator.matching.gang_placement import place
 from pycondor.daemons.negotiator.matching.matchmaker import Matchmaker
+from pycondor.daemons.negotiator.matching.preemption import in_the_way
+from pycondor.daemons.negotiator.matching.reservation import reserve
 from pycondor.daemons.negotiator.pool_view import PendingMatch, PoolView
 from pycondor.daemons.negotiator.request import Holding, Request
 from pycondor.protocol.commands.collector import AdChange
@@ -53,6 +56,38 @@ def test_small_nodes_do_not_crowd_out_the_large_ones_of_their_own_job():
     slots = free(machine(cpus=4), machine(cpus=4))
     slots[1]["Name"] = "slot1@other"
     assert [match.share.cpus for match in place(gang, slots, now=0)] == [1, 1, 3, 3]
+
+
+@pytest.fixture
+def sums(monkeypatch):
+    """An entry for each time that two amounts of resources are added or subtracted."""
+    made, plus = [], Resources.plus
+    monkeypatch.setattr(Resources, "plus", lambda *arguments: made.append(1) or plus(*arguments))
+    return made
+
+
+def test_room_on_a_large_machine_is_reserved_with_a_few_sums_for_each_node(sums):
+    gang, (slot,) = request(job_ad()), free(machine(cpus=200, memory_mib=200 * 128))
+    gang.demand.groups = [Group(job_ad(), 150)]
+    job = {"RemoteUser": "user2@lab", "JobStart": 0, "Cpus": 1, "Memory": 128, "Disk": 1024}
+    name = slot["Name"].replace("@", "_{}@")
+    running = [ClassAd(job | {"Name": name.format(n), "ExpectedJobDuration": n + 1}) for n in range(200)]
+    assert reserve(gang, [slot], [], running, now=0).gap_s == 150
+    assert len(sums) < 10 * 150
+
+
+def test_victims_are_chosen_with_a_few_sums_for_each(sums):
+    assert in_the_way(Resources(150, 150, 150), NOTHING, [Resources(1, 1, 1)] * 200) == list(range(150))
+    assert len(sums) < 3 * 150
+
+
+def test_a_job_is_spared_if_it_frees_nothing_that_is_lacking():
+    small, with_gpu, large = Resources(1, 1, 1), Resources(1, 1, 1, gpus=("a",)), Resources(4, 4, 4)
+    held = [small, with_gpu, small, large, large]
+    assert in_the_way(large, NOTHING, held) == [3]
+    assert in_the_way(large._replace(gpus=("a",)), NOTHING, held) == [1, 3]
+    assert in_the_way(large, large, held) == []
+    assert in_the_way(Resources(99, 1, 1), NOTHING, held) == [0, 1, 2, 3, 4]
 
 
 def test_priority_comes_before_age_and_a_job_that_cannot_match_blocks_nothing():
