@@ -52,6 +52,7 @@ bench: .venv/installed
 	"$(BIN)/python" bench/busy_schedd.py
 	"$(BIN)/python" bench/sweeps.py $(SWEEPS_ARGS)
 	"$(BIN)/python" bench/web.py
+	"$(BIN)/python" bench/growth.py $(GROWTH_ARGS)
 	"$(BIN)/python" bench/scale.py $(SCALE_ARGS)
 	"$(BIN)/python" bench/distance.py
 	"$(BIN)/python" bench/relay.py $(RELAY_ARGS)

@@ -38,10 +38,14 @@ def cpu_s(root_pid: int) -> Counter[str]:
     """By daemon so far. The children that the daemons have reaped count as `jobs`."""
     used: Counter[str] = Counter()
     for name, process in daemons(root_pid):
-        # The clock of clock_getcpuclockid(3). The ticks in /proc are too coarse for an idle daemon.
-        used[name] += time.clock_gettime(~process.pid << 3 | 2)
+        used[name] += own_cpu_s(process.pid)
         used["jobs"] += reaped_cpu_s(process.pid)
     return used
+
+
+def own_cpu_s(pid: int) -> float:
+    """By the clock of clock_getcpuclockid(3). The ticks in /proc are too coarse for an idle daemon."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def reaped_cpu_s(pid: int) -> float:
