@@ -36,11 +36,18 @@ def run_in_event_loop(node: LocalNode, begin: Callable[[LocalNode], Coroutine[An
     """Runs an operation under asyncio for a blocking caller, whose transport cannot listen while it sends."""
     node = copy.copy(node)
     node.transport = AsyncTransport()
-    operation = begin(node)
-    if not _is_in_a_loop():
-        return asyncio.run(operation)
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, operation).result()
+    results: list[T] = []
+
+    async def operation() -> None:
+        # Not returned, as `asyncio.run` may take the repr of its result, which can hold gigabytes of output.
+        results.append(await begin(node))
+
+    if _is_in_a_loop():
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(asyncio.run, operation()).result()
+    else:
+        asyncio.run(operation())
+    return results[0]
 
 
 def _is_in_a_loop() -> bool:

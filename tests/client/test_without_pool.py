@@ -11,6 +11,7 @@ from pycondor import client
 from pycondor.classad import ClassAd, parse_ads
 from pycondor.classad.wire import own_to_wire
 from pycondor.client import AsyncPool, Description, EventType, JobId, NoPoolError, Pool, Submitted
+from pycondor.client._interactive.exec import run_in_event_loop
 from pycondor.client._jobs.selection import select
 from pycondor.client._jobs.submit import BATCH_BYTES, batches
 from pycondor.config.home import Roles, roles_text
@@ -173,3 +174,18 @@ def test_config_val_says_where_a_value_came_from(cli):
 
 def test_the_version_is_in_htcondors_format(cli):
     assert re.match(r"\$CondorVersion: \d+\.\d+\.\d+ .+ \$\n", cli("--version").out)
+
+
+def test_a_blocking_call_does_not_spell_out_its_result():
+    shown = []
+
+    class Large:
+        def __repr__(self):
+            shown.append(self)
+            return "large"
+
+    async def operation(node):
+        return Large()
+
+    assert isinstance(run_in_event_loop(Pool()._node, operation), Large)
+    assert not shown
