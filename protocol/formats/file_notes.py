@@ -158,6 +158,8 @@ def describe_renamed(job: ClassAd) -> list[str]:
 
 
 def event_lines(job: ClassAd) -> list[str]:
+    if FILES_LEFT not in job and FILES_RENAMED not in job and NUM_FILES_RENAMED not in job:
+        return []
     lines = [f"Left behind {describe_left(each)}." for each in left_files(job)]
     return lines + describe_renamed(job)
 

@@ -12,7 +12,6 @@ from ....config import Config, knobs
 from ....protocol.commands.attempts import Hold, Overrun
 from ..platform.job_limits import Caps
 from .attributes import flag, number, text
-from .resources import offered
 
 # For a starter's own threads and buffers, and for jobs that have yet to be moved out of its cgroup.
 _STARTER_TASKS = 1024
@@ -36,14 +35,14 @@ class Limits:
 
     def memory_use(self, job: ClassAd, slot: ClassAd, used_kib: int) -> Use:
         is_bound = self.memory_policy == "hard" and _is_stated(job, slot, "Memory")
-        return Use(used_kib, offered(slot).memory_mib * 1024, is_bound)
+        return Use(used_kib, int(number(slot, "Memory")) * 1024, is_bound)
 
     def disk_use(self, job: ClassAd, slot: ClassAd, used_kib: int) -> Use:
-        return Use(used_kib, offered(slot).disk_kib, _is_stated(job, slot, "Disk"))
+        return Use(used_kib, int(number(slot, "Disk")), _is_stated(job, slot, "Disk"))
 
     def caps(self, job: ClassAd, slot: ClassAd) -> Caps:
         """What the kernel is to refuse the job. A borrower may have what it could get on its own."""
-        cpus = offered(slot).cpus
+        cpus = int(number(slot, "Cpus"))
         if self.memory_policy == "none":
             return Caps(None, self.tasks, cpus)
         _, slot_kib, is_bound = self.memory_use(job, slot, 0)
