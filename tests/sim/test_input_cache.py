@@ -122,7 +122,7 @@ def test_a_job_shares_no_reading_that_began_before_it_asked(sim, seen, monkeypat
     sim.run_until(lambda: readings)
     write(user, b"b")
     assert sent_mib(sim, user) == 2
-    assert [letters for letters, _ in seen] == [b"a", b"a", b"b"]
+    assert sorted(letters for letters, _ in seen) == [b"a", b"a", b"b"]  # The last two start together.
 
 
 def test_a_file_is_known_by_its_contents_whatever_its_name_and_times(sim):

@@ -60,7 +60,6 @@ class AttemptDriver:
             publishes_outputs=driver.placement.publishes_outputs,
         )
         self.last_run: RunAttempt | None = None  # What a shadow was last asked to attend.
-        self.problem = ""  # For the job's owner to mend.
         self._services, self._context = services, services.context
         self._driver, self._claim = driver, driver.claim
         self._host, self._tracker = driver.placement.host, driver.placement.tracker
@@ -138,7 +137,7 @@ class AttemptDriver:
                     except CannotActivate as refusal:
                         event = state.ActivationRefused(str(refusal), refusal.is_declined)
                     except PeerError as error:
-                        self.problem = ""
+                        self._services.undelivered.pop(self.job, None)
                         event = state.ContactLost(
                             str(error), isinstance(error, _FalseStart), self._is_broker_away()
                         )
@@ -150,7 +149,7 @@ class AttemptDriver:
             return self._tell(Signal.INTERRUPTED)
         finally:
             self._supervision = None
-            self.problem = ""
+            self._services.undelivered.pop(self.job, None)
 
     def _tell(self, event: Event) -> list[Action]:
         return self.lifecycle.step(event, self)
@@ -188,11 +187,11 @@ class AttemptDriver:
                     if self._driver.placement.records_failures:
                         self._tracker.record(job, failure.attributes(job.ad, now()))
                 case Do.WARN_OF_FULL_DISK:
-                    self.problem = (
+                    self._services.undelivered[job] = problem = (
                         f"job {job.id} has ended, but the disk for its outputs is full. "
                         f"{self._driver.slot_name} keeps them for {self._claim.lease_s:g} s: free some space"
                     )
-                    self._context.log.warning("J%s", self.problem[1:])
+                    self._context.log.warning("J%s", problem[1:])
                 case state.AwaitQuota(outcome):
                     event = state.Reported(await self._await_quota(outcome))
                 case state.Stop(reason, is_lost):
@@ -307,15 +306,15 @@ class AttemptDriver:
         kept_until = monotonic() + max(claim.lease_s, outcome.progress.usage.wall_s)
         reason = f"{reason_for(quota, job, outcome)}. {self._driver.slot_name} keeps them until there is room"
         wait_reason = f"it has ended, but {reason}. {REMEDY}, or have the quota raised"
-        self.problem = f"job {job.id} has ended, but {reason}"
-        self._context.log.info("J%s", self.problem[1:])
+        self._services.undelivered[job] = f"job {job.id} has ended, but {reason}"
+        self._context.log.info("Job %s has ended, but %s", job.id, reason)
         is_slot_needed = partial(self._services.must_yield, claim.node, claim.submitter)
         with quota.keeping_outputs(job, outcome.refused_bytes, wait_reason):
             self._services.link.changed()
             outcome = await deliver_when_room(
                 quota, job, outcome, fetch, self._activate, is_slot_needed, kept_until
             )
-        self.problem = ""
+        self._services.undelivered.pop(self.job, None)
         return outcome
 
     async def _stop(self, reason: str, *, is_lost: bool) -> state.Stopped:

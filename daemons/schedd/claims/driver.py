@@ -133,9 +133,11 @@ class ClaimDriver:
     @property
     def job_at_risk(self) -> Job | None:
         """The furthest of the jobs that cannot move on until the machine is heard, or given up."""
-        awaited = [each for each in self.attempts.values() if each.lifecycle.awaits_machine]
-        started = [each for each in awaited if each.attempt.started]
-        return started[-1].job if started else awaited[0].job if awaited else None
+        furthest = None
+        for each in self.attempts.values():
+            if each.lifecycle.awaits_machine and (each.attempt.started or not furthest):
+                furthest = each.job
+        return furthest
 
     @property
     def is_nearly_done(self) -> bool:

@@ -106,7 +106,8 @@ class Leases:
         """Renews its claims if that is due, and gives those that have been unheard for too long."""
         drivers = self._by_node.get(node, {}).values()
         live = [driver for driver in drivers if not driver.is_releasing]
-        if node not in self._renewing and any(self._is_due(driver, monotonic_now) for driver in live):
+        gap_s = min(len(self._by_node) / _RENEWALS_PER_S, LONGEST_SLOWED_RENEWAL_GAP_S)
+        if node not in self._renewing and any(self._is_due(driver, monotonic_now, gap_s) for driver in live):
             self._renewing.add(node)
             self._context.spawn(self._renew(node, live), "renew")
         if node == self._link.membership.node:  # Its silence would be ours too.
@@ -118,12 +119,10 @@ class Leases:
         )
         return list(filter(self._is_overdue, unheard))
 
-    def _is_due(self, driver: "ClaimDriver", monotonic_now: float) -> bool:
+    @staticmethod
+    def _is_due(driver: "ClaimDriver", monotonic_now: float, slowed_gap_s: float) -> bool:
         """Whether to renew now. Only a job in place pauses without, so in a large pool others get fewer."""
-        job = driver.job_at_risk
-        if not job or not job.attempt or job.attempt.in_place:
-            return driver.contact.is_due(monotonic_now, driver.silence_timeout_s)
-        least_gap_s = min(len(self._by_node) / _RENEWALS_PER_S, LONGEST_SLOWED_RENEWAL_GAP_S)
+        least_gap_s = 0 if driver.run.in_place else slowed_gap_s
         return driver.contact.is_due(monotonic_now, driver.silence_timeout_s, least_gap_s)
 
     async def _renew(self, node: str, drivers: list["ClaimDriver"]) -> None:

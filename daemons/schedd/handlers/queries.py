@@ -83,6 +83,7 @@ class Queries:
     ) -> None:
         self._context, self._world, self._link = services.context, services.context.world, services.link
         self._queue, self._journal, self._owners = services.queue, services.journal, owners
+        self._undelivered = services.undelivered
         self._claims, self._offers, self._file_waits = claims, offers, file_waits
         self._store, self._repairs, self._run_history = store, repairs, run_history
         self._outbox, self._mail, self._ad = outbox, mail, ad
@@ -200,10 +201,7 @@ class Queries:
     def _info(self, call: Incoming) -> ScheddInfo:
         owner = self._owners.owner(call.peer)
         caller = "@".join(owner.split(":")[:2])
-        drivers = (each for each in self._claims.drivers.values() if each.claim.owner == owner)
-        undelivered = [
-            each.problem for driver in drivers for each in driver.attempts.values() if each.problem
-        ]
+        undelivered = [why for job, why in self._undelivered.items() if job.cluster.owner == owner]
         problems = [
             self._context.error_status,
             *self._outbox.problems(owner),

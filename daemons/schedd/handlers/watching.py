@@ -165,10 +165,13 @@ class Watchers:
             tally.held_reason = text(self._queries.seen(first, view), "HoldReason")
         if tally.idle or tally.running:
             return
-        async for job in in_turns(
-            _held(census, [each for each in clusters if self._rules or each.has_policy])
-        ):
-            if not job.is_unmaterialized and will_be_released(job.ad, self._rules, self._now()):
+        # The counts are as of the last commit, and a job may have been released since.
+        tally.to_be_released = not first
+        with_policy = [each for each in census.clusters if self._rules or each.has_policy]
+        async for job in in_turns(job for cluster in with_policy for job in census.jobs_of(cluster)):
+            if job.is_unmaterialized or job.is_kept:
+                continue
+            if job.status is not JobStatus.HELD or will_be_released(job.ad, self._rules, self._now()):
                 tally.to_be_released = True
                 return
 
