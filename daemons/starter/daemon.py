@@ -99,6 +99,7 @@ class Starter:
         context.endpoint.close()
         attempts = list(reversed(self._attempts.values()))  # Those that wait, before they can get their turn.
         await asyncio.gather(*(each.stop("the starter is stopping", 0) for each in attempts))
+        attempts += [each for run in self._runs.values() for each in run.spares]
         await asyncio.gather(*(each.release() for each in attempts), *self._cleaning, self._cache.clear())
 
     def _verify(self, kind: Kind, claims: bytes, ip: str) -> Verification:
@@ -121,24 +122,32 @@ class Starter:
                 await earlier.stop("its claim went on to another job", 0)
         for earlier in released:
             self._forget(earlier)
+        run = self._runs.get(request.claim)
+        spares = run.spares if run else []
+        spares += released
         try:
             for new in request.attempts:
                 if new.assignment.attempt not in self._attempts:
-                    self._add_one(request.claim, new, released)
+                    self._add_one(request.claim, new, spares)
         finally:
-            for earlier in released:
-                cleaning = self._context.spawn(earlier.release(), "clean up")
-                self._cleaning.add(cleaning)
-                cleaning.add_done_callback(self._cleaning.discard)
+            if not run:  # These jobs are the first of theirs, and may be the only ones.
+                self._release(spares)
         return Done()
 
-    def _add_one(self, claim: str, new: NewAttempt, released: list[Attempt]) -> None:
-        """Makes an attempt and its sandbox. If that is the last of the `released` ones', it is taken out."""
+    def _release(self, attempts: list[Attempt]) -> None:
+        """Begins to delete their sandboxes, and empties the list."""
+        while attempts:
+            cleaning = self._context.spawn(attempts.pop().release(), "clean up")
+            self._cleaning.add(cleaning)
+            cleaning.add_done_callback(self._cleaning.discard)
+
+    def _add_one(self, claim: str, new: NewAttempt, spares: list[Attempt]) -> None:
+        """Makes an attempt and its sandbox, for which it takes the folder of one of the `spares`."""
         # Without links, so that what is inside it can be told from what is not.
         folder, name = os.path.split(new.sandbox)
         sandbox = Sandbox(os.path.join(self._real_path(folder), name))
-        if released and released[-1].recycle_sandbox(sandbox):
-            released.pop()
+        if spares and not (earlier := spares.pop()).recycle_sandbox(sandbox):
+            self._release([earlier])
         inputs = GrantedCache(self._cache, new.cache) if new.cache else None
         run = self._runs.get(claim) or Run(claim, self._reports)
         attempt = Attempt(self._context, new, sandbox, inputs, self._servers, run)
@@ -150,10 +159,13 @@ class Starter:
             attempt.run.remove(attempt)
             if not attempt.run.attempts:
                 del self._runs[attempt.run.claim]
+                self._release(attempt.run.spares)
 
     async def _recall(self, request: RecallAttempts, call: Incoming) -> Turns:
-        run = self._runs.get(request.claim)
-        return run.recall() if run else Turns("", [])
+        if not (run := self._runs.get(request.claim)):
+            return Turns("", [])
+        self._release(run.spares)
+        return run.recall()
 
     async def _attach(self, request: Attach, call: Incoming) -> Done:
         attempt = self._authorized(request, call)

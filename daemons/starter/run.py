@@ -40,6 +40,7 @@ class Run:
     def __init__(self, claim: str, reports: ReportBatch) -> None:
         self.claim = claim
         self.attempts: dict[str, Attempt] = {}
+        self.spares: list[Attempt] = []  # Released. Their sandboxes are for the next batch, until a recall.
         self._reports = reports
         self._holder: Attempt | None = None
         self._waiting: deque[Attempt] = deque()

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import os
+
 import pytest
 
 from pycondor.classad import ClassAd
@@ -12,6 +14,7 @@ from pycondor.daemons.schedd.claims.attempt import AttemptDriver
 from pycondor.daemons.schedd.claims.attempt_state import State
 from pycondor.daemons.schedd.startd_client import Startd
 from pycondor.daemons.schedd.storage.sqlite import Store
+from pycondor.daemons.starter.sandbox import folder
 from pycondor.protocol.commands.machine import Drain, Pace
 from pycondor.protocol.commands.queue import ActOnJobs, JobAction, Selection
 from pycondor.protocol.formats.event_log import EventType
@@ -69,6 +72,17 @@ def test_a_slot_goes_from_job_to_job_with_no_gap_however_far_away_it_is(pool):
     assert runs == sorted(runs, key=lambda run: run.began)
     assert runs[70].began - runs[40].began < 30 * BRIEF_S * 1.2
     assert sum(ad["RemoteWallClockTime"] for ad in user.history()) < 80 * BRIEF_S * 1.5
+
+
+def test_sandboxes_are_used_again_and_few_are_kept_behind_a_long_job(pool, monkeypatch):
+    sim, user = pool
+    made, create = [], folder.create_private_folder
+    monkeypatch.setattr(folder, "create_private_folder", lambda path: made.append(path) or create(path))
+    brief, long = user.submit_many(120), user.submit(runs_for_s=600)
+    sim.run_until(lambda: long.is_running and brief[-1].is_completed)
+    sim.run_for(RUN_LAPSE_S + 1)
+    assert len([path for path in made if "dir_" in os.path.basename(path)]) < 40
+    assert len(list(sim.root.glob("machine1/execute/**/dir_*"))) < 20
 
 
 def test_long_jobs_are_not_sent_ahead(pool):
