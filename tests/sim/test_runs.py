@@ -1,7 +1,6 @@
 """Brief jobs are sent ahead to their machines, and that costs their users nothing."""
 
 import asyncio
-
 import os
 
 import pytest

@@ -1,7 +1,7 @@
 """Giving a job a /tmp of its own, in a mount namespace.
 
 A starter that has given up root has its mounter do that. One that is root, or confined in a user namespace of
-its own, makes the namespace in its main thread, starts the program there, and goes back, which allows vfork.
+its own, enters the namespace in its main thread, starts the program there, and goes back, which allows vfork.
 The job's account can change the sandbox meanwhile, so every mount is made between open descriptors.
 """
 
@@ -28,24 +28,8 @@ _FOLDER = _PLACE | os.O_DIRECTORY
 _SOCKET_FOLDERS = ("/tmp/.X11-unix", "/tmp/nvidia-mps")
 
 
-@contextlib.contextmanager
-def seen_by(program: "Program") -> Iterator[None]:
-    """A process that is started in this block has the program's private folders. Raises OSError."""
-    if not program.private or (home := _own_namespace()) is None:
-        yield
-        return
-    shown = entries_to_show(program)
-    try:
-        with right_to_mount():
-            enter_covered(home, program.private.sandbox, shown)
-        yield
-    finally:
-        with right_to_mount():
-            enter_namespace(home)
-
-
 @cache
-def _own_namespace() -> int | None:
+def own_namespace() -> int | None:
     """A descriptor by which to come back. None if this process cannot leave and return."""
     with contextlib.suppress(OSError), right_to_mount():
         home, root = os.open("/proc/self/ns/mnt", os.O_RDONLY), os.open("/", _FOLDER)

@@ -17,7 +17,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn, TypeVar
@@ -27,6 +27,7 @@ from ...core.platform.world import Program
 from . import mounter, private_folders, user_ipc
 from .children import Child, send_signal
 from .executing import Invocation, check_report, execute
+from .kept_namespaces import KeptNamespaces
 from .marks import mark_of
 
 
@@ -36,6 +37,8 @@ class _Mounter(NamedTuple):
 
 
 _mounter: _Mounter | None = None
+_kept = KeptNamespaces()  # Where there is no mounter.
+_closing: asyncio.TimerHandle | None = None
 T = TypeVar("T")
 
 _CLOSE_RANGE, _CLOSE_RANGE_UNSHARE = 436, 2  # The call has this number on every architecture in use.
@@ -98,8 +101,34 @@ def spawn(program: Program) -> Child:
             umask=-1 if umask is None else umask,
         )
 
-    with private_folders.seen_by(program):
+    with _private_folders_of(program):
         return user_ipc.start(program, create_process)
+
+
+@contextlib.contextmanager
+def _private_folders_of(program: Program) -> Iterator[None]:
+    """A process that is started in this block has the program's private folders. Raises OSError."""
+    if not program.private or (home := private_folders.own_namespace()) is None:
+        yield
+        return
+    shown = private_folders.entries_to_show(program)
+    try:
+        with private_folders.right_to_mount():
+            _kept.enter(home, mark_of(program.attempt), program.private.sandbox, shown)
+        yield
+    finally:
+        with private_folders.right_to_mount():
+            private_folders.enter_namespace(home)
+        if not _closing:
+            _close_old_namespaces()
+
+
+def _close_old_namespaces() -> None:
+    global _closing
+    left_s = _kept.close_old()
+    _closing = (
+        None if left_s is None else asyncio.get_running_loop().call_later(left_s, _close_old_namespaces)
+    )
 
 
 class Start:
@@ -115,7 +144,7 @@ class Start:
             if needs_mounter(program):
                 _ask_mounter(program, invocation, writer, may_hang=may_hang)
             else:
-                with private_folders.seen_by(program):
+                with _private_folders_of(program):
                     self._pid = user_ipc.start(
                         program, lambda: os.fork() or execute(lambda: invocation, writer)
                     )

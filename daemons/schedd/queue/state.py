@@ -440,6 +440,7 @@ class JobQueue:
         self._events.append(events.AttemptEnded(job, attempt, outcome, was_wanted))
         run_bytes = (outcome.output_bytes, outcome.input_bytes)
         if job.status is JobStatus.REMOVED:
+            self._recorder.save_job(job)  # It may be kept, and then has no attempt.
             self._finish_removal(job, now)
         elif not was_wanted or (attempt.is_ahead and UNCONFIRMED not in job.ad):
             self._update_waiting(job)
