@@ -103,6 +103,19 @@ def test_some_brief_jobs_are_not_sent_ahead(pool, options):
     assert not sim.story.about("next come attempts")
 
 
+def test_jobs_that_pass_a_file_on_through_one_slot_each_get_the_last_ones(sim):
+    sim.add_machine()
+    user = sim.add_user()
+    (user.folder / "state").write_text("first")
+    passing = {"transfer_input_files": "state", "should_transfer_files": "YES", "runs_for_s": BRIEF_S}
+    for _ in range(8):
+        user.submit(transfer_output_remaps='"user1-$(Cluster).0.result = state"', hold=True, **passing)
+    user._items(ActOnJobs(JobAction.RELEASE, Selection(owners=["user1"])))
+    sim.run_until(lambda: user.jobs[-1].is_completed)
+    assert (user.folder / "state").read_text() == user.jobs[-1].runs[0].result
+    assert not sim.story.about("next come attempts")
+
+
 def test_a_job_that_was_sent_ahead_is_idle_and_says_why(pool):
     sim, user = pool
     _, brief = behind_a_long_job(sim, user)

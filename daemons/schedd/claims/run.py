@@ -54,12 +54,8 @@ class Pace:
 
     def hear(self, outcome: Outcome, success_code: float, monotonic_now: float) -> None:
         progress, usage = outcome.progress, outcome.progress.usage
-        if (
-            not progress.exit
-            or progress.hold
-            or usage.wall_s > RUN_AHEAD_S
-            or usage.disk_kib > _MOST_DISK_KIB
-        ):
+        is_light = usage.wall_s <= RUN_AHEAD_S and usage.disk_kib <= _MOST_DISK_KIB
+        if not progress.exit or progress.hold or not is_light or outcome.replaces_input:
             self.reset()
         elif progress.exit.code == success_code:
             self._ends.append(monotonic_now)
