@@ -2,6 +2,7 @@
 
 import os
 import select
+from _thread import _local as local
 from _thread import get_native_id  # With `threading` loaded, a command would take longer to exit.
 
 # Every other kind of file system counts as a server: NFS, SMB, Lustre, FUSE, autofs and those yet to come.
@@ -18,6 +19,14 @@ _TABLE = "/proc/self/mountinfo"
 _MOST_LINKS = 40  # The kernel follows no more.
 
 
+class _Thread(local):
+    def __init__(self) -> None:
+        self.is_main = get_native_id() == os.getpid()
+
+
+_thread = _Thread()
+
+
 class _MountTable:
     def __init__(self) -> None:
         self._servers: frozenset[str] | None = None
@@ -25,7 +34,7 @@ class _MountTable:
 
     def servers(self) -> frozenset[str]:
         """Their mount points. Only the main thread looks for changes, as others may lack its descriptors."""
-        if get_native_id() == os.getpid() and self._may_have_changed():
+        if _thread.is_main and self._may_have_changed():
             self._servers = None
         if (servers := self._servers) is None:
             servers = self._servers = _read_servers()

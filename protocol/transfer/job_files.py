@@ -7,7 +7,7 @@ import itertools
 import posixpath
 from collections.abc import Container
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from ...classad import UNDEFINED, ClassAd
 from ...classad.sharing import reads_only
@@ -173,7 +173,7 @@ class JobFiles:
         return self.keeps_folders and transfer_names.can_keep_folders(self.rules, path)
 
     def _identity(self, path: str) -> str:
-        return self.rules.identity(self.at_home(path))
+        return _identity(self.rules, self.iwd, path)
 
     @cached_property
     def merges_stderr(self) -> bool:
@@ -195,6 +195,11 @@ class JobFiles:
         return bool(self.remaps or self.urls or self.overwritten_input) or any(
             self._identity(self.rules.split(path)[0]) != iwd for path in moved
         )
+
+
+@lru_cache(maxsize=256)  # Each path is compared several times, and siblings share most of theirs.
+def _identity(rules: PathRules, folder: str, path: str) -> str:
+    return rules.identity(rules.join(folder, path))
 
 
 def unused_name(name: str, used: Container[str]) -> str:

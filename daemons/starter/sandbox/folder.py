@@ -200,9 +200,9 @@ class Sandbox:
 
     def note_end(self) -> None:
         """The job has ended for good. If it has left only a few files, one listing serves from now on."""
-        self.restore_access()
         with contextlib.suppress(OSError):
-            top = os.lstat(self.path)
+            if (top := os.lstat(self.path)).st_mode != _OWN_FOLDER_MODE:
+                self.restore_access()
             is_folder = stat.S_ISDIR(top.st_mode) and not is_link(self.path)
             if is_folder and (files := self._few_files()) is not None:
                 self._at_end = top, files
