@@ -9,7 +9,7 @@ import os
 from typing import NamedTuple
 
 from ...core.platform.job_limits import Caps
-from . import procfs
+from . import kernel, procfs
 
 
 class WatchedJob(NamedTuple):
@@ -27,7 +27,8 @@ def mark_of(attempt: str) -> int:
 def is_mounter(pid: int) -> bool:
     """Whether a process is the child that a starter started before it gave up root."""
     real, effective, saved = procfs.user_ids(pid) or (0, 0, 0)
-    return real == effective != saved == 0
+    # A job's setuid program has such ids too, while it acts as its user.
+    return real == effective != saved == 0 and procfs.permitted_capabilities(pid) == kernel.MOUNTING
 
 
 class WatchedJobs:

@@ -93,6 +93,12 @@ def user_ids(pid: int) -> list[int]:
     return list(map(int, _read(f"/proc/{pid}/status").partition(b"\nUid:")[2].split(maxsplit=3)[:3]))
 
 
+def permitted_capabilities(pid: int) -> int:
+    """0 if it has gone."""
+    found = re.search(rb"\nCapPrm:\s*([0-9a-f]+)", _read(f"/proc/{pid}/status"))
+    return int(found[1], 16) if found else 0
+
+
 def children(pid: int) -> list[int]:
     if not _HAS_CHILDREN_FILES:
         return _children_by_scanning(pid)
