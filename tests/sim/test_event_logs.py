@@ -7,6 +7,8 @@ import pytest
 from pycondor.classad.vocabulary import HoldCode, JobStatus
 from pycondor.daemons.schedd.storage import event_outbox
 from pycondor.daemons.shadow import daemon as shadow
+from pycondor.protocol.commands.attempts import SyncEvents
+from pycondor.protocol.errors import PeerError
 from pycondor.protocol.formats.event_log import EventType as Event
 from pycondor.protocol.formats.event_log import parse_events
 from pycondor.protocol.identity import Service
@@ -75,6 +77,25 @@ def test_idle_jobs_are_held_while_the_log_stays_away_and_then_released(sim, user
     sim.run_for(35)
     assert folder.events_of(second) == [Event.SUBMIT, Event.JOB_HELD, Event.JOB_RELEASED, Event.EXECUTE]
     assert own_hold.ad()["JobStatus"] == JobStatus.HELD
+
+
+def test_held_jobs_are_released_though_the_first_sync_of_their_log_is_cut_off(sim, user, folder, monkeypatch):
+    ask_shadow, cuts = event_outbox.Outbox._ask_shadow, [PeerError("the shadow has gone")]
+
+    async def cut_off_once(outbox, owner, request):
+        if isinstance(request, SyncEvents) and cuts:
+            raise cuts.pop()
+        return await ask_shadow(outbox, owner, request)
+
+    monkeypatch.setattr(event_outbox, "MOST_KEPT_BYTES", 2000)
+    jobs = user.submit_many(20, runs_for_s=1, log="logs/log")
+    folder.take_away()
+    sim.run_for(30)
+    assert jobs[-1].ad()["JobStatus"] == JobStatus.HELD
+    monkeypatch.setattr(event_outbox.Outbox, "_ask_shadow", cut_off_once)
+    folder.bring_back()
+    sim.run_for(40)
+    assert not cuts and Event.JOB_RELEASED in folder.events_of(jobs[-1])
 
 
 def test_a_large_backlog_holds_idle_jobs_at_once(sim, user, folder, monkeypatch):

@@ -52,6 +52,7 @@ class _Log:
     sync_at: float = 0.0
     may_be_new: bool = False  # Then its folder has to be synced too.
     is_stuck: bool = False
+    took_append: bool = False  # At the last try.
     size_bytes: int = 0
     failure: LogFailure | None = None  # Of the last try.
     failing_since: float = 0.0
@@ -210,6 +211,7 @@ class Outbox:
         doubtful = sum(len(row.texts) for row in rows[: log.doubtful - log.written])
         log.doubtful = max(log.doubtful, log.written + len(rows))
         reply = await self._ask_shadow(owner, AppendEvents(path, texts, doubtful, rows[0].umask))
+        log.took_append = not reply.failure
         if reply.failure:
             self._failed(owner, path, reply.failure)
             return
@@ -218,24 +220,27 @@ class Outbox:
             log.sync_at = monotonic() + _SYNC_AFTER_S
         if log.first_unwritten == rows[0].number:  # Or they have been dropped meanwhile.
             log.written += len(rows)
-        if log.failure and not await self._sync(owner, path):  # It may be the syncs that fail.
+        if log.failure:  # It may be the syncs that fail.
+            await self._sync(owner, path)
             return
         self._written(owner, path)
         if _FEW_EVENTS < len(texts) < _MANY_EVENTS:
             await wait_for(log.is_awaited, min(len(texts) * _PAUSE_PER_EVENT_S, _LONGEST_PAUSE_S))
 
-    async def _sync(self, owner: str, path: str) -> bool:
-        """Has the written rows synced, and then drops them. Gives whether that worked. Raises PeerError."""
+    async def _sync(self, owner: str, path: str) -> None:
+        """Has the written rows synced, and then drops them. Raises PeerError."""
         log = self._logs[owner, path]
         if failure := (await self._ask_shadow(owner, SyncEvents(path, log.may_be_new))).failure:
             log.written = 0
             self._failed(owner, path, failure)
-            return False
+            return
         log.may_be_new = False
+        # Not left to `_append`, whose own sync may have been cut off.
+        if log.failure and log.took_append:
+            self._written(owner, path)
         self._drop_first(log, log.written)
         log.advance()
         await self._journal.committed()
-        return True
 
     async def _ask_shadow(self, owner: str, request: AppendEvents | SyncEvents) -> EventsAppended:
         try:
