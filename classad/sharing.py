@@ -69,7 +69,12 @@ def reads_only(names: Iterable[str]) -> Callable[[Callable[[ClassAd], T]], Calla
 def changes(old: ClassAd, new: ClassAd) -> tuple[ClassAd, list[str]]:
     """What has to be set on `old`, and what removed from it, to make it `new`."""
     before, after, changed = old._flattened(), new._flattened(), ClassAd()
-    changed._values = {key: value for key, value in after.items() if before.get(key) != value}
+    changed._values = {
+        key: value
+        for key, value in after.items()
+        # To Python, 1, 1.0 and true are equal.
+        if (was := before.get(key)) is not value and (type(was) is not type(value) or was != value)
+    }
     return changed, [key.spelling for key in before if key not in after]
 
 

@@ -57,3 +57,8 @@ def test_a_factored_ad_is_equal_and_its_parent_has_nothing_of_another():
 def test_equal_real_numbers_are_shared_but_the_two_zeros_are_not():
     ad = factored(ClassAd({"Rank": float("0.5"), "Zero": 0.0}), ClassAd({"Rank": float("0.5"), "Zero": -0.0}))
     assert list(ad.parent) == ["Rank"]
+
+
+def test_a_value_that_changes_only_its_type_has_changed():
+    changed, _ = changes(ClassAd({"A": 1, "B": 0, "C": 2}), ClassAd({"A": True, "B": 0.0, "C": 2}))
+    assert list(changed) == ["A", "B"]
