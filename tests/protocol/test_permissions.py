@@ -107,7 +107,7 @@ def test_an_output_keeps_the_access_list_that_was_set_on_its_earlier_version(tmp
     from pycondor.protocol.host.windows import own_sid
 
     (tmp_path / "result").write_text("old")
-    own = access._descriptor([access.Grant(own_sid(), access._FULL)])
+    own = access.descriptor_from(access._as_text([access.Grant(own_sid(), access._FULL)]))
     win32security.SetFileSecurity(str(tmp_path / "result"), win32security.DACL_SECURITY_INFORMATION, own)
     outputs = staging(tmp_path)
     stage(outputs, "result")
@@ -124,10 +124,10 @@ def test_a_private_folder_names_its_user_unless_it_is_among_administrators_folde
     from pycondor.protocol.host import windows_access as access
     from pycondor.protocol.host.windows import own_sid
 
-    asked, usual = [], access._descriptor
+    asked, usual = [], access._as_text
     others = access.Grant(USERS, access._READ if is_for_administrators else access._ADD)
     with monkeypatch.context() as patch:
-        patch.setattr(access, "_descriptor", lambda grants: asked.extend(grants) or usual(grants))
+        patch.setattr(access, "_as_text", lambda grants: asked.extend(grants) or usual(grants))
         patch.setattr(access, "security_of", lambda path: access.Security(access.ADMINISTRATORS, [others]))
         create_private_folder(tmp_path / "private")
     assert (own_sid() in {grant.sid for grant in asked}) != is_for_administrators
@@ -142,7 +142,7 @@ def test_a_list_with_a_conditional_entry_is_read_and_kept(tmp_path, monkeypatch)
 
     from pycondor.protocol.host import windows_access as access
 
-    data = bytearray(access._descriptor([access.Grant(USERS, access._READ)]))
+    data = bytearray(access.descriptor_from(access._as_text([access.Grant(USERS, access._READ)])))
     data[2:4] = (0x8004).to_bytes(2, "little")  # It has a list, which is not protected.
     data[int.from_bytes(data[16:20], "little") + 8] = 9  # Its first entry is ACCESS_ALLOWED_CALLBACK.
     kept = []

@@ -9,7 +9,7 @@ import asyncio
 import contextlib
 import errno
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
@@ -234,11 +234,15 @@ class JobDisk:
             self._servers.submit(self._queue, self._paths, work).cancel()
 
     async def start(self, program: Program, *, may_yield: bool = False) -> JobProcess:
-        """Starts a program that uses the paths. `may_yield` lets other tasks run even if those are local."""
+        """Starts a program that uses the paths. `may_yield` lets other tasks run even if those are local.
+
+        A local start is never broken off, or the loss of a shadow could kill a program that has begun.
+        """
         if self.is_local and not (may_yield and program.private):
             return self._servers.world.start_job(program)
+        starting = partial(self._servers.world.start_job_off_loop, program, may_hang=not self.is_local)
         async with self.waiting():
-            process = await self._servers.world.start_job_off_loop(program, may_hang=not self.is_local)
+            process = await (_uninterrupted(starting()) if self.is_local else starting())
         if self.is_called_off:  # In the very moment of its start.
             process.kill()
             raise _called_off()
@@ -271,6 +275,19 @@ async def file_call_timeout(timeout_s: float | None = _TIMEOUT_S) -> AsyncIterat
         if timeout.expired():
             raise _called_off() from None
         raise
+
+
+async def _uninterrupted(work: Awaitable[T]) -> T:
+    """Awaits brief work to its end. If the task is cancelled meanwhile, that comes at its next wait."""
+    future, was_cancelled = asyncio.ensure_future(work), False
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError:
+            was_cancelled = True
+    if was_cancelled and (task := asyncio.current_task()):
+        task.cancel()
+    return future.result()
 
 
 def _called_off() -> OSError:

@@ -133,6 +133,10 @@ class Watchers:
             cost_s = monotonic() - began
             if is_still:
                 await self._outbox.flushed(owners)
+                counted = tally_of(census.counts)
+                await census.update(inbox.take())  # During a long count, a job may have submitted another.
+                if tally_of(census.counts) != counted:
+                    continue
             if is_wanted and tally != told and (is_still or monotonic() >= next_report):
                 await call.send(encode(tally))
                 told, next_report = tally, monotonic() + _REPORT_GAP_S

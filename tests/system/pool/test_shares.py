@@ -1,12 +1,15 @@
 """Jobs, DAGs and backups on a share that takes no mode, time, link or lock."""
 
+import contextlib
 import json
+import sqlite3
 import subprocess
 import sys
 
 import pytest
 
 from pycondor.client import Pool
+from pycondor.protocol.formats.queue_file import QUEUE_FILE
 from tests.pool.harness import PATIENCE_S, SANDBOXED, Node, lines, names, until
 from tests.system.pool.file_server import Namespace, Share
 
@@ -36,7 +39,7 @@ def shared_node(tmp_path_factory, namespace, plain_environment):
 
 
 @pytest.fixture
-def new_share(namespace, site):
+def new_share(namespace, site, shared_node):
     """Under a folder that everyone can enter."""
     shares = []
 
@@ -46,8 +49,14 @@ def new_share(namespace, site):
         return shares[-1].folder
 
     yield mount
+    until(lambda: not unsynced_events(shared_node))
     for share in shares:
         share.close()
+
+
+def unsynced_events(node):
+    with contextlib.closing(sqlite3.connect(node.home / "spool" / QUEUE_FILE)) as queue:
+        return queue.execute("SELECT count(*) FROM outbox").fetchone()[0]
 
 
 def in_folder(node, folder, *words):

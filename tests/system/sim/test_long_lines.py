@@ -37,7 +37,7 @@ def test_small_jobs_use_the_cores_that_a_long_line_of_large_ones_leaves(sim):
 
 def test_jobs_that_waited_for_the_first_machine_start_in_order_and_no_longer_say_there_is_none(sim):
     user = sim.add_user()
-    jobs = user.submit_many(300, runs_for_s=0.1, **DISTINCT)
+    jobs = user.submit_many(300, runs_for_s=0.5, **DISTINCT)  # Too long to be sent ahead.
     sim.run_for(13)
     assert {ad["WaitReason"] for ad in user.queue()} == {"the pool has no machines"}
     sim.add_machine(cores=4)
