@@ -103,6 +103,7 @@ class Connection(CallTable[Incoming], asyncio.Protocol):
         self.own_ip = self.far_ip = ""
         self.bytes_heard = 0
         self.is_essential = False  # It is never closed to make room for another, however idle it is.
+        self.most_calls: float = MAX_CALLS_IN_FLIGHT  # Of the peer's, in flight at once.
         self._on_settled = on_settled
         self._log, self._log_throttle, self._heartbeats = log, log_throttle, heartbeats
         self.is_accepted = log_throttle is not None
@@ -284,8 +285,8 @@ class Connection(CallTable[Incoming], asyncio.Protocol):
     def _serve(self, call_id: int, name: str, fields: object) -> None:
         if call_id in self._incoming:
             raise ProtocolError("a call's id is already in use")
-        if len(self._incoming) >= MAX_CALLS_IN_FLIGHT:
-            raise ProtocolError(f"more than {MAX_CALLS_IN_FLIGHT} calls are in flight")
+        if len(self._incoming) >= self.most_calls:
+            raise ProtocolError(f"more than {self.most_calls} calls are in flight")
         call = self._incoming[call_id] = Incoming(self, call_id, name)
         call.task = self._loop.create_task(self._answer(call_id, name, fields, call), name=name[:60])
 

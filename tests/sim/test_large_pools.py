@@ -4,10 +4,12 @@ import pytest
 
 from pycondor.classad.vocabulary import AdType
 from pycondor.daemons.collector.membership import handlers, sessions
+from pycondor.daemons.negotiator import offers as negotiators_offers
 from pycondor.daemons.schedd.claims import leases
 from pycondor.daemons.schedd.matching import offers
 from pycondor.protocol.commands.collector import AdChanges, WatchAds
 from pycondor.protocol.identity import Service
+from pycondor.protocol.rpc import connection
 from pycondor.protocol.wire.codec import decode
 
 
@@ -87,3 +89,12 @@ def test_the_differences_that_a_watch_is_sent_add_up_to_the_ads(sim):
         return partial_ads
 
     assert sim.manager.command(Service.COLLECTOR, talk) > 2
+
+
+def test_a_user_may_run_more_jobs_than_a_peer_may_have_calls_in_flight(sim, monkeypatch):
+    for module in (connection, negotiators_offers):
+        monkeypatch.setattr(module, "MAX_CALLS_IN_FLIGHT", 12)
+    _, jobs = busy_pool(sim, 16)
+    sim.run_for(100)
+    assert not sim.story.about("out of touch")
+    assert [len(job.runs) for job in jobs] == [1] * 16

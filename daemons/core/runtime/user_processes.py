@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import hmac
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -246,6 +247,7 @@ async def report_to_parent(context: Context, dispatcher: Dispatcher, port: int =
     try:
         connection = await context.endpoint.connect_local(context.home, parent)
         connection.dispatch = dispatcher
+        connection.most_calls = math.inf  # A schedd has a call in flight for each running job.
         connection.on_close(context.stop)
         await connection.call(RegisterHelper(context.launch.secret, port))
         return connection
