@@ -199,37 +199,38 @@ class Schedd:
 
     def _on_queue_event(self, event: events.QueueEvent) -> None:
         """Tells each part what it has to know of a transition, once that is complete."""
-        match event:
-            case events.StatusChanged(job, old, new):
+        # Not `match`, which takes several times as long, and each job has half a dozen events.
+        if isinstance(event, events.StatusChanged):
+            self._dags.job_changed(event.job)
+            self._notifier.status_changed(event.job, event.old, event.new)
+            self._quota.job_changed(event.job)
+        elif isinstance(event, events.JobLeft):
+            self._spool.job_left(event.job)
+            self._admission.job_limit.wake(event.job.cluster.allowance)
+        elif isinstance(event, events.RemovalFinished):
+            self._dags.job_changed(event.job)
+            self._notifier.removal_finished(event.job)
+        elif isinstance(event, events.JobStarted):
+            self._notifier.job_started(event.job)
+        elif isinstance(event, events.AttemptEnded):
+            job, attempt, outcome, was_wanted = event
+            self._metering.attempt_ended(attempt, outcome, was_wanted)
+            self._quota.attempt_ended(job, outcome)
+        elif isinstance(event, events.DemandChanged):
+            self._offers.demand_changed(is_urgent=event.is_urgent, was_idle=event.was_idle)
+        elif isinstance(event, events.AttemptUnwanted):
+            self._claims.interrupt(event.attempt)
+        elif isinstance(event, events.ClusterQueued):
+            self._interactive.watch(event.cluster)
+        elif isinstance(event, events.SubmittedOnHold):
+            for job in event.cluster.jobs.values() if event.cluster.dag else ():
                 self._dags.job_changed(job)
-                self._notifier.status_changed(job, old, new)
-                self._quota.job_changed(job)
-            case events.JobStarted(job):
-                self._notifier.job_started(job)
-            case events.AttemptEnded(job, attempt, outcome, was_wanted):
-                self._metering.attempt_ended(attempt, outcome, was_wanted)
-                self._quota.attempt_ended(job, outcome)
-            case events.JobLeft(job):
-                self._spool.job_left(job)
-                self._admission.job_limit.wake(job.cluster.allowance)
-            case events.DemandChanged(is_urgent, was_idle):
-                self._offers.demand_changed(is_urgent=is_urgent, was_idle=was_idle)
-            case events.AttemptUnwanted(attempt):
-                self._claims.interrupt(attempt)
-            case events.RemovalFinished(job):
-                self._dags.job_changed(job)
-                self._notifier.removal_finished(job)
-            case events.ClusterQueued(cluster):
-                self._interactive.watch(cluster)
-            case events.SubmittedOnHold(cluster):
-                for job in cluster.jobs.values() if cluster.dag else ():
-                    self._dags.job_changed(job)
-            case events.ClusterBarred(cluster):
-                self._user_holds.review([cluster])
-            case events.CheckpointsExpected(job):
-                self._spool.expect_checkpoints(job)
-            case events.CheckpointReported(job):
-                self._quota.changed(job.cluster.owner)
+        elif isinstance(event, events.ClusterBarred):
+            self._user_holds.review([event.cluster])
+        elif isinstance(event, events.CheckpointsExpected):
+            self._spool.expect_checkpoints(event.job)
+        elif isinstance(event, events.CheckpointReported):
+            self._quota.changed(event.job.cluster.owner)
 
     # The queue's `Rules`.
 
@@ -290,7 +291,9 @@ class Schedd:
         if not was_restored:
             await serve_locally(context, membership.claims, self._dispatcher)
         self._link.advertise(self._ads, address.port)
-        context.log.info("Listening at %s, with %d jobs in the queue", address, self._queue.counts.total())
+        context.log.info(
+            "Listening at %s, with %d jobs in the queue", address, sum(self._queue.counts.values())
+        )
         await context.stopping.wait()
         await self._shut_down()
         committing.cancel()

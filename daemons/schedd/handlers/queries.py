@@ -53,7 +53,7 @@ _ad, _autocluster = attrgetter("ad"), attrgetter("autocluster")
 ReasonOf = Callable[[Autocluster], str | None]
 
 
-def tally_of(counts: Counter[Count]) -> Tally:
+def tally_of(counts: dict[Count, int]) -> Tally:
     return Tally(
         idle=counts[JobStatus.IDLE],
         running=counts[JobStatus.RUNNING] + counts[JobStatus.SUSPENDED],

@@ -1,7 +1,6 @@
 """Deciding when a cluster's news becomes mail. News is stored in the same commit as its cause."""
 
 import asyncio
-from collections import Counter
 
 from ....classad import ClassAd
 from ....classad.matching import closure
@@ -12,7 +11,7 @@ from ....protocol.commands.queue import UNSENT_MAIL
 from ....protocol.errors import Cause, Refused
 from ...core.pool.queries import in_turns
 from ...core.runtime.context import Context, monotonic, wait_for
-from ..queue.model import MAIL_NAMES, Cluster, Count, Extra, Job
+from ..queue.model import MAIL_NAMES, Cluster, Extra, Job, no_counts
 from ..queue.state import JobQueue
 from ..storage.group_commit import Journal
 from .digests import Digest, Notification, is_of_interest
@@ -167,7 +166,7 @@ class Notifier:
     def _review(self, cluster_id: int, delay_s: float) -> None:
         """A cluster that is over is told of at once. One that is not gets a while, as more may follow."""
         cluster, digests = self._queue.clusters.get(cluster_id), self._digests.get(cluster_id, {})
-        counts = cluster.counts if cluster else Counter[Count]()
+        counts = cluster.counts if cluster else no_counts()
         running = counts[JobStatus.RUNNING] + counts[JobStatus.SUSPENDED]
         held, idle = counts[JobStatus.HELD], counts[JobStatus.IDLE]
         is_dag = bool(cluster and cluster.is_dag)

@@ -1,6 +1,6 @@
 """What the queue is made of."""
 
-from collections import Counter, deque
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -38,6 +38,11 @@ class Extra(IntEnum):
 
 Count = JobStatus | Extra
 _REMOVED, _KEPT = JobStatus.REMOVED, (JobStatus.REMOVED, Extra.KEPT_REMOVED)
+
+
+def no_counts() -> dict[Count, int]:
+    """Gives a table in which every count is 0. A `Counter` takes three times as long to change."""
+    return defaultdict(int)
 
 
 class StartBlock(NamedTuple):
@@ -140,7 +145,7 @@ class Cluster:
     owner: str
     ad: ClassAd
     jobs: dict[int, "Job"] = field(default_factory=dict)
-    counts: Counter[Count] = field(default_factory=Counter)
+    counts: dict[Count, int] = field(default_factory=no_counts)
     # May hold jobs that have since been materialized.
     unmaterialized: deque["Job"] = field(default_factory=deque)
     # Lower-cased, all that its jobs have set over its ad. They are alike in any other attribute.

@@ -49,10 +49,10 @@ from .model import (
     Allowance,
     Attempt,
     Cluster,
-    Count,
     Extra,
     Job,
     StartBlock,
+    no_counts,
 )
 from .waiting_jobs import Presorted, WaitingJobs
 
@@ -123,7 +123,7 @@ class JobQueue:
         log: logging.Logger,
     ) -> None:
         self.clusters: dict[int, Cluster] = {}
-        self.counts: Counter[Count] = Counter()
+        self.counts = no_counts()
         self.totals = Counter(jobs_submitted=0, jobs_started=0, jobs_completed=0)  # Since the schedd began.
         self.sizes: Counter[Allowance] = Counter()
         self.full_spools: dict[str, str] = {}  # Why each of these owners' jobs may not add to the spool.
@@ -159,11 +159,12 @@ class JobQueue:
         if cluster.materializes_late:
             cluster.unmaterialized.extend(job for job in jobs if job.is_unmaterialized)
             jobs = [job for job in jobs if not job.is_unmaterialized]
-        cluster.counts.update(map(attrgetter("status"), jobs))
+        cluster.counts.update(Counter(map(attrgetter("status"), jobs)))
         cluster.counts[Extra.UNMATERIALIZED] = len(cluster.unmaterialized)
         if cluster.counts[JobStatus.REMOVED]:
             cluster.counts[Extra.KEPT_REMOVED] = sum(Extra.KEPT_REMOVED in job.counted_as for job in jobs)
-        self.counts.update(cluster.counts)
+        for count, jobs_in_it in cluster.counts.items():
+            self.counts[count] += jobs_in_it
         idle = JobStatus.IDLE
         if self._is_barred(cluster):
             return

@@ -175,7 +175,7 @@ def test_any_order_of_steps_keeps_the_counts_right(bench, seed):
 
         jobs = [job for cluster in queue.clusters.values() for job in cluster.jobs.values()]
         assert set(jobs) == set(bench.saved.values())
-        assert queue.counts == Counter(JobStatus(job.ad["JobStatus"]) for job in jobs)
+        assert Counter(queue.counts) == Counter(JobStatus(job.ad["JobStatus"]) for job in jobs)
         idle = [job for job in jobs if job.status is JobStatus.IDLE and not job.attempt]
         assert len(queue.waiting) == len(idle)
         for autocluster in queue.waiting.autoclusters.values():
