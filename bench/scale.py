@@ -4,7 +4,7 @@ match  100,000 idle jobs of 100 shapes, each of another submitter, meet 1,000 fr
 pool   5,000 machines of 20 cores enrol and run 100,000 jobs, with 1,000,000 more queued. Then the manager
        is killed, and then the schedd.
 
-It needs Linux and, at full size, 5 GiB and a hard limit of 16,000 open files.
+It needs Linux and, at full size, 10 GiB and a hard limit of 16,000 open files.
 """
 
 import argparse
