@@ -5,6 +5,8 @@ import re
 import subprocess
 import tarfile
 
+import pytest
+
 from tests.pool.harness import SANDBOXED
 from tests.pool.site import ON_FREE_PORTS, Site
 from tests.system.upgrades import releases
@@ -25,7 +27,8 @@ def without_newer_settings(node):
     return node
 
 
-def test_a_released_worker_and_then_its_manager_upgrade_and_run_jobs(plain_environment, monkeypatch):
+@pytest.mark.parametrize("order", [1, -1], ids=["the worker first", "the manager first"])
+def test_a_released_worker_and_manager_upgrade_and_run_jobs(plain_environment, monkeypatch, order):
     with Site() as site:
         with monkeypatch.context() as patch:
             patch.setattr(releases, "_sources", released_sources)
@@ -37,7 +40,11 @@ def test_a_released_worker_and_then_its_manager_upgrade_and_run_jobs(plain_envir
         pc = at_pc.serve(without_newer_settings(site.node("pc", **QUICKLY)))
         pc.start("--join", site.token(group="room").text, "--accept-config")
         user = site.user(cm)
-        for installation, node in ((at_pc, pc), (at_cm, cm)):
+        for installation, node in ((at_pc, pc), (at_cm, cm))[::order]:
             installation.pip_install("2.0")
             is_ready_with(node, "2.0")
             assert user.run("echo ran", **SANDBOXED)["ExitCode"] == 0 and user.read("out") == "ran\n"
+            brief = {"executable": "/bin/true", "should_transfer_files": "YES"}  # Enough to be sent ahead.
+            user.pool.wait(jobs := user.pool.submit(brief, count=200), timeout_s=60)
+            ended = user.pool.history(jobs)
+            assert [(ad["ExitCode"], ad["NumJobStarts"]) for ad in ended] == [(0, 1)] * 200
