@@ -78,7 +78,6 @@ class Outputs:
         outcome.output_bytes, outcome.output_files = received.byte_count, received.file_count
         outcome.output_s = monotonic() - began
         outcome.staged = staging.has_begun
-        outcome.replaces_input = isinstance(staging, Staging) and staging.may_replace_an_input()
         if outcome.staged:
             try:
                 await self._make_durable(attempt, disk, staging, received)

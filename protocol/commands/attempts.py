@@ -229,7 +229,6 @@ class Outcome:
     lacks_room: bool = False  # For the outputs, which the machine still has. The hold is for giving up.
     refused_bytes: int = 0  # Of outputs that the spool quota had no room for. The machine still has them.
     missing: list[str] = field(default_factory=list)  # Listed outputs, if that is the hold's only cause.
-    replaces_input: bool = False  # So the next job may be meant to read what this one has returned.
     is_declined: bool = False  # The machine turned the job away, as after a failed prolog.
 
 

@@ -98,11 +98,6 @@ class Staging:
         """The umask that the outputs' modes reflect."""
         return USUAL_UMASK if self.files.umask is None else self.files.umask
 
-    def may_replace_an_input(self) -> bool:
-        """Whether what has arrived may take the place of one of the job's inputs. It goes by names alone."""
-        inputs = {os.path.basename(os.path.normpath(source.path)) for source in self.files.sources}
-        return not inputs.isdisjoint(map(os.path.basename, self._finals.values()))
-
     def mode_of_joined(self, folder: str) -> int:
         """The mode of the existing folder that will get a staged folder's contents. 0 if there is none."""
         return self._joined_modes.get(folder, 0)

@@ -23,6 +23,7 @@ from ....protocol.net.addresses import Address
 from ....protocol.timeouts import RUN_AHEAD_S
 from ....protocol.transfer.checkpoints import CheckpointPlan
 from ...core.jobs.attributes import number
+from ...core.jobs.job_files import JobFiles
 from ...core.runtime.context import Backoff, monotonic
 from ..queue.model import Attempt, Job
 from ..services import Services
@@ -46,6 +47,14 @@ def ad_bytes(job: Job) -> int:
     return job.size_bytes + job.cluster.size_bytes
 
 
+def _has_inputs(job: Job) -> bool:
+    try:
+        files = JobFiles.of(job.ad)
+    except ValueError:
+        return False  # The shadow meets the same fault, and holds the job.
+    return bool(files.inputs) or files.executable.is_transferred or files.stdin.is_transferred
+
+
 class Pace:
     """How many jobs a claim has finished of late. No I/O."""
 
@@ -55,7 +64,7 @@ class Pace:
     def hear(self, outcome: Outcome, success_code: float, monotonic_now: float) -> None:
         progress, usage = outcome.progress, outcome.progress.usage
         is_light = usage.wall_s <= RUN_AHEAD_S and usage.disk_kib <= _MOST_DISK_KIB
-        if not progress.exit or progress.hold or not is_light or outcome.replaces_input:
+        if not progress.exit or progress.hold or not is_light:
             self.reset()
         elif progress.exit.code == success_code:
             self._ends.append(monotonic_now)
@@ -146,10 +155,13 @@ class Run:
         room = depth - len(self.ahead())
         return room if 2 * room >= depth else 0
 
-    def suits(self, job: Job) -> bool:
-        """Whether the job may be a follower."""
+    def suits(self, job: Job, has_one_slot: bool) -> bool:
+        """Whether the job may be a follower. It `has_one_slot` if no other claim is taking jobs like it."""
         ad, cluster = job.ad, job.cluster
         if not self.in_place and number(ad, "DiskUsage") > _MOST_DISK_KIB:
+            return False
+        # Jobs that have only one slot run in order, so each may be meant to read what the last has returned.
+        if not self.in_place and has_one_slot and _has_inputs(job):
             return False
         if cluster.spool and self._services.quota.room_bytes(cluster.owner) < _LEAST_SPOOL_ROOM_BYTES:
             return False

@@ -51,6 +51,7 @@ class _Reused:
     retires_at: float
     fed_at: float  # When it last got a job. It is minus infinity for an inherited one.
     demand_serial: int = 0  # As it was when its followers were last compared with the waiting jobs.
+    autocluster_id: str = ""  # Of the job that it took last. Empty for its first, which it was matched to.
 
 
 class ClaimReuse:
@@ -68,6 +69,7 @@ class ClaimReuse:
         self._yielding_until = self._busy_until = 0.0
         self._limits: defaultdict[str, float] = defaultdict(float)
         self._claims_of: Counter[str] = Counter()  # By submitter.
+        self._claims_for: Counter[str] = Counter()  # By `_Reused.autocluster_id`.
         # The submitters for whose jobs no slot was free, and who have given back no claim since.
         self._short_of_slots: set[str] = set()
         self._demand_serial = 0
@@ -103,6 +105,7 @@ class ClaimReuse:
             await self._begin_next(reused, was_brief=True)
         # Of an inherited claim with no job, nothing says how many attempts its machine has had.
         await driver.drive(partial(self._feed, reused) if driver.attempts else None)
+        self._note_choice(reused, "")
         self._watching.pop(driver, None)
         self._short_of_slots.discard(driver.claim.submitter)
 
@@ -189,10 +192,19 @@ class ClaimReuse:
                 for each in runs
                 if is_dry or (choice and each.run.priority > choice.autocluster.priority)
             )
-        if job := await self._next_job(reused.driver, reused.chooser, was_brief):
-            reused.driver.begin(job)
+        if autocluster := await self._next_autocluster(reused.driver, reused.chooser, was_brief):
+            self._note_choice(reused, autocluster.id)
+            reused.driver.begin(autocluster.first)
             reused.fed_at = monotonic()
-        return job is not None
+        return autocluster is not None
+
+    def _note_choice(self, reused: _Reused, autocluster_id: str) -> None:
+        earlier, reused.autocluster_id = reused.autocluster_id, autocluster_id
+        if autocluster_id:
+            self._claims_for[autocluster_id] += 1
+        self._claims_for[earlier] -= 1
+        if self._claims_for[earlier] <= 0:
+            del self._claims_for[earlier]
 
     @staticmethod
     def _has_jobs_for(claim: Claim, other: ClaimDriver) -> bool:
@@ -239,22 +251,26 @@ class ClaimReuse:
                 room_bytes = run.room_bytes()
                 share = max(autocluster.count, autocluster.line.size) // self._claims_of[claim.submitter]
                 room = min(room, share - len(run.ahead()))
+            self._note_choice(reused, autocluster.id)
+            has_one_slot = self._claims_for[autocluster.id] == 1
             # A later cluster's jobs may be younger than another autocluster's.
             cluster = autocluster.first.cluster
             while sent < room and autocluster.count and (job := autocluster.first).cluster is cluster:
                 room_bytes -= ad_bytes(job)
-                if room_bytes < 0 or not run.suits(job) or not driver.send_ahead(job):
+                if room_bytes < 0 or not run.suits(job, has_one_slot) or not driver.send_ahead(job):
                     return sent
                 sent += 1
         return sent
 
-    async def _next_job(self, driver: ClaimDriver, chooser: NextJob, was_brief: bool) -> Job | None:
-        """Chooses the claim's next job, and has the claim changed if that job needs it."""
+    async def _next_autocluster(
+        self, driver: ClaimDriver, chooser: NextJob, was_brief: bool
+    ) -> Autocluster | None:
+        """Chooses whose first job the claim takes next, and has the claim changed if that job needs it."""
         for _ in range(_MOST_REFUSALS):
             if not (choice := self._choose(driver.claim, chooser, was_brief)):
                 return None
             if not choice.needs_change:
-                return choice.autocluster.first
+                return choice.autocluster
             try:
                 await self._change(driver, choice)
             except PeerError as error:
@@ -263,7 +279,7 @@ class ClaimReuse:
                 chooser.note_refusal(choice.request)
                 continue
             if choice.autocluster.count and self._may_go_on(driver.claim.node, driver.claim.submitter):
-                return choice.autocluster.first
+                return choice.autocluster
         return None
 
     def _choose(self, claim: Claim, chooser: NextJob, was_brief: bool) -> Choice | None:
