@@ -16,6 +16,7 @@ from pycondor.daemons.schedd.storage.sqlite import Store
 from pycondor.daemons.starter.sandbox import folder
 from pycondor.protocol.commands.machine import Drain, Pace
 from pycondor.protocol.commands.queue import ActOnJobs, JobAction, Selection
+from pycondor.protocol.errors import Unreachable
 from pycondor.protocol.formats.event_log import EventType
 from pycondor.protocol.identity import Service
 from pycondor.protocol.timeouts import RUN_LAPSE_S
@@ -447,3 +448,28 @@ def test_jobs_that_are_submitted_one_by_one_are_sent_ahead_once_they_outnumber_t
         user.submit(runs_for_s=BRIEF_S)
     sim.finish()
     assert sum(was_sent_ahead(sim, job) for job in user.jobs) > 30
+
+
+def test_a_claim_that_lingers_on_a_machine_that_has_gone_does_not_delay_the_schedds_stop(pool, monkeypatch):
+    async def release(*_):
+        raise Unreachable("Connection refused")
+
+    sim, user = pool
+    monkeypatch.setattr(Startd, "release", release)
+    user.submit_many(1)
+    sim.run_until(lambda: sim.story.about("running -> completed"))
+    began = sim.now
+    user.node.stop()
+    assert sim.now - began < 0.5
+
+
+@pytest.mark.parametrize("moments", range(0, 30, 3))
+def test_a_job_that_is_evicted_as_it_arrives_does_not_blame_the_network(pool, moments):
+    sim, user = pool
+    sim.story.expect_error("the starter has no such attempt")
+    (job,) = user.submit_many(1, runs_for_s=5)
+    sim.run_until(lambda: sim.story.about("Started a starter"))
+    sim.run_moments(moments)
+    sim.machines[0].ask(Service.STARTD, Drain(Pace.FAST))
+    sim.run_for(10)
+    assert "LOWPORT" not in job.ad().get("LastClaimFailureReason", "")

@@ -384,7 +384,8 @@ class Lifecycle:
 
     def _refused(self, refusal: ActivationRefused, facts: Facts) -> list[Action]:
         outage = self._outage
-        if outage and outage.step in (Step.STARTER, Step.INPUTS) and not self._attempt.started:
+        could_not_start = not self._attempt.started and not refusal.is_declined
+        if outage and outage.step in (Step.STARTER, Step.INPUTS) and could_not_start:
             # The machine may only have tired of waiting, so the earlier error is the one to report.
             return self._give_up(f"{outage.cause}; then {refusal.cause}", facts, outage.step)
         self._is_declined = refusal.is_declined

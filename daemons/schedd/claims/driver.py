@@ -49,7 +49,7 @@ class ClaimDriver:
         self._undriven: list[AttemptDriver] = []
         self._meter: Meter | None = None
         self._release_reason = "it has no more work"
-        self._is_retired = False
+        self._is_retired = self._has_release_failed = False
 
     async def drive(self, feed: Callable[[], Awaitable[None]] | None = None) -> None:
         """Runs the claim's attempts until there is none, and then releases the claim.
@@ -144,7 +144,8 @@ class ClaimDriver:
         """Whether it is about to record a job's end, or to be released."""
         attempts = self.attempts.values()
         if not attempts:
-            return not self.silence and monotonic() - self.contact.heard_at < _PROMPT_S
+            is_gone = self.silence or self._has_release_failed
+            return not is_gone and monotonic() - self.contact.heard_at < _PROMPT_S
         return any(each.lifecycle.is_finishing for each in attempts)
 
     def silence_timeout_s(self) -> float:
@@ -192,6 +193,7 @@ class ClaimDriver:
                 released = await host.release(reason, grace_s)
                 break
             except PeerError:
+                self._has_release_failed = True
                 await asyncio.sleep(backoff.next_s())
         else:
             self._context.log.warning(
