@@ -13,7 +13,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from operator import itemgetter
+from operator import itemgetter, length_hint
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -74,6 +74,7 @@ _LONGEST_PATH_BYTES = 500
 _KEPT_WAL_BYTES = 8 * 2**20
 _ROW_OVERHEAD_BYTES = 32
 _VALUES_PER_STATEMENT = 990  # An old SQLite takes 999.
+_BYTES_PER_STATEMENT = 8 * 2**20  # No other thread runs while they are copied.
 _ROWS_PER_READ = 10_000
 _TRIMMED_ROWS = 2000  # For one commit, so that a lowered limit holds up no job.
 _PASSING = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN)
@@ -278,8 +279,16 @@ class Store:
         remaining = iter(rows)
         for row in remaining:
             some = [row, *itertools.islice(remaining, _VALUES_PER_STATEMENT // len(row) - 1)]
-            places = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
-            self._writer.execute(statement.format(places), (*first, *itertools.chain.from_iterable(some)))
+            self._for_some(statement, some, first)
+
+    def _for_some(self, statement: str, rows: list[Row], first: Row) -> None:
+        values = (*first, *itertools.chain.from_iterable(rows))
+        if (half := len(rows) // 2) and sum(map(length_hint, values)) > _BYTES_PER_STATEMENT:
+            self._for_some(statement, rows[:half], first)
+            self._for_some(statement, rows[half:], first)
+        else:
+            places = ",".join([f"({','.join('?' * len(rows[0]))})"] * len(rows))
+            self._writer.execute(statement.format(places), values)
 
     def make_room(self) -> None:
         """Once the write-ahead log has been copied into the file, its space is used again."""

@@ -53,6 +53,12 @@ def test_only_the_jobs_asked_for_are_read_from_a_long_history(disk, path):
     assert [row[2] for row in rows] == [50, 3]
 
 
+def test_large_ads_are_stored_whole_and_in_order(disk, path):
+    store, ads = Store(disk, path), [bytes([proc]) * 2**20 * (proc % 2) for proc in range(21)]
+    store.commit(Batch(clusters=[(7, "user1", b"")], finished=[(7, *each) for each in enumerate(ads)]))
+    assert [row[3] for row in store.history_page(before=99, clusters=[7], size=99)] == ads[::-1]
+
+
 def test_a_batch_that_fails_changes_nothing(disk, path):
     store, event = Store(disk, path), (1, "user1", b"log", b"text")
     with pytest.raises(sqlite3.IntegrityError):
