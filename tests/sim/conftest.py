@@ -30,3 +30,9 @@ def pytest_runtest_call(item):
         if simulation := item.funcargs.get("sim"):
             failure.add_note(simulation.report())
         raise
+
+
+@pytest.fixture
+def ahead_on_one_slot(monkeypatch):
+    """Lets jobs with inputs go ahead on a single slot, where it is plain which waits behind which."""
+    monkeypatch.setattr("pycondor.daemons.schedd.claims.run._has_inputs", lambda job: False)

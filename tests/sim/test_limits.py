@@ -85,6 +85,7 @@ def test_a_confined_job_goes_on_only_once_it_is_enclosed(sim, kernel):
     assert sim.story.about("enforced by cgroups, in /cgroup")
 
 
+@pytest.mark.usefixtures("ahead_on_one_slot")
 def test_jobs_that_are_sent_ahead_are_confined_though_the_starter_refuses_one(sim, kernel, monkeypatch):
     def create(sandbox, job, *more):
         if job["ProcId"] in unlucky:

@@ -23,13 +23,9 @@ from pycondor.protocol.timeouts import RUN_LAPSE_S
 from tests.sim import faults
 from tests.sim.simulation import Simulation
 
+pytestmark = pytest.mark.usefixtures("ahead_on_one_slot")
+
 BRIEF_S = 0.02
-
-
-@pytest.fixture(autouse=True)
-def inputs_keep_no_job_back(monkeypatch):
-    """Lets jobs with inputs go ahead on a single slot, where it is plain which waits behind which."""
-    monkeypatch.setattr(runs_module, "_has_inputs", lambda job: False)
 
 
 @pytest.fixture(params=["YES", "NO"], ids=["in a sandbox", "in place"])
