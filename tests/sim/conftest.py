@@ -2,6 +2,7 @@ import gc
 
 import pytest
 
+from pycondor.daemons.schedd.matching.claim_reuse import ClaimReuse
 from tests.sim.simulation import Simulation
 
 
@@ -34,5 +35,5 @@ def pytest_runtest_call(item):
 
 @pytest.fixture
 def ahead_on_one_slot(monkeypatch):
-    """Lets jobs with inputs go ahead on a single slot, where it is plain which waits behind which."""
-    monkeypatch.setattr("pycondor.daemons.schedd.claims.run._has_inputs", lambda job: False)
+    """Has one slot stand for one of several, as it is then plain which job waits behind which."""
+    monkeypatch.setattr(ClaimReuse, "_run_side_by_side", lambda *_: True)

@@ -2,7 +2,7 @@
 
 A *run* begins with an ordinary attempt. While jobs end quickly, *followers* are put behind it, several with
 one commit and one request. The starter gives each the slot as the one before it ends, with no round trip. A
-claim gets as many ahead as it has just finished in RUN_AHEAD_S, so a run of long jobs has only one.
+claim gets as many ahead as it has just finished in RUN_AHEAD_S, so a run of long jobs has no follower.
 
 A follower's job is idle until its turn is known to have come: from its own report, from that of the one
 before it, or from a recall. A recall has the starter call off those that still wait. Each then reports that
@@ -23,7 +23,6 @@ from ....protocol.net.addresses import Address
 from ....protocol.timeouts import RUN_AHEAD_S
 from ....protocol.transfer.checkpoints import CheckpointPlan
 from ...core.jobs.attributes import number
-from ...core.jobs.job_files import JobFiles
 from ...core.runtime.context import Backoff, monotonic
 from ..queue.model import Attempt, Job
 from ..services import Services
@@ -45,14 +44,6 @@ _DELIVERY_TIMEOUT_S = 5.0
 
 def ad_bytes(job: Job) -> int:
     return job.size_bytes + job.cluster.size_bytes
-
-
-def _has_inputs(job: Job) -> bool:
-    try:
-        files = JobFiles.of(job.ad)
-    except ValueError:
-        return False  # The shadow meets the same fault, and holds the job.
-    return bool(files.inputs) or files.executable.is_transferred or files.stdin.is_transferred
 
 
 class Pace:
@@ -155,13 +146,10 @@ class Run:
         room = depth - len(self.ahead())
         return room if 2 * room >= depth else 0
 
-    def suits(self, job: Job, has_one_slot: bool) -> bool:
-        """Whether the job may be a follower. It `has_one_slot` if no other claim is taking jobs like it."""
+    def suits(self, job: Job) -> bool:
+        """Whether the job may be a follower."""
         ad, cluster = job.ad, job.cluster
         if not self.in_place and number(ad, "DiskUsage") > _MOST_DISK_KIB:
-            return False
-        # Jobs that have only one slot run in order, so each may be meant to read what the last has returned.
-        if not self.in_place and has_one_slot and _has_inputs(job):
             return False
         if cluster.spool and self._services.quota.room_bytes(cluster.owner) < _LEAST_SPOOL_ROOM_BYTES:
             return False

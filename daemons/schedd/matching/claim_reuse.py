@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 
 from ....config import knobs
 from ....protocol.commands.matching import Bounds, Wait, YieldClaims
@@ -51,7 +51,6 @@ class _Reused:
     retires_at: float
     fed_at: float  # When it last got a job. It is minus infinity for an inherited one.
     demand_serial: int = 0  # As it was when its followers were last compared with the waiting jobs.
-    autocluster_id: str = ""  # Of the job that it took last. Empty for its first, which it was matched to.
 
 
 class ClaimReuse:
@@ -69,7 +68,8 @@ class ClaimReuse:
         self._yielding_until = self._busy_until = 0.0
         self._limits: defaultdict[str, float] = defaultdict(float)
         self._claims_of: Counter[str] = Counter()  # By submitter.
-        self._claims_for: Counter[str] = Counter()  # By `_Reused.autocluster_id`.
+        # When each claim last took a job here, and from which autocluster. The latest comes last.
+        self._choices: dict[ClaimDriver, tuple[float, str]] = {}
         # The submitters for whose jobs no slot was free, and who have given back no claim since.
         self._short_of_slots: set[str] = set()
         self._demand_serial = 0
@@ -105,7 +105,7 @@ class ClaimReuse:
             await self._begin_next(reused, was_brief=True)
         # Of an inherited claim with no job, nothing says how many attempts its machine has had.
         await driver.drive(partial(self._feed, reused) if driver.attempts else None)
-        self._note_choice(reused, "")
+        self._choices.pop(driver, None)
         self._watching.pop(driver, None)
         self._short_of_slots.discard(driver.claim.submitter)
 
@@ -193,18 +193,23 @@ class ClaimReuse:
                 if is_dry or (choice and each.run.priority > choice.autocluster.priority)
             )
         if autocluster := await self._next_autocluster(reused.driver, reused.chooser, was_brief):
-            self._note_choice(reused, autocluster.id)
+            self._note_choice(reused.driver, autocluster)
             reused.driver.begin(autocluster.first)
             reused.fed_at = monotonic()
         return autocluster is not None
 
-    def _note_choice(self, reused: _Reused, autocluster_id: str) -> None:
-        earlier, reused.autocluster_id = reused.autocluster_id, autocluster_id
-        if autocluster_id:
-            self._claims_for[autocluster_id] += 1
-        self._claims_for[earlier] -= 1
-        if self._claims_for[earlier] <= 0:
-            del self._claims_for[earlier]
+    def _note_choice(self, driver: ClaimDriver, autocluster: Autocluster) -> None:
+        self._choices.pop(driver, None)
+        self._choices[driver] = monotonic(), autocluster.id
+
+    def _run_side_by_side(self, autocluster: Autocluster, driver: ClaimDriver) -> bool:
+        """Whether another claim is at work on such jobs too, so that they are in no order anyway."""
+        since = monotonic() - _BRIEF_S
+        recent = takewhile(lambda each: each[1][0] > since, reversed(self._choices.items()))
+        return any(
+            chosen == autocluster.id and other is not driver and other.attempts
+            for other, (_, chosen) in recent
+        )
 
     @staticmethod
     def _has_jobs_for(claim: Claim, other: ClaimDriver) -> bool:
@@ -251,13 +256,15 @@ class ClaimReuse:
                 room_bytes = run.room_bytes()
                 share = max(autocluster.count, autocluster.line.size) // self._claims_of[claim.submitter]
                 room = min(room, share - len(run.ahead()))
-            self._note_choice(reused, autocluster.id)
-            has_one_slot = self._claims_for[autocluster.id] == 1
+            # A follower gets its inputs, and starts, before the last job's outputs are in place.
+            if not run.in_place and not self._run_side_by_side(autocluster, driver):
+                break
+            self._note_choice(driver, autocluster)
             # A later cluster's jobs may be younger than another autocluster's.
             cluster = autocluster.first.cluster
             while sent < room and autocluster.count and (job := autocluster.first).cluster is cluster:
                 room_bytes -= ad_bytes(job)
-                if room_bytes < 0 or not run.suits(job, has_one_slot) or not driver.send_ahead(job):
+                if room_bytes < 0 or not run.suits(job) or not driver.send_ahead(job):
                     return sent
                 sent += 1
         return sent
