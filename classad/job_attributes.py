@@ -1,6 +1,6 @@
 """The attributes that pycondor itself writes into a job's ad. docs/classad.md says what each means."""
 
-from . import dags
+from . import dags, endings
 from .parallel import FAILED_NODES, NODES, RENAMED_OUTPUTS
 
 # Every job starts with these. As in HTCondor, the others are undefined until there is something to tell.
@@ -68,6 +68,7 @@ _FACTS = (
     *("CheckpointNumber", "LastCheckpointError", "LastCheckpointPlatform", "RestoreFailedOn"),
     *("FailedOnMachines", "OriginalRequestMemory", MEMORY_EDITED, DATES_IN_DOUBT, UNCONFIRMED),
     *("FilesLeft", "FilesRenamed", "NumFilesRenamed", "StreamsLeft", "StoppedByPolicy"),
+    *(endings.REMOVED_BY_POLICY, endings.ERROR_LINE),
 )
 # The schedd alone sets these, so what a submitter sends for them is dropped.
 RECORDED = (*INITIAL, *DATES, *_COUNTERS, *_DURATIONS, *_MEASUREMENTS, *EXIT, *_FACTS)
@@ -80,6 +81,7 @@ SET_LATER = (
     *("LastHoldReason", "LastHoldReasonCode", "LastHoldReasonSubCode"),
     *("CpusUsage", "DiskUsage", "ImageSize", "CpusProvisioned", "MemoryProvisioned", "DiskProvisioned"),
     *(dags.PARENT_JOB, dags.NODE_NAME, dags.NODE_RETRY, "DAGParentNodeNames"),
+    *(endings.RERUN_OF, endings.RERUN_OF_CLUSTER),
 )
 # HTCondor's counters and times that no job has here.
 NOT_KEPT = (

@@ -37,11 +37,15 @@ __all__ = [
     "PoolError",
     "PoolExecutor",
     "RefusedError",
+    "Report",
+    "Rerun",
+    "ResourceUse",
     "RestoredRecord",
     "StoryEntry",
     "SubmitError",
     "Submitted",
     "Token",
+    "Trouble",
     "Usage",
     "UsageReport",
     "UserChange",
@@ -69,6 +73,7 @@ if TYPE_CHECKING:
     from ._errors import ConnectionLostError, JobsHeldError, NoPoolError, PoolError, RefusedError
     from ._executor.executor import PoolExecutor
     from ._pool import Pool
+    from ._report_results import Report, Rerun, ResourceUse, Trouble
     from ._results import (
         ActionResult,
         DryRun,
@@ -89,6 +94,7 @@ else:
             *("ActionResult", "DryRun", "Executed", "Explanation"),
             *("Fetched", "JobCounts", "StoryEntry", "Submitted"),
         ),
+        "._report_results": ("Report", "Rerun", "ResourceUse", "Trouble"),
         "._async_pool": ("AsyncPool",),
         "._description": ("Description",),
         "._errors": ("ConnectionLostError", "JobsHeldError", "NoPoolError", "PoolError", "RefusedError"),

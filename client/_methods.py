@@ -14,7 +14,7 @@ from ..classad.vocabulary import AdType, JobId
 from ..protocol.commands.queue import JobAction, QueryHistory, QueryJobs
 from . import _admin
 from ._jobs import operations
-from ._jobs.selection import Constraint, Jobs
+from ._jobs.selection import Constraint, Jobs, select
 from ._results import ActionResult, DryRun, Executed, Explanation, Fetched, JobCounts, StoryEntry, Submitted
 from ._rpc.connect import LocalNode
 
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     )
     from ._backup.restore import Folders
     from ._description import Describable, Items
+    from ._report_results import Report
 
 
 class BasePool:
@@ -244,6 +245,15 @@ class PoolMethods(BasePool):
         while events := await reader.next_events(self._node.transport, deadline):
             for event in events:
                 yield event
+
+    async def report(self, jobs: Jobs | None = None, *, constraint: Constraint | None = None) -> Report:
+        """Sums up jobs, finished or not: counts, failures by cause, and use against requests.
+
+        A personal pool need not be running.
+        """
+        from ._jobs.report import report
+
+        return await report(self._node, select(jobs, constraint))
 
     async def why(self, subject: JobId | str) -> Explanation:
         """Why a job ("12.3") waits, with a change that would let it run; or why a machine is idle."""

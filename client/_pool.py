@@ -55,8 +55,9 @@ class Pool(BasePool):
     Each call makes its own connection, so a Pool needs no closing and can be shared among threads.
 
     `jobs` is a Submitted, a JobId, a cluster's number, a word as the commands take it ("12", "12.3",
-    "user1"), or a list of those; an empty list selects nothing. `constraint` is a ClassAd expression that
-    narrows the selection. `attributes` asks for only those attributes, and what they refer to.
+    "user1", the name of one of your batches), or a list of those; an empty list selects nothing.
+    `constraint` is a ClassAd expression that narrows the selection. `attributes` asks for only those
+    attributes, and what they refer to.
     """
 
     def __init__(self, home: str | os.PathLike[str] | None = None, *, schedd: str | None = None) -> None:
@@ -102,6 +103,7 @@ class Pool(BasePool):
     interact = _in_event_loop(PoolMethods.interact)
     wait = _blocking(PoolMethods.wait)
     events = _iterating(PoolMethods.events)
+    report = _blocking(PoolMethods.report)
     why = _blocking(PoolMethods.why)
     story = _blocking(PoolMethods.story)
     usage = _blocking(PoolMethods.usage)

@@ -56,11 +56,15 @@ def shown_command(ad: ClassAd, program: str) -> str:
 
 def ending(ad: ClassAd) -> str:
     """Of a program that has failed."""
+    return f"{'was killed by' if ad.get('ExitBySignal') else 'failed with'} {exit_words(ad)}"
+
+
+def exit_words(ad: ClassAd) -> str:
+    """Such as `exit code 3`, or `signal 9 (SIGKILL)`."""
     if not ad.get("ExitBySignal"):
-        return f"failed with exit code {whole(ad, 'ExitCode')}"
+        return f"exit code {whole(ad, 'ExitCode')}"
     number = whole(ad, "ExitSignal")
-    name = f" ({SIGNAL_NAMES[number - 1]})" if 0 < number <= len(SIGNAL_NAMES) else ""
-    return f"was killed by signal {number}{name}"
+    return f"signal {number}" + (f" ({SIGNAL_NAMES[number - 1]})" if 0 < number <= len(SIGNAL_NAMES) else "")
 
 
 ID = Column(" ID", lambda ad: f"{whole(ad, 'ClusterId'):4}.{whole(ad, 'ProcId')}", 8)

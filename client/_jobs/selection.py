@@ -21,16 +21,21 @@ _MAX_DIGITS = 18
 
 
 def parse_selector(word: str) -> JobId | int | str:
-    """A job for `12.3`, a cluster for `12` or `12.`, and an owner for a name."""
+    """A job for `12.3`, a cluster for `12` or `12.`, and an owner or a batch for a name."""
     cluster, _, proc = word.partition(".")
     if _is_number(cluster) and not proc:
         return int(cluster)
     if _is_number(cluster) and _is_number(proc):
         return JobId(int(cluster), int(proc))
-    # An account's name may begin with a digit, but has a letter somewhere.
-    if any(map(str.isalpha, cluster)) and all(c.isalnum() or c in "._-@$\\" for c in word):
+    # A name may begin with a digit, but is no mistyped id, and no expression.
+    if not _is_mistyped_id(word) and word.isprintable() and set(word).isdisjoint('=<>!&|"'):
         return word
-    raise ValueError(f"{word[:80]!r} is not a cluster (12), a job (12.3) or an owner's name")
+    raise ValueError(f"{word[:80]!r} is not a cluster (12), a job (12.3), an owner or a batch's name")
+
+
+def _is_mistyped_id(word: str) -> bool:
+    first, dot, _ = word.partition(".")
+    return not any(map(str.isalpha, word)) or bool(dot and (_is_number(first) or not first))
 
 
 def _is_number(text: str) -> bool:

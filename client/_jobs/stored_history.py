@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from ...classad import ClassAd
+from ...classad.endings import RERUN_OF_CLUSTER
 from ...classad.matching import closure, is_true
 from ...classad.vocabulary import JobId
 from ...classad.wire import from_wire, to_wire
@@ -16,6 +17,7 @@ from ...protocol.commands.queue import QueryHistory, ScheddInfo, Selection, Tall
 from ...protocol.formats.queue_file import QUEUE_FILE
 from ...protocol.formats.stored_history import RUN_HISTORY_FILE, PastJob, StoredHistory
 from ...protocol.wire.frames import unpack
+from .._display.table import text, whole
 from .._errors import PoolError
 from .._rpc.connect import LocalNode
 
@@ -48,18 +50,23 @@ def read_history(
 def _selected(history: StoredHistory, selection: Selection) -> Iterator[ClassAd]:
     cluster_ad = lru_cache(maxsize=_ADS_AT_ONCE)(lambda packed: from_wire(unpack(packed)))
     jobs, clusters, owners = set(selection.jobs), set(selection.clusters), set(selection.owners)
-    constraint, now = selection.constraint, time.time()
+    rerun, constraint, now = set(selection.reruns_of), selection.constraint, time.time()
 
     def is_named(job: PastJob) -> bool:
-        if selection.mine or not (jobs or clusters or owners):  # A personal pool has one user.
+        if selection.mine or not (jobs or clusters or owners or rerun):  # A personal pool has one user.
             return True
-        if job.cluster in clusters or JobId(job.cluster, job.proc) in jobs:
+        if job.cluster in clusters or JobId(job.cluster, job.proc) in jobs or job.owner in owners:
             return True
-        return bool(owners) and (job.owner in owners or cluster_ad(job.cluster_ad).get("User") in owners)
+        if rerun and whole(cluster_ad(job.cluster_ad), RERUN_OF_CLUSTER) in rerun:
+            return True
+        names = (text(ad_of(job), name) for name in ("User", "JobBatchName"))
+        return bool(owners) and not owners.isdisjoint(names)
+
+    def ad_of(job: PastJob) -> ClassAd:
+        return from_wire(unpack(job.ad), cluster_ad(job.cluster_ad))
 
     try:
-        for job in filter(is_named, history.jobs()):
-            ad = from_wire(unpack(job.ad), cluster_ad(job.cluster_ad))
+        for ad in map(ad_of, filter(is_named, history.jobs())):
             if constraint is None or is_true(constraint.evaluate(ad, now=now)):
                 yield ad
     except (OSError, sqlite3.Error) as error:

@@ -62,7 +62,7 @@ def _apply(
     elif job.cluster.spool:
         _remove_spooled(queue, job, decision.reason, now)
     else:
-        queue.remove(job, decision.reason, now)
+        queue.remove(job, decision.reason, now, is_by_policy=True)
 
 
 def _remove_spooled(queue: JobQueue, job: Job, reason: str, now: float) -> None:
@@ -73,4 +73,4 @@ def _remove_spooled(queue: JobQueue, job: Job, reason: str, now: float) -> None:
         job.status is not JobStatus.COMPLETED and number(job.ad, "NumJobStarts")
     ):
         queue.record(job, {STOPPED_BY_POLICY: True})
-    queue.remove(job, reason, now)
+    queue.remove(job, reason, now, is_by_policy=True)

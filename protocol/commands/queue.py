@@ -22,6 +22,7 @@ class Selection:
     """The jobs that a client's command is about.
 
     They are those named by id, cluster or owner (all jobs, if none is named) that also meet the constraint.
+    A word among the `owners` may also be the name of one of the caller's batches.
     """
 
     jobs: list[JobId] = field(default_factory=list)
@@ -30,6 +31,7 @@ class Selection:
     constraint: Expr | None = None
     mine: bool = False  # Names the caller as an owner, as only the schedd knows who that is.
     with_nodes: bool = False  # In the queue, a DAG's cluster stands for its nodes' clusters too.
+    reruns_of: list[int] = field(default_factory=list)  # Names the clusters that rerun these clusters' jobs.
 
 
 @dataclass

@@ -54,7 +54,7 @@ def test_flags_take_their_values_and_leave_the_other_words():
         ("q -format %d%d A", "several conversions"),
         ("q -format %y A", "is no conversion"),
         ("q -constraint 'a =='", "-constraint 'a ==', column"),
-        ("q 1.2.3", "is not a cluster (12), a job (12.3) or an owner"),
+        ("q 1.2.3", "is not a cluster (12), a job (12.3), an owner or a batch"),
         ("status -af:j Name", "not jobs"),
         ("status -schedd -available", "cannot be used together"),
         ("rm", "did not specify any jobs"),

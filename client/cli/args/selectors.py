@@ -7,7 +7,7 @@ from ....classad.vocabulary import JobId
 from ..._jobs.selection import parse_selector
 from .flags import Flag, Options, UsageError
 
-JOBS = "[CLUSTER | CLUSTER.PROC | OWNER]..."
+JOBS = "[CLUSTER | CLUSTER.PROC | BATCH | OWNER]..."
 CONSTRAINT = Flag(
     "constraint EXPR", "Only those for which this ClassAd expression is true.", also=["c"], repeats=True
 )

@@ -40,7 +40,7 @@ from ..storage.repair import Repairs
 from ..storage.run_history import RunHistory
 from ..storage.sqlite import Row, Store
 from .census import COMPARABLE
-from .selection import first_named_jobs, named_by_cluster, named_history, with_known_owners
+from .selection import first_named_jobs, named_by_cluster, named_history, with_batches
 
 _MOST_PROBLEMS = 3
 _FEW_JOBS = 20
@@ -120,9 +120,10 @@ class Queries:
         # A job that the user no longer sees in the queue must be here.
         await self._journal.catch_up(is_patient=self._journal.has_uncommitted_history())
         sender = AdSender(call, request.projection, request.limit, now := self._world.now())
-        selection, view = self.known(request.selection, call), self._owners.view_for(call.peer)
+        selection, view = request.selection, self._owners.view_for(call.peer)
+        caller, domain = self._owners.caller(call.peer), self._link.membership.claims.domain
         try:
-            async for owner, whole in named_history(self._repairs, self._store, selection):
+            async for owner, whole in named_history(self._repairs, self._store, selection, caller, domain):
                 if sender.is_full:
                     break
                 if satisfies(ad := view(owner, whole), selection.constraint, now):
@@ -153,9 +154,8 @@ class Queries:
         return Refused(Cause.UNKNOWN, str(explained))
 
     def known(self, selection: Selection, call: Incoming) -> Selection:
-        return with_known_owners(
-            selection, self._owners.caller(call.peer), self._link.membership.claims.domain
-        )
+        caller, domain = self._owners.caller(call.peer), self._link.membership.claims.domain
+        return with_batches(selection, self._queue, caller, domain)
 
     def seen(self, job: Job, view: View) -> ClassAd:
         return view(job.cluster.owner, self.shown(job))

@@ -3,14 +3,16 @@
 import dataclasses
 from collections.abc import AsyncIterator, Iterable, Iterator
 from functools import cache, partial
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 
 from ....classad import ClassAd
+from ....classad.endings import RERUN_OF_CLUSTER
 from ....classad.vocabulary import JobId
 from ....classad.wire import from_wire
 from ....protocol.commands.queue import Selection
-from ....protocol.wire.frames import unpack
+from ....protocol.wire.frames import pack, unpack
 from ...core.jobs.accounts import foreign_user, person_of
+from ...core.jobs.attributes import number, text
 from ...core.pool.queries import in_turns
 from ..authorization import Caller
 from ..queue.model import Cluster, Extra, Job
@@ -19,6 +21,7 @@ from ..storage.repair import Repairs
 from ..storage.sqlite import Row, Store
 
 _ANY_DOMAIN = "*"
+_BATCH_NAME = "JobBatchName"
 _PAGE_ROWS = 500
 _MOST_CLUSTERS_BY_INDEX = 500
 _MOST_PROCS_IN_SQL = 400
@@ -37,12 +40,39 @@ def with_known_owners(selection: Selection, caller: Caller, domain: str) -> Sele
     return dataclasses.replace(selection, owners=owners)
 
 
+def with_batches(selection: Selection, queue: JobQueue, caller: Caller, domain: str) -> Selection:
+    """Adds the queue's jobs that are named as the caller's batches or as reruns, and knows the owners.
+
+    A word that names the owner of a queued job is no batch's name.
+    """
+    known = with_known_owners(selection, caller, domain)
+    if not selection.owners and not selection.reruns_of:
+        return known
+    clusters, jobs, rerun = list(selection.clusters), list(selection.jobs), set(selection.reruns_of)
+    owners = {cluster.owner for cluster in queue.clusters.values()}
+
+    def is_owner(word: str) -> bool:
+        spellings = set(with_known_owners(Selection(owners=[word]), caller, domain).owners)
+        return any(_is_among(owner, spellings) for owner in owners)
+
+    names, own = set(filterfalse(is_owner, selection.owners)), set(filter(caller.is_user_of, owners))
+    for cluster in queue.clusters.values() if names or rerun else ():
+        is_own = names and cluster.owner in own
+        if rerun and number(cluster.ad, RERUN_OF_CLUSTER) in rerun:
+            clusters.append(cluster.id)
+        elif is_own and _BATCH_NAME.lower() in cluster.own_names:
+            jobs += (job.id for job in cluster.jobs.values() if text(job.ad, _BATCH_NAME) in names)
+        elif is_own and text(cluster.ad, _BATCH_NAME) in names:
+            clusters.append(cluster.id)
+    return dataclasses.replace(known, clusters=clusters, jobs=jobs)
+
+
 def _is_among(owner: str, owners: set[str]) -> bool:
     return not owners.isdisjoint((owner, person_of(owner, ""), f"{owner.partition(':')[0]}:{_ANY_DOMAIN}"))
 
 
 def names_nothing(selection: Selection) -> bool:
-    return not (selection.jobs or selection.clusters or selection.owners)
+    return not (selection.jobs or selection.clusters or selection.owners or selection.reruns_of)
 
 
 def named_clusters(queue: JobQueue, selection: Selection) -> list[Cluster]:
@@ -103,10 +133,16 @@ def jobs_among(cluster: Cluster, procs: Iterable[int] | None) -> Iterable[Job]:
 
 
 async def named_history(
-    repairs: Repairs, store: Store, selection: Selection
+    repairs: Repairs, store: Store, selection: Selection, caller: Caller, domain: str
 ) -> AsyncIterator[tuple[str, ClassAd]]:
     """Each job's owner and ad, the latest first, before the constraint."""
+    names, packed_names = set(selection.owners), list(map(pack, selection.owners))
+    selection = with_known_owners(selection, caller, domain)
     jobs, clusters, owners = set(selection.jobs), set(selection.clusters), set(selection.owners)
+    if selection.reruns_of:
+        clusters |= await repairs.read(partial(_reruns_among_past, store, set(selection.reruns_of)))
+        if not (jobs or clusters or owners):
+            return
     involved = sorted(clusters | {job.cluster for job in jobs})
     narrowed = involved if not owners and 0 < len(involved) <= _MOST_CLUSTERS_BY_INDEX else None
     procs = {job.proc for job in jobs}
@@ -123,15 +159,24 @@ async def named_history(
             if cluster not in stored:
                 continue  # It was forgotten just now.
             owner, shared = stored[cluster]
-            if (
+            is_named = (
                 names_nothing(selection)
                 or cluster in clusters
                 or _is_among(owner, owners)
                 or JobId(cluster, proc) in jobs
-            ):
+            )
+            if is_named or any(name in shared or name in ad for name in packed_names):
                 if cluster not in parents:
                     parents[cluster] = from_wire(unpack(shared))
-                yield owner, from_wire(unpack(ad), parents[cluster])
+                job = from_wire(unpack(ad), parents[cluster])
+                if is_named or (text(job, _BATCH_NAME) in names and caller.is_user_of(owner)):
+                    yield owner, job
+
+
+def _reruns_among_past(store: Store, clusters: set[int]) -> set[int]:
+    """The stored clusters that rerun jobs of these."""
+    later = store.clusters_with(pack(RERUN_OF_CLUSTER), after=min(clusters))
+    return {id for id, ad in later if number(from_wire(unpack(ad)), RERUN_OF_CLUSTER) in clusters}
 
 
 def _history_page(

@@ -29,6 +29,7 @@ from operator import attrgetter
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 from ....classad import ClassAd
+from ....classad.endings import REMOVED_BY_POLICY
 from ....classad.job_attributes import UNCONFIRMED
 from ....classad.parallel import is_parallel
 from ....classad.sharing import names_set_by
@@ -309,7 +310,7 @@ class JobQueue:
             self.leave_unless_kept(job, now)
 
     @_transition
-    def remove(self, job: Job, reason: str, now: float) -> str | None:
+    def remove(self, job: Job, reason: str, now: float, *, is_by_policy: bool = False) -> str | None:
         if job.status is JobStatus.REMOVED and spooled_ads.awaits_fetch(job):  # A policy had removed it.
             job.ad["RemoveReason"] = reason
             self._leave(job)
@@ -322,6 +323,8 @@ class JobQueue:
             self.materialize(job, now)
         reason = self._fitted(job, reason)
         job.ad["RemoveReason"] = reason
+        if is_by_policy:
+            job.ad[REMOVED_BY_POLICY] = True
         had_ended = job.status is JobStatus.COMPLETED
         self._enter(job, JobStatus.REMOVED, now, reason)
         if had_ended:  # Its log has its last event already.

@@ -381,6 +381,11 @@ class Store:
         rows = self._read(f"SELECT * FROM clusters WHERE id IN ({', '.join('?' * len(ids))})", *ids)
         return {id: (owner, unsealed(ad)) for id, owner, ad in _checked("clusters", rows)}
 
+    def clusters_with(self, part: bytes, after: int) -> list[Row]:
+        """Rows of id and ad, of the later clusters whose ad has these bytes."""
+        rows = self._read("SELECT * FROM clusters WHERE id > ? AND instr(ad, ?)", after, part)
+        return [(id, unsealed(ad)) for id, _, ad in _checked("clusters", rows)]
+
     def history_page(
         self, before: int, clusters: list[int] | None, size: int, procs: Collection[int] = ()
     ) -> list[Row]:
