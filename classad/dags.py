@@ -7,5 +7,6 @@ RUNNING, HELD = "DAG_JobsRunning", "DAG_JobsHeld"
 # For pictures, unless the DAG is large. The first is JSON: [name, [parents' positions]] for each node,
 # parents first, with no name for a join. The second has a letter for each, as docs/dags.md says.
 GRAPH, NODE_STATES = "DAG_Graph", "DAG_NodeStates"
+FAILURES = "DAG_Failures"  # JSON, once a node has failed. client/_dag/failures.py reads it.
 
 PARENT_JOB, NODE_NAME, NODE_RETRY = "DAGManJobId", "DAGNodeName", "DAGManNodeRetry"

@@ -18,6 +18,12 @@ from ...protocol.formats.dag_progress import FORMAT, DagProgress, progress_path
 from ...protocol.formats.home_locks import is_locked, locked
 from ...protocol.host import is_refusal, replace, sync
 from ...protocol.util.files import write_whole
+from .._display.terminal import one_line
+from .failures import DagFailure, failure_line
+
+
+def log_path(dag_path: str) -> str:
+    return f"{dag_path}.dagman.out"
 
 
 def is_running(dag_path: str) -> bool:
@@ -97,10 +103,13 @@ def read_rescue(path: str, dag: Dag) -> set[str]:
     return done
 
 
-def write_rescue(dag_path: str, done: list[str], failed: list[str], total: int) -> str:
+def write_rescue(
+    dag_path: str, done: list[str], failed: list[str], total: int, failures: list[DagFailure]
+) -> str:
     lines = [
         f"# Submit {os.path.basename(dag_path)!a} again, and the nodes below are not run again.",
         f"# Of {total} nodes, {len(done)} are done and {len(failed)} failed: {' '.join(failed[:100])}",
+        *(f"# {one_line(failure_line(each))}" for each in failures),
         *(f"DONE {name}" for name in done),
     ]
     path = rescue_path(dag_path, max(rescue_numbers(dag_path), default=0) + 1)

@@ -26,7 +26,7 @@ from ...protocol.rpc.endpoint import Endpoint
 from ...protocol.wire.command import Command, Reply
 from .._dag.launching import rescued
 from .._dag.options import DagOptions
-from .._dag.records import begin_progress, retire_rescues, running_alone
+from .._dag.records import begin_progress, log_path, retire_rescues, running_alone
 from .node_ads import NodeAds
 from .node_jobs import NodeJobs, succeeded_under
 from .scripts import Scripts
@@ -42,7 +42,7 @@ _MOST_HOLD_SCRIPTS = 20
 def main(options: str) -> int:
     job = ClassAd.parse(Path(os.environ["_CONDOR_JOB_AD"]).read_text(encoding="utf-8"))
     logging.basicConfig(
-        filename=f"{job[dags.DAG_FILE]}.dagman.out",
+        filename=log_path(job[dags.DAG_FILE]),
         encoding="utf-8",
         level=logging.INFO,
         format="%(asctime)s %(levelname)s %(message)s",

@@ -24,6 +24,9 @@ from ...protocol.commands.queue import (
 from ...protocol.errors import Cause, Refused
 from ...protocol.rpc.connection import Connection, Outgoing
 from ...protocol.wire.codec import decode
+from .._dag.records import log_path
+from .._display.job_columns import job_id
+from .._jobs.report import error_file
 from .._jobs.submit import add_umask, batches, check_submission, separate_output_names
 from .throttle import Throttle
 
@@ -32,6 +35,7 @@ _NEWS_ATTRIBUTES = [
     *("ClusterId", "ProcId", "TotalSubmitProcs", "JobStatus", dags.NODE_NAME, dags.NODE_RETRY),
     *("CompletionDate", "ExitBySignal", "ExitCode", "ExitSignal"),
 ]
+_FILE_ATTRIBUTES = ["ClusterId", "ProcId", "Iwd", "Err", dags.DAG_FILE]
 
 
 @dataclass
@@ -92,6 +96,17 @@ class NodeJobs:
             *(code for _, code in sorted(tried.codes.items())),
             next(filter(None, tried.codes.values()), 0),
         ]
+
+    async def error_files(self, jobs: list[JobId]) -> dict[JobId, str]:
+        """Of those that are in the queue or the history. That of a sub-DAG is its .dagman.out."""
+        paths: dict[JobId, str] = {}
+        for query in (QueryJobs, QueryHistory):  # In this order, as a job may leave the queue meanwhile.
+            with self._schedd.open(query(Selection(jobs), _FILE_ATTRIBUTES)) as call:
+                async for item in call:
+                    for ad in from_listing(item):
+                        is_dag = dags.DAG_FILE in ad
+                        paths[job_id(ad)] = log_path(ad[dags.DAG_FILE]) if is_dag else error_file(ad)
+        return paths
 
     async def remove_all(self, reason: str) -> None:
         """But FINAL's. Returns when they have stopped."""

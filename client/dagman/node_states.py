@@ -6,6 +6,7 @@ from enum import Enum, IntEnum
 
 from ...classad import dags
 from ...config.dag import Dag, DagNode
+from .._dag.failures import MOST_FAILURES, DagFailure, failures_text
 
 _LARGEST_GRAPH_BYTES = 128 * 1024
 
@@ -38,6 +39,7 @@ class NodeStates:
             else NodeState.UNREADY
             for node in self._ordered
         }
+        self._failures: list[list[DagFailure]] = []  # For each of the first nodes to fail.
         self.counts = Counter(self.states[node] for node in dag.nodes.values())
         self._awaited = {
             node: sum(self.states[each] is not NodeState.DONE for each in node.parents)
@@ -62,7 +64,9 @@ class NodeStates:
             self._awaited[child] -= 1
         return self._release([child for child in node.children if not self._awaited[child]])
 
-    def fail(self, node: DagNode) -> None:
+    def fail(self, node: DagNode, failures: list[DagFailure]) -> None:
+        if len(self._failures) < MOST_FAILURES:
+            self._failures.append(failures)
         self.enter(node, NodeState.FAILED)
         self.status, doomed = max(self.status, DagStatus.NODE_FAILED), list(node.children)
         while doomed:
@@ -73,9 +77,17 @@ class NodeStates:
     def names(self, state: NodeState) -> list[str]:
         return [name for name, node in self._dag.nodes.items() if self.states[node] is state]
 
+    def failures(self) -> list[DagFailure]:
+        """Node by node. If they are too many, each node keeps its first ones."""
+        places = sorted((rank, at) for at, own in enumerate(self._failures) for rank in range(len(own)))
+        return [
+            self._failures[at][rank] for at, rank in sorted(each[::-1] for each in places[:MOST_FAILURES])
+        ]
+
     def attributes(self) -> dict[str, object]:
         counts = {f"DAG_Nodes{state.name.title()}": self.counts[state] for state in NodeState}
-        return {**counts, dags.TOTAL: len(self._dag.nodes), dags.STATUS: int(self.status)}
+        failures = {dags.FAILURES: failures_text(self.failures())} if self._failures else {}
+        return {**counts, **failures, dags.TOTAL: len(self._dag.nodes), dags.STATUS: int(self.status)}
 
     def graph(self) -> str | None:
         places = {node: place for place, node in enumerate(self._ordered)}

@@ -39,6 +39,11 @@ class Scripts:
                 return code
             await asyncio.sleep(max(script.defer[1], 0.1))
 
+    def error_file(self, node: DagNode, kind: str) -> str | None:
+        """Where the script's standard error is kept, if it has a file for that."""
+        debug = node.scripts[kind].debug
+        return os.path.join(self._cwd, node.folder, debug[0]) if debug and debug[1] != "STDOUT" else None
+
     async def _run_once(self, script: Script, words: list[str], folder: str, title: str) -> int:
         program, kept = os.path.join(folder, words[0]), script.debug[1] if script.debug else "ALL"
         if not os.path.exists(program):

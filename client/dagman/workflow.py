@@ -7,22 +7,33 @@ takes those results in place of the steps, and finds its jobs in the queue or th
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+from ...classad.vocabulary import JobId
 from ...config.dag import Dag, DagNode
 from ...config.errors import SourceError
 from ...protocol.commands.dags import NOT_RUN, NOT_SUBMITTED, REMOVED
 from ...protocol.errors import Cause, Refused
 from ...protocol.formats.dag_progress import DagProgress
-from .._dag.records import note_progress, write_rescue
+from .._dag.failures import MOST_FAILURES, DagFailure, failure_line
+from .._dag.records import log_path, note_progress, write_rescue
 from .node_ads import NodeAds
 from .node_jobs import NodeJobs
 from .node_states import DagStatus, NodeState, NodeStates
 from .scripts import Scripts
 
 _REFUSAL_PAUSE_S = 10.0
+
+
+class _Result(NamedTuple):
+    """How one try of a node ended."""
+
+    step: str  # The last that it took: PRE, JOB or POST.
+    code: int
+    cluster: int = 0
+    job_codes: Sequence[int] = ()  # By ProcId.
 
 
 class Workflow:
@@ -84,15 +95,19 @@ class Workflow:
             code = 2 if node_states.status is DagStatus.REMOVED else int(not succeeded)
         if code and "over" not in facts:
             done = [name for name in node_states.names(NodeState.DONE) if self._dag.nodes[name] is not final]
-            path = write_rescue(self._path, done, node_states.names(NodeState.FAILED), len(self._dag.nodes))
+            failed, total = node_states.names(NodeState.FAILED), len(self._dag.nodes)
+            path = write_rescue(self._path, done, failed, total, node_states.failures())
             self._log.info("Wrote %s. Submit the DAG again to run the nodes that are not done", path)
         self._note_fact("over", code)
         return code
 
     async def _run_final(self, node: DagNode) -> bool:
-        succeeded = await self._try(node, 0) == 0
-        self.node_states.succeed(node) if succeeded else self.node_states.fail(node)
-        return succeeded
+        result = await self._try(node, 0)
+        if result.code:
+            self._fail(node, await self._failures(node, result))
+        else:
+            self.node_states.succeed(node)
+        return not result.code
 
     def _begin(self, nodes: list[DagNode]) -> None:
         for node in nodes:
@@ -118,16 +133,17 @@ class Workflow:
 
     async def _run_node(self, node: DagNode) -> None:
         for retry in range(node.retries + 1):
-            code = await self._try(node, retry)
+            result = await self._try(node, retry)
+            code = result.code
             is_abort = node.abort_on is not None and code == node.abort_on[0]
             if not code or is_abort or code == node.unless_exit or retry == node.retries:
                 break
+            self._log.info("%s", failure_line((await self._failures(node, result))[0]))
             self._log.info(
                 "Node %s failed with %d; retry %d of %d follows", node.name, code, retry + 1, node.retries
             )
         if code:
-            self._log.error("Node %s failed with %d", node.name, code)
-            self.node_states.fail(node)
+            self._fail(node, await self._failures(node, result))
         else:
             self._log.info("Node %s is done", node.name)
             note_progress(self._path, "done", node.name, is_urgent=False)
@@ -139,21 +155,46 @@ class Workflow:
             self._halt()
         self.changed.set()
 
-    async def _try(self, node: DagNode, retry: int) -> int:
-        """Gives the exit code of the last step that it took."""
+    def _fail(self, node: DagNode, failures: list[DagFailure]) -> None:
+        self._log.error("Node %s failed with %d", node.name, failures[0].code)
+        for failure in failures:
+            self._log.error("%s", failure_line(failure))
+        self.node_states.fail(node, failures)
+
+    async def _failures(self, node: DagNode, result: _Result) -> list[DagFailure]:
+        """What went wrong in a failed try. The first is what decided its result."""
+        step, code, cluster, job_codes = result
+        failures, log = [], log_path(self._path)
+        if step != "JOB":
+            failures.append(
+                DagFailure(node.name, step, "", code, self._scripts.error_file(node, step) or log)
+            )
+        if NOT_SUBMITTED in job_codes:
+            return [*failures, DagFailure(node.name, "SUBMIT", "", NOT_SUBMITTED, log)]
+        failed = {JobId(cluster, proc): each for proc, each in enumerate(job_codes) if each and cluster}
+        if step != "JOB" or code != REMOVED:  # A job that was removed for another's failure is not the cause.
+            failed = {job: each for job, each in failed.items() if each != REMOVED} or failed
+        jobs = sorted(failed, key=lambda job: failed[job] != code)[:MOST_FAILURES]
+        paths = await self._jobs.error_files(jobs) if jobs else {}
+        return failures + [
+            DagFailure(node.name, "JOB", str(job), failed[job], paths.get(job, "")) for job in jobs
+        ]
+
+    async def _try(self, node: DagNode, retry: int) -> _Result:
         before, cluster, codes = None, 0, [NOT_RUN]
         if "PRE" in node.scripts:
             before = await self._script(node, retry, "PRE", {})
             if before == node.pre_skip:
-                return 0
+                return _Result("PRE", 0)
             is_abort = node.abort_on and before == node.abort_on[0] and before
             if before and (is_abort or not self._always_run_post or "POST" not in node.scripts):
-                return before
+                return _Result("PRE", before)
         if not before:
             cluster, *codes = await self._step(node, retry, "JOB", self._run_jobs(node, retry))
         if "POST" not in node.scripts:
-            return codes[-1]
-        return await self._script(node, retry, "POST", _post_macros(before, cluster, codes[:-1], codes[-1]))
+            return _Result("JOB", codes[-1], cluster, codes[:-1] or codes)
+        after = await self._script(node, retry, "POST", _post_macros(before, cluster, codes[:-1], codes[-1]))
+        return _Result("POST", after, cluster, codes[:-1] or codes)
 
     async def _script(self, node: DagNode, retry: int, kind: str, macros: dict[str, object]) -> int:
         self.node_states.enter(node, NodeState.PRERUN if kind == "PRE" else NodeState.POSTRUN)

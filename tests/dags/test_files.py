@@ -129,7 +129,7 @@ def test_a_node_begins_once_and_only_when_all_its_parents_are_done(seed):
         assert {each.name for each in node.real_parents()} == parents[node.name]
         begun.add(node.name)
         if random.random() < 0.1:
-            states.fail(node)
+            states.fail(node, [])
         else:
             done.add(node.name)
             ready += states.succeed(node)

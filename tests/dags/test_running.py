@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from pycondor.client import Description
+from pycondor.client._dag.failures import failures_of
 from tests.dags.steps import codes, finish, signs, start, write, write_step_files
 from tests.pool.harness import until
 
@@ -55,6 +56,8 @@ def test_a_failed_dag_goes_on_from_its_rescue_file_and_force_begins_afresh(cli, 
         1,
         2,
     ]
+    ((node, step, job, code, _),) = failures_of(ad)
+    assert (node, step, code) == ("B", "JOB", 3) and live.history(job)[0]["DAGManNodeRetry"] == 1
     assert cli("watch", dag).out == f"t.dag+{dag}: 4 of 4 done (2 failed)\n"
     assert finish(live, start(cli))["ExitCode"] == 0
     assert sorted(signs()) == ["A", "B", "B", "B", "C", "D"]
