@@ -53,6 +53,7 @@ class HoldCode(IntEnum):
     JOB_EXECUTE_EXCEEDED = 47
     RESTORED_FROM_BACKUP = 900  # HTCondor has no such code.
     USER_DISABLED = 901  # Nor this.
+    PREREQUISITE_FAILED = 902  # Nor this.
 
 
 class VacateCode(IntEnum):
@@ -87,6 +88,8 @@ class Shortage(IntEnum):
 # pycondor's own attributes: true if the user wrote the request, which is then also a limit.
 STATED_REQUESTS = {"Memory": "RequestMemoryStated", "Disk": "RequestDiskStated"}
 RETRY_MEMORY = "RetryRequestMemory"  # Sizes, or false. With `Max` or `Increase` added, those commands.
+# The clusters, jobs and batches that must succeed, or only end, before a job starts. Commas part them.
+AFTER, AFTER_ANY = "AfterJobs", "AfterAnyJobs"
 WAIT_REASON = "WaitReason"  # Every idle or held job has one.
 ON_TRIAL = (
     "ProgramsOnTrial"  # In a slot's ad, until it is known whether they work: Apptainer, CRIU or an MPI.

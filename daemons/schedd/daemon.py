@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import sqlite3
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,7 @@ from .claims.table import ClaimTable
 from .clock_steps import ClockSteps
 from .credentials.delivery import CredentialDelivery
 from .credentials.handlers import CredentialHandlers
+from .handlers.after import After
 from .handlers.dags import Dags
 from .handlers.exec_tail import ExecTail
 from .handlers.interactive import InteractiveJobs
@@ -67,6 +69,7 @@ from .handlers.job_signals import signal_job
 from .handlers.mutations import Mutations
 from .handlers.queries import Queries, tally_of
 from .handlers.watching import Watchers
+from .holds.dependants import Dependants
 from .holds.known_accounts import KnownAccounts
 from .holds.users import UserHolds
 from .mail.notifier import Notifier
@@ -129,6 +132,7 @@ class Schedd:
         outbox = self._outbox = Outbox(context, journal, queue, shadows, accounts, quota.why_exceeded)
         spool = self._spool = Spool(context, queue, shadows, accounts, owners, quota, outbox)
         self._user_holds = UserHolds(context, queue, journal, link, accounts, known)
+        self._dependants = Dependants(context, queue, journal)
 
         # Claims.
         claims = self._claims = ClaimTable(link, shadows)
@@ -156,6 +160,7 @@ class Schedd:
         # Commands.
         self._dags = Dags(context, queue, journal, owners, outbox)
         self._admission = Admission(context, queue, requirements, self._notifier)
+        self._after = After(services, self._dependants, self._store, self._repairs, self._run_history)
         self._queries = Queries(
             services,
             owners,
@@ -185,10 +190,11 @@ class Schedd:
             outbox,
             self._queries,
             self._admission,
+            self._after,
             self._ad,
             self._numbers,
             partial(signal_job, services, claims),
-            self._dags.remove_orphans,
+            self._finish_change,
             reuse.called_back,
         )
         self._interactive = InteractiveJobs(context, queue, owners, claims, self._queries)
@@ -204,12 +210,16 @@ class Schedd:
             self._dags.job_changed(event.job)
             self._notifier.status_changed(event.job, event.old, event.new)
             self._quota.job_changed(event.job)
+            self._dependants.job_changed(event.job)
         elif isinstance(event, events.JobLeft):
             self._spool.job_left(event.job)
+            self._after.job_left(event.job)
+            self._dependants.job_changed(event.job)
             self._admission.job_limit.wake(event.job.cluster.allowance)
         elif isinstance(event, events.RemovalFinished):
             self._dags.job_changed(event.job)
             self._notifier.removal_finished(event.job)
+            self._dependants.job_changed(event.job)
         elif isinstance(event, events.JobStarted):
             self._notifier.job_started(event.job)
         elif isinstance(event, events.AttemptEnded):
@@ -222,6 +232,8 @@ class Schedd:
             self._claims.interrupt(event.attempt)
         elif isinstance(event, events.ClusterQueued):
             self._interactive.watch(event.cluster)
+            self._after.cluster_queued(event.cluster)
+            self._dependants.cluster_queued(event.cluster)
         elif isinstance(event, events.SubmittedOnHold):
             for job in event.cluster.jobs.values() if event.cluster.dag else ():
                 self._dags.job_changed(job)
@@ -232,10 +244,18 @@ class Schedd:
         elif isinstance(event, events.CheckpointReported):
             self._quota.changed(event.job.cluster.owner)
 
+    def _finish_change(self) -> Iterator[None]:
+        """The last steps of a command's transaction."""
+        yield from self._dags.remove_orphans()
+        yield from self._dependants.save_gates()
+
     # The queue's `Rules`.
 
     def bar(self, cluster: Cluster) -> StartBlock | None:
         return self._user_holds.bar(cluster)
+
+    def awaited(self, job: Job) -> str:
+        return self._dependants.wait_reason(job)
 
     def objection_to_release(self, job: Job) -> str | None:
         return self._spool.objection_to_release(job)
@@ -255,6 +275,7 @@ class Schedd:
         with making_no_garbage():
             for cluster in recovered.clusters.values():
                 self._queue.restore(cluster)
+            self._dependants.recover(self._repairs.has_lost)
         self._known_accounts.start()
         ClockSteps(context, self._queue, self._journal).start(recovered.claims, self._claims.all)
         membership = self._link.membership
@@ -279,6 +300,7 @@ class Schedd:
         context.has_jobs = self._offers.has_claims
         context.restart_impact = lambda: restart_impact(self._claims.all(), self._queue)
         self._user_holds.start()
+        self._dependants.start()
         context.spawn(self._run_local_jobs(), "local jobs")
         periodic = apply_periodically(
             context, self._queue, self._system_rules, self._quota, self._offers.request_match

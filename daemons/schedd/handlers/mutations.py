@@ -42,7 +42,9 @@ from ..services import Services
 from ..storage.event_outbox import Outbox
 from ..storage.group_commit import Draft
 from ..submit.admission import Admission
+from ..submit.requirements import SubmitWarning
 from ..submit.validate import NewCluster, SharedParents, check_editable, is_slow_to_parse, objection_to_edit
+from .after import After
 from .job_signals import SIGNALS
 from .queries import Queries
 from .selection import named_jobs
@@ -70,13 +72,14 @@ class Mutations:
         outbox: Outbox,
         queries: Queries,
         admission: Admission,
+        after: After,
         ad: ClassAd,
         numbers: ClusterNumbers,
         signal_job: Callable[[JobAction, str, Job], Awaitable[str | None]],
         after_change: Callable[[], Iterator[None]],
         called_back: Callable[[list[Job]], AbstractAsyncContextManager[None]],
     ) -> None:
-        self._called_back = called_back
+        self._called_back, self._after = called_back, after
         self._admission, self._signal, self._after_change = admission, signal_job, after_change
         self._context, self._queue, self._owners = services.context, services.queue, owners
         self._outbox, self._queries, self._spool, self._ad = outbox, queries, services.spool, ad
@@ -183,7 +186,10 @@ class Mutations:
         if not (count := len(cluster.jobs)):
             return JobsSubmitted(0)
         warnings = await self._admission.check_submit(cluster)
-        async with self._admission.job_limit.room_for(cluster):
+        async with (
+            self._after.resolved(cluster, self._owners.caller(call.peer)) as awaited,
+            self._admission.job_limit.room_for(cluster),
+        ):
             if spool:
                 await self._spool.store_inputs(cluster.owner, spool.name, call)
             self._shared_parents.share_parent(cluster)
@@ -196,6 +202,9 @@ class Mutations:
             if step_s := round(self._context.world.clock.booted - booted):
                 sorted_jobs = Presorted()  # A match may look at the dates.
                 cluster.ad.update(moved_dates(cluster.ad, DATES, step_s))
+                draft.save_cluster(cluster)
+            if awaited:
+                warnings += (SubmitWarning(cluster.jobs[0], text) for text in self._after.attach(awaited))
                 draft.save_cluster(cluster)
             self._journal.adopt(draft)
             self._queue.submit(cluster, now, sorted_jobs)

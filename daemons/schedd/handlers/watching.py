@@ -175,6 +175,8 @@ class Watchers:
         async for job in in_turns(job for cluster in with_policy for job in census.jobs_of(cluster)):
             if job.is_unmaterialized or job.is_kept:
                 continue
+            if job.is_held_for_others:  # No policy releases it.
+                continue
             if job.status is not JobStatus.HELD or will_be_released(job.ad, self._rules, self._now()):
                 tally.to_be_released = True
                 return
@@ -191,6 +193,14 @@ class Watchers:
         if not tally.idle_reason and not owners.isdisjoint(queue.full_spools):
             idle = (job for job in _jobs(census) if job.status is JobStatus.IDLE and not job.autocluster)
             tally.idle_reason = next(filter(None, map(queue.why_kept_back, idle)), None)
+        if not tally.idle_reason:
+            dependants = (
+                each for each in census.clusters if each.is_dependant and each.counts[JobStatus.IDLE]
+            )
+            firsts = (next(iter(each.jobs.values())) for each in dependants)
+            tally.idle_reason = next(
+                (queue.why_kept_back(job) for job in firsts if job.waits_for_others), None
+            )
         lines = (line for owner in owners for line in (*waiting.lines_of(owner), *waiting.local.values()))
         tally.is_judged = all(reasons.of(autocluster) for line in lines for autocluster in line.front(1))
 

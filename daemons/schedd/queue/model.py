@@ -8,7 +8,7 @@ from random import Random
 from typing import TYPE_CHECKING, NamedTuple
 
 from ....classad import ClassAd, dags
-from ....classad.vocabulary import JobId, JobStatus
+from ....classad.vocabulary import HoldCode, JobId, JobStatus
 from ....protocol.commands.attempts import Assignment, Hold, Outcome, Post, means_suspended
 from ....protocol.commands.claims import ClaimKey
 from ....protocol.commands.spool import SPOOL_NAME, SUBMIT_LOG
@@ -21,6 +21,8 @@ from .meter import Meter
 if TYPE_CHECKING:
     from .autoclusters import Autocluster
 
+AWAITED = "PycondorAwaited"  # In a cluster's ad while it waits for other jobs. See prerequisites.py.
+NOT_WAITING = "PycondorDoesNotWait"  # In the ad of such a cluster's job that may start all the same.
 CHECKPOINT_MARK = "PycondorUsesCheckpoints"
 FAILED_ON = "FailedOnMachines"
 FIRST_MEMORY = "OriginalRequestMemory"
@@ -152,6 +154,7 @@ class Cluster:
     own_names: set[str] = field(default_factory=set)
     has_policy: bool = False
     may_want_mail: bool = False
+    is_dependant: bool = False  # It waits for other jobs.
     size_bytes: int = 0  # What its own ad counts for in the spool quota.
 
     @cached_property
@@ -200,6 +203,16 @@ class Job:
     def is_kept(self) -> bool:
         """Over, and still here only because of leave_in_queue."""
         return self.status in (JobStatus.REMOVED, JobStatus.COMPLETED) and not self.attempt
+
+    @property
+    def waits_for_others(self) -> bool:
+        """Whether `after` or `after_any` keeps it from starting."""
+        return self.cluster.is_dependant and NOT_WAITING not in self.ad
+
+    @property
+    def is_held_for_others(self) -> bool:
+        """Whether it is held because a job that it waits for has failed."""
+        return self.status is JobStatus.HELD and self.ad.get("HoldReasonCode") == HoldCode.PREREQUISITE_FAILED
 
     @property
     def counted_as(self) -> tuple[Count, ...]:

@@ -13,6 +13,8 @@ neither listed nor logged until there is room for it.
 A job that is *sent ahead* has an attempt, and stays Idle until its turn on the slot comes. If it is called
 back before that, it waits for a slot again, and its ad shows no trace of the attempt.
 
+A job that waits for others, with `after`, is Idle and is not matched. If one of those fails it is held.
+
 A job that came from a backup is unconfirmed until its machine reports it running or a person releases it.
 Whatever else would make it idle holds it.
 
@@ -41,10 +43,12 @@ from ....protocol.transfer.checkpoints import CheckpointPlan
 from ...core.jobs.attributes import number, text
 from . import events, job_attributes, policy, spooled_ads
 from .model import (
+    AWAITED,
     CHECKPOINT_MARK,
     FIRST_MEMORY,
     MAIL_NAMES,
     MATERIALIZE_LIMITS,
+    NOT_WAITING,
     ON_A_MACHINE,
     UNMATERIALIZED_MARK,
     Allowance,
@@ -80,6 +84,9 @@ class Rules(Protocol):
 
     def bar(self, cluster: Cluster) -> StartBlock | None:
         """Gives what keeps a cluster's jobs from starting, such as a disabled user."""
+
+    def awaited(self, job: Job) -> str:
+        """Says which other jobs it waits for."""
 
     def objection_to_release(self, job: Job) -> str | None:
         """Says why a held job cannot be released, if it cannot."""
@@ -156,6 +163,7 @@ class JobQueue:
         names = cluster.own_names = names_set_by(map(attrgetter("ad"), jobs))
         cluster.has_policy = policy.has_periodic_policy(cluster.ad) or policy.sets_periodic_policy(names)
         cluster.may_want_mail = bool(cluster.ad.get("JobNotification")) or not names.isdisjoint(MAIL_NAMES)
+        cluster.is_dependant = bool(cluster.ad.get(AWAITED))
         self.sizes[cluster.allowance] += len(jobs)
         if cluster.materializes_late:
             cluster.unmaterialized.extend(job for job in jobs if job.is_unmaterialized)
@@ -169,6 +177,8 @@ class JobQueue:
         idle = JobStatus.IDLE
         if self._is_barred(cluster):
             return
+        if cluster.is_dependant:
+            jobs = [job for job in jobs if not job.waits_for_others]
         if cluster.owner in self.full_spools:
             jobs = [job for job in jobs if not job.would_add_to_spool]
         if waiting := [job for job in jobs if job.status is idle and not job.attempt]:
@@ -249,13 +259,18 @@ class JobQueue:
     def why_kept_back(self, job: Job) -> str | None:
         if bar := self._rules.bar(job.cluster):
             return bar.reason
+        if job.waits_for_others:
+            return self._rules.awaited(job)
         reason = self.full_spools.get(job.cluster.owner)
         return reason if reason and job.would_add_to_spool else None
 
     @_transition
     def hold(self, job: Job, hold: Hold, now: float) -> str | None:
         """Holds a job. Like `release` and `remove`, it returns why not, or None once it is done."""
-        if job.status is JobStatus.HELD:
+        # A person's hold replaces one that would end by itself.
+        if job.status is JobStatus.HELD and not (
+            job.is_held_for_others and hold.code == HoldCode.USER_REQUEST
+        ):
             return "already held"
         if job.status is JobStatus.COMPLETED:
             return "already completed"
@@ -266,6 +281,14 @@ class JobQueue:
 
     @_transition
     def release(self, job: Job, reason: str, now: float) -> str | None:
+        """A job that is held because another has failed then waits for no other job."""
+        was_held_for_others = job.is_held_for_others
+        refusal = self._release(job, reason, now)
+        if was_held_for_others and not refusal:
+            self.record(job, {NOT_WAITING: True})
+        return refusal
+
+    def _release(self, job: Job, reason: str, now: float) -> str | None:
         if job.status is not JobStatus.HELD:
             return "not held to be released"
         if (bar := self._rules.bar(job.cluster)) and bar.hold:
@@ -283,11 +306,23 @@ class JobQueue:
 
     @_transition
     def release_by_rule(self, job: Job, reason: str, now: float) -> None:
-        """Releases a held job with no person having asked, unless it is unconfirmed."""
-        if UNCONFIRMED in job.ad:
-            self._hold_unconfirmed(job, "it would now be released, but may have ended since", now)
-        else:
-            self.release(job, reason, now)
+        """Releases a held job with no person having asked, unless it is unconfirmed or held for others."""
+        if not job.is_held_for_others:
+            self._release_unless_unconfirmed(job, reason, now)
+
+    @_transition
+    def release_dependant(self, job: Job, reason: str, now: float) -> None:
+        """Ends the hold of a job that was held for others. Something else may still keep it held."""
+        if (bar := self._rules.bar(job.cluster)) and bar.hold:
+            self._hold(job, bar.hold, now)
+        elif objection := self._release_unless_unconfirmed(job, reason, now):
+            self._hold(job, Hold(HoldCode.UNSPECIFIED.value, 0, f"It was {objection}"), now)
+
+    def _release_unless_unconfirmed(self, job: Job, reason: str, now: float) -> str | None:
+        if UNCONFIRMED not in job.ad:
+            return self._release(job, reason, now)
+        self._hold_unconfirmed(job, "it would now be released, but may have ended since", now)
+        return None
 
     @_transition
     def catch_up(
@@ -528,11 +563,9 @@ class JobQueue:
         if is_logged:
             return
         self.log_event(job, event_log.submitted, now, self.address)
-        if job.ad.get("HoldReasonCode") == HoldCode.USER_REQUEST:
-            job_attributes.held(job.ad, HoldCode.USER_REQUEST)
-            self.log_event(
-                job, event_log.held, now, text(job.ad, "HoldReason"), HoldCode.USER_REQUEST.value, 0
-            )
+        if (code := job.ad.get("HoldReasonCode")) in (HoldCode.USER_REQUEST, HoldCode.PREREQUISITE_FAILED):
+            job_attributes.held(job.ad, code)
+            self.log_event(job, event_log.held, now, text(job.ad, "HoldReason"), code, 0)
 
     def _count(self, job: Job, change: int) -> None:
         for count in job.counted_as:
@@ -586,7 +619,7 @@ class JobQueue:
     def _update_waiting(self, job: Job) -> None:
         """Adds the job to those that wait for a slot, or takes it out, as its state asks."""
         is_ready = job.status is JobStatus.IDLE and not job.attempt and not job.is_unmaterialized
-        is_ready = is_ready and not self._is_barred(job.cluster)
+        is_ready = is_ready and not self._is_barred(job.cluster) and not job.waits_for_others
         if is_ready and not (self.full_spools and self.why_kept_back(job)):
             self.waiting.add(job)
             self._demand_changed()

@@ -7,11 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from ....classad import ClassAd
+from ....classad.dags import DAG_FILE
+from ....classad.endings import RERUN_OF, RERUN_OF_CLUSTER
 from ....classad.job_attributes import INITIAL, RECORDED
 from ....classad.matching import closure
 from ....classad.parallel import FAILED_NODES, FURTHER_GROUPS, MPI, NODE_NUMBER, NODES, is_parallel
 from ....classad.sharing import factored, inherit_all, without
-from ....classad.vocabulary import STATED_REQUESTS, WAIT_REASON, HoldCode, JobId, JobStatus, Universe
+from ....classad.vocabulary import (
+    AFTER,
+    AFTER_ANY,
+    STATED_REQUESTS,
+    WAIT_REASON,
+    HoldCode,
+    JobId,
+    JobStatus,
+    Universe,
+)
 from ....classad.wire import from_wire, to_wire
 from ....config.paths import rules_of
 from ....protocol.commands.queue import MAX_JOB_AD_BYTES, UMASK
@@ -25,7 +36,7 @@ from ...core.jobs.job_files import LOCAL_UNIVERSES, PATH_ATTRIBUTES, JobFiles
 from ..claims import claim_backoff
 from ..claims.parallel.node_ads import edit_every_group, fold_groups
 from ..queue import spooled_ads
-from ..queue.model import CHECKPOINT_MARK, UNMATERIALIZED_MARK, Cluster, Job
+from ..queue.model import AWAITED, CHECKPOINT_MARK, NOT_WAITING, UNMATERIALIZED_MARK, Cluster, Job
 
 _UNIVERSES = (Universe.VANILLA, Universe.STANDARD, Universe.PARALLEL, *LOCAL_UNIVERSES)
 _FIRST_STATUSES = {status.value: status for status in (JobStatus.IDLE, JobStatus.HELD)}
@@ -46,6 +57,8 @@ _IDENTITY = (
     "QDate",
     "TotalSubmitProcs",
     UNMATERIALIZED_MARK,
+    AWAITED,
+    NOT_WAITING,
     FURTHER_GROUPS,
     NODE_NUMBER,
     *spooled_ads.OURS,
@@ -64,6 +77,10 @@ _FIXED = {
     **dict.fromkeys(map(str.lower, claim_backoff.ATTRIBUTES), "it records what happened"),
     **dict.fromkeys(("minhosts", "maxhosts", MPI.lower()), "it is set at submit"),
     **dict.fromkeys(map(str.lower, (NODES, FAILED_NODES, CHECKPOINT_MARK)), "it records what happened"),
+    **dict.fromkeys(map(str.lower, (DAG_FILE, RERUN_OF, RERUN_OF_CLUSTER)), "it is set at submit"),
+    **dict.fromkeys(
+        map(str.lower, (AFTER, AFTER_ANY)), "it is read at submit. Remove the jobs, and submit them again"
+    ),
     "jobstatus": "use hold, release or rm",
 }
 
