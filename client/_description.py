@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 from ..classad import UNDEFINED, ClassAd
@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 PathName: TypeAlias = str | os.PathLike[str]
 Items: TypeAlias = Iterable[Mapping[str, object] | str]
 
+NODE_SUFFIX = ".node"  # With its number, after the names of a parallel command's output and error.
+_KEPT_STREAMS = {
+    "output": "pycondor-$(ClusterId).$(ProcId).out",
+    "error": "pycondor-$(ClusterId).$(ProcId).err",
+}
+
 
 class ExpansionInputs(NamedTuple):
     """What a description's ads depend on besides the description itself."""
@@ -26,6 +32,7 @@ class ExpansionInputs(NamedTuple):
     owner: str
     dry_run: bool
     is_interactive: bool = False
+    streams: Mapping[str, str] | None = None  # The usual `input`, `output` and `error` of a command's jobs.
 
 
 class Description:
@@ -37,7 +44,9 @@ class Description:
     _expand: Callable[[ExpansionInputs], Submission]
 
     def __init__(self) -> None:
-        raise TypeError("make a Description with from_file, from_text, from_mapping, from_ads or from_dag")
+        raise TypeError(
+            "make a Description with from_file, from_text, from_mapping, from_command, from_ads or from_dag"
+        )
 
     @classmethod
     def from_file(
@@ -90,13 +99,45 @@ class Description:
 
         An item's values are literal. A list of `arguments` is an argv, and `environment` may be a mapping.
         """
-        if isinstance(commands, ClassAd):
-            raise TypeError("a ClassAd holds attributes, not submit commands: use Description.from_ads([ad])")
-        if isinstance(items, str | Mapping):
-            raise TypeError("items is a list with an entry for each job, such as [{'n': 1}, {'n': 2}]")
-        return cls._parsed(
-            SubmitDescription.from_mapping(commands, cwd=_folder(cwd), count=count, items=items)
-        )
+        return cls._parsed(_of_mapping(commands, cwd, count, items))
+
+    @classmethod
+    def from_command(
+        cls,
+        command: Sequence[PathName],
+        commands: Mapping[str, object] | None = None,
+        *,
+        cwd: PathName | None = None,
+        count: int = 1,
+        items: Items | None = None,
+        append: Iterable[str] = (),
+        queue: str | None = None,
+    ) -> Self:
+        """A program and its arguments, to run with this process's environment, as `pycondor submit --` does.
+
+        Each word stays one word, in which `$(name)` is replaced only if it names a macro. `commands`, `count`
+        and `items` are as in `from_mapping`, and `append` and `queue` as in `from_file`. Unless they say
+        otherwise, job 12.3 writes `pycondor-12.3.out` and `pycondor-12.3.err`.
+        """
+        if isinstance(command, str | bytes | os.PathLike):
+            raise TypeError('a command is a list of words, such as ["gzip", "a.dat"] or ["sh", "-c", LINE]')
+        words = [
+            os.fsdecode(word) if isinstance(word, bytes | os.PathLike) else str(word) for word in command
+        ]
+        if not words or not words[0]:
+            raise ValueError("the command has no program. Give its name as the first word")
+        if queue is not None and (items is not None or count != 1):
+            raise TypeError("queue stands for count and items: give one or the other")
+        parsed = _of_mapping(commands or {}, cwd, count, items).with_command(words, _lines(append), queue)
+        suffix = NODE_SUFFIX + "$(Node)" if (parsed.written("universe") or "").lower() == "parallel" else ""
+
+        def expand(inputs: ExpansionInputs) -> Submission:
+            streams = dict(inputs.streams or _KEPT_STREAMS)
+            streams |= {name: streams[name] + suffix for name in _KEPT_STREAMS}
+            defaults = {"getenv": "true", "preserve_relative_paths": "true", **streams}
+            return cls._parsed(parsed.with_defaults(defaults))._expand(inputs)
+
+        return cls._expanding(expand)
 
     @classmethod
     def from_ads(cls, ads: Iterable[Mapping[str, Any]], *, cwd: PathName | None = None) -> Self:
@@ -150,6 +191,17 @@ class Description:
 
         return cls._expanding(expand)
 
+    def _recording(self, streams: Mapping[str, str] | None = None) -> tuple[Self, list[ClassAd]]:
+        """The same description, and a list that gets its jobs' ads when it is submitted."""
+        jobs: list[ClassAd] = []
+
+        def expand(inputs: ExpansionInputs) -> Submission:
+            submission = self._expand(inputs._replace(streams=streams))
+            jobs[:] = submission.jobs
+            return submission
+
+        return self._expanding(expand), jobs
+
     @classmethod
     def _parsed(cls, parsed: SubmitDescription) -> Self:
         return cls._expanding(
@@ -191,6 +243,16 @@ def expander(
     return Description.from_file(description)._expand
 
 
+def _of_mapping(
+    commands: Mapping[str, object], cwd: PathName | None, count: int, items: Items | None
+) -> SubmitDescription:
+    if isinstance(commands, ClassAd):
+        raise TypeError("a ClassAd holds attributes, not submit commands: use Description.from_ads([ad])")
+    if isinstance(items, str | Mapping):
+        raise TypeError("items is a list with an entry for each job, such as [{'n': 1}, {'n': 2}]")
+    return SubmitDescription.from_mapping(commands, cwd=_folder(cwd), count=count, items=items)
+
+
 def _folder(cwd: PathName | None) -> str:
     return os.getcwd() if cwd is None else os.path.abspath(cwd)
 
@@ -201,7 +263,7 @@ def _lines(lines: Iterable[str]) -> Iterable[str]:
 
 def _cluster_of(ads: list[ClassAd], cwd: str, inputs: ExpansionInputs) -> Submission:
     """The first job stands for the cluster, and each job keeps only how it differs."""
-    config, cluster, owner, dry_run, _ = inputs
+    config, cluster, owner, dry_run, *_ = inputs
     now, shared, shared_wire = time.time(), ClassAd(), {}
     jobs: list[ClassAd] = []
     warnings: dict[str, None] = {}

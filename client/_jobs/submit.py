@@ -1,6 +1,7 @@
 """Submitting, written once for Pool and AsyncPool."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import chain
@@ -13,7 +14,7 @@ from ...classad.wire import WireAd, own_to_wire
 from ...config.errors import SubmitError, shown
 from ...config.job_text import split_file_list
 from ...config.paths import HERE
-from ...config.submit import Submission
+from ...config.submit import Submission, frozen_copies
 from ...protocol.commands.queue import MAX_JOB_AD_BYTES, UMASK, JobsSubmitted, ReserveCluster, SubmitJobs
 from ...protocol.formats.file_notes import RENAMED_STREAMS, SHARES_OUTPUTS, suffix_for
 from ...protocol.host import own_account, own_umask
@@ -25,6 +26,7 @@ from .._errors import ConnectionLostError
 from .._results import DryRun, Submitted
 from .._rpc.connect import LocalNode, as_pool_errors
 from .._rpc.transport import Channel
+from .old_files import delete_old_files
 
 BATCH_BYTES = 256 * 1024
 _STREAMS = {"Out": "output", "Err": "error"}
@@ -70,6 +72,9 @@ async def submit(
             to_send = chain(to_send, [None], upload.items())  # None parts the ads from the files.
             submission.warnings.extend(upload.warnings)
         reply = await _send_cluster(channel, cluster, request, to_send)
+    folder, program = os.path.split(_text(submission.cluster_ad, "Cmd"))
+    if program.startswith(".") and re.fullmatch(frozen_copies.NAME_PATTERN, program):
+        await delete_old_files(node, folder, frozen_copies.NAME_PATTERN)
     warnings = (*submission.warnings, *reply.warnings)
     return Submitted(cluster=cluster, count=reply.count, spooled=spool, warnings=warnings)
 

@@ -55,7 +55,7 @@ async def tail(
         while True:
             delivered = False
             try:
-                async with aclosing(_peek(node, PeekJob(job_id, excerpt, part))) as chunks:
+                async with aclosing(peek(node, PeekJob(job_id, excerpt, part))) as chunks:
                     async for chunk in chunks:
                         delivered = True
                         yield chunk
@@ -79,7 +79,7 @@ async def tail(
                     excerpt.offset = 0  # All that it writes from now on is news.
             await node.transport.sleep(_ASK_AGAIN_S)
     path = await _returned_path(node, job_id, ad, file, part)
-    async with aclosing(_read(node, path, excerpt.offset)) as chunks:
+    async with aclosing(read_from(node, path, excerpt.offset)) as chunks:
         async for chunk in chunks:
             yield chunk
 
@@ -92,7 +92,8 @@ def _has_stopped(job: ClassAd, *, is_for_good: bool) -> bool:
     return status in (JobStatus.COMPLETED, JobStatus.REMOVED)
 
 
-async def _peek(node: LocalNode, request: PeekJob) -> AsyncGenerator[bytes, None]:
+async def peek(node: LocalNode, request: PeekJob) -> AsyncGenerator[bytes, None]:
+    """Reads a file of a job that is running, or whose outputs are in the spool."""
     timeout_s = None if request.excerpt.follow else DEFAULT_TIMEOUT_S
     with closing(await node.connect(Service.SCHEDD)) as channel:
         async with aclosing(channel.stream(request, timeout_s)) as items:
@@ -102,10 +103,11 @@ async def _peek(node: LocalNode, request: PeekJob) -> AsyncGenerator[bytes, None
                 yield item
 
 
-async def _read(node: LocalNode, path: str, offset: int) -> AsyncGenerator[bytes, None]:
+async def read_from(node: LocalNode, path: str, offset: int) -> AsyncGenerator[bytes, None]:
+    """Reads a file on this machine. A negative offset counts from its end."""
     with open(path, "rb", opener=open_promptly) as returned:
         if offset:
-            returned.seek(max(os.fstat(returned.fileno()).st_size + offset, 0))
+            returned.seek(offset if offset > 0 else max(os.fstat(returned.fileno()).st_size + offset, 0))
         while chunk := await node.transport.offload(lambda: returned.read(_CHUNK_BYTES)):
             yield chunk
 

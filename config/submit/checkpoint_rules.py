@@ -17,8 +17,10 @@ def _exit_code(text: str) -> int:
 
 
 def _interval(text: str) -> int:
-    if (seconds := values.integer(text)) < 1:
-        raise ValueError("is too short. Give a number of seconds, such as 3600.")
+    if (seconds := values.whole_seconds(text)) is None:
+        seconds = values.integer(text)
+    if seconds < 1:
+        raise ValueError("is too short. Give a number of seconds, such as 3600, or a time such as 1h.")
     return seconds
 
 

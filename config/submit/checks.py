@@ -22,6 +22,8 @@ class FileChecks:
     def __init__(self) -> None:
         self._sizes: dict[str, int] = {}
         self._programs: dict[str, int] = {}
+        self._frozen: dict[str, str] = {}
+        self._on_path: dict[str, str | None] = {}
         self._folders: set[str] = set()
         self._output_folders: dict[tuple[str, str], _OutputFolder] = {}
 
@@ -38,8 +40,8 @@ class FileChecks:
     def program_size(self, path: str, name: str) -> int:
         if path not in self._programs:
             remedy = "Correct the name; it is relative to the folder you submit from."
-            if not os.path.lexists(path) and not os.path.dirname(name) and (on_path := _which(name)):
-                remedy = f"PATH is not searched, so write {on_path} if you mean that one."
+            if not os.path.lexists(path) and not os.path.dirname(name) and (found := self.on_path(name)):
+                remedy = f"PATH is not searched, so write {found} if you mean that one."
             status = _status(path, "the executable", remedy)
             if not stat.S_ISREG(status.st_mode) or not status.st_size:
                 kind = "a folder" if stat.S_ISDIR(status.st_mode) else "empty"
@@ -47,6 +49,19 @@ class FileChecks:
             _check_script(path)
             self._programs[path] = status.st_size
         return self._programs[path]
+
+    def frozen_copy(self, path: str, cwd: str) -> str:
+        if path not in self._frozen:
+            from .frozen_copies import freeze
+
+            self._frozen[path] = freeze(path, cwd)
+        return self._frozen[path]
+
+    def on_path(self, name: str) -> str | None:
+        """Where this process's PATH has a program."""
+        if name not in self._on_path:
+            self._on_path[name] = _which(name)
+        return self._on_path[name]
 
     def input_size(self, folder: str, name: str) -> int:
         """The bytes in a file, or in a folder and all below it."""

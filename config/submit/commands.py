@@ -17,6 +17,7 @@ from typing import NamedTuple
 _COMMANDS = """
 yes    universe JobUniverse rule  The kind of job; vanilla by default.
 yes    executable Cmd rule  The program to run, relative to the submit folder.
+yes    copy_to_spool - rule  Whether the jobs run a copy of the executable as it is at submit.
 yes    shell - rule  A shell command line to run in place of an executable.
 yes    arguments,args Args rule  The program's arguments.
 yes    environment,env Environment rule  Environment variables for the job.
@@ -28,6 +29,8 @@ yes    error,stderr Err rule  The file that receives standard error.
 yes    log UserLog rule  The file that receives the job's events.
 yes    run_as_owner RunAsOwner boolean  Whether a Windows job runs under its owner's account.
 yes    hold - rule  Whether the job starts out held.
+yes    after AfterJobs rule  Clusters, jobs or batches that must succeed before these jobs start.
+yes    after_any AfterAnyJobs rule  The same, but they need only end.
 yes    priority,prio JobPrio integer  Higher runs sooner, among one user's jobs.
 yes    batch_name JobBatchName name  A name to group jobs under in listings.
 yes    batch_id JobBatchId name  An identifier that jobs of one batch share.
@@ -84,12 +87,12 @@ warn   max_transfer_input_mb MaxTransferInputMB expression  A limit on the size 
 warn   max_transfer_output_mb MaxTransferOutputMB expression  A limit on the size of the outputs.
 
 yes    kill_sig KillSig signal  The signal that asks the job to stop, or none.
-yes    job_max_vacate_time JobMaxVacateTime expression  Seconds between that signal and a kill.
-yes    job_lease_duration JobLeaseDuration expression  Seconds that a job outlives its submit node.
+yes    job_max_vacate_time JobMaxVacateTime duration  The time between that signal and a kill.
+yes    job_lease_duration JobLeaseDuration duration  How long a job outlives its submit node.
 warn   remove_kill_sig RemoveKillSig signal  The signal to send when the job is removed.
 warn   hold_kill_sig HoldKillSig signal  The signal to send when the job is held.
 warn   want_graceful_removal WantGracefulRemoval expression  Whether removal starts with kill_sig.
-yes    max_job_retirement_time MaxJobRetirementTime expression  Seconds to finish in before preemption.
+yes    max_job_retirement_time MaxJobRetirementTime duration  The time to finish in before preemption.
 yes    periodic_hold PeriodicHold expression  When to hold the job.
 yes    periodic_hold_reason PeriodicHoldReason expression  The reason that periodic_hold gives.
 yes    periodic_hold_subcode PeriodicHoldSubCode expression  The subcode that periodic_hold gives.
@@ -103,17 +106,17 @@ yes    on_exit_remove OnExitRemove rule  Whether the job is done when it exits, 
 yes    max_retries JobMaxRetries rule  How many times to run a failed job again.
 yes    retry_until - rule  An exit code or expression that ends the retries.
 yes    success_exit_code JobSuccessExitCode rule  The exit code that counts as success.
-yes    allowed_execute_duration AllowedExecuteDuration expression  Seconds of running before a hold.
-yes    allowed_job_duration AllowedJobDuration expression  The same, with transfers included.
+yes    allowed_execute_duration AllowedExecuteDuration duration  How long it may run before a hold.
+yes    allowed_job_duration AllowedJobDuration duration  The same, with transfers included.
 yes    leave_in_queue LeaveJobInQueue expression  Whether a finished job stays in the queue.
 yes    max_idle,materialize_max_idle JobMaterializeMaxIdle integer  The most idle jobs at one time.
 yes    max_materialize JobMaterializeLimit integer  The most jobs in the queue at one time.
-warn   next_job_start_delay NextJobStartDelay expression  Seconds to wait before starting another job.
-warn   keep_claim_idle KeepClaimIdle expression  Seconds to keep the slot for a following job.
+warn   next_job_start_delay NextJobStartDelay duration  How long to wait before starting another job.
+warn   keep_claim_idle KeepClaimIdle duration  How long to keep the slot for a following job.
 refuse noop_job IsNoopJob expression=false  Whether to mark the job done without running it.
 yes    deferral_time DeferralTime expression  The time at which the job is to start.
-yes    deferral_window,cron_window DeferralWindow expression  How late a deferred job may start.
-yes    deferral_prep_time,cron_prep_time DeferralPrepTime expression  How early to claim a slot for it.
+yes    deferral_window,cron_window DeferralWindow duration  How late a deferred job may start.
+yes    deferral_prep_time,cron_prep_time DeferralPrepTime duration  How early to claim a slot for it.
 refuse cron_minute CronMinute text  The minutes at which a repeating job starts.
 refuse cron_hour CronHour text  The hours at which a repeating job starts.
 refuse cron_day_of_month CronDayOfMonth text  The days of the month on which it starts.
@@ -122,7 +125,7 @@ refuse cron_day_of_week CronDayOfWeek text  The days of the week on which it sta
 
 yes    checkpoint_exit_code SuccessCheckpointExitCode rule  The exit code for "I have saved; restart me".
 yes    transfer_checkpoint_files TransferCheckpoint rule  The files and folders that make up a checkpoint.
-yes    checkpoint_interval CheckpointInterval rule  Seconds of running between checkpoints.
+yes    checkpoint_interval CheckpointInterval rule  How long it runs between checkpoints.
 yes    checkpoint_sig CheckpointSig rule  The signal that asks it to save; kill_sig by default.
 refuse checkpoint_destination CheckpointDestination text  A URL to keep checkpoints at.
 yes    container_image ContainerImage rule  The image to run in: a file, a folder or a URL.
@@ -165,7 +168,7 @@ warn   retry_sizes  a list of disk sizes to retry with
 _OTHERS = """
 allow_arguments_v1 allow_environment_v1 append_files arguments2 buffer_block_size buffer_files buffer_size
 compress_files concurrency_limits_expr container_is_common container_service_names
-copy_to_spool core_size coresize cuda_version dagman_job_id delegate_job_gsi_credentials_lifetime
+core_size coresize cuda_version dagman_job_id delegate_job_gsi_credentials_lifetime
 docker_network_type docker_override_entrypoint docker_pull_policy docker_send_credentials
 dont_encrypt_input_files dont_encrypt_output_files email_attributes environment2
 erase_output_and_error_on_restart exit_requirements fetch_files file_remaps

@@ -8,6 +8,7 @@ from typing import Self, TypeAlias
 from ...classad.parallel import NODE_PLACEHOLDER
 from ..errors import ConfigError, SourceError, SubmitError, shown
 from ..interpreter import Interpreter
+from ..job_text import quote_words
 from ..macros import Definition, ReadRecord
 from ..reading import decode_lines, read_file
 from ..references import NAME
@@ -23,6 +24,9 @@ from .unused import misspelt_references, unused_lines
 from .variables import ListValue, SubmitMacros
 
 PathName: TypeAlias = str | os.PathLike[str]
+
+_COMMAND = "the command"
+_OF_THE_PROGRAM = ("executable", "arguments", "shell")
 
 
 @contextmanager
@@ -140,6 +144,34 @@ class SubmitDescription:
         table = Items(name, count) if items is None else PythonItems(items, count, name)
         return cls(name, cwd, [*statements, Queue(name, "")], table, lists)
 
+    def with_command(self, words: Sequence[str], append: Iterable[str], queue: str | None) -> Self:
+        """Of a description from a mapping: the same, to run these words. The rest is as in `from_text`."""
+        added = self.from_text("", name=_COMMAND, cwd=self.cwd, append=append, queue=queue)._statements
+        own = [
+            each._replace(place=_COMMAND) for each in self._statements if isinstance(each, MacroAssignment)
+        ]
+        for statement in (*own, *added):
+            if isinstance(statement, MacroAssignment) and _command_of(statement) in _OF_THE_PROGRAM:
+                raise SubmitError(
+                    statement.place, f"{statement.name} cannot be set for a command. Put it in the command."
+                )
+        lists = {"executable": ListValue([words[0]], "".join, is_command=True)}
+        lists |= {"arguments": ListValue(list(words[1:]), quote_words, is_command=True)} if words[1:] else {}
+        program = [MacroAssignment(_COMMAND, key, listed.unexpanded()) for key, listed in lists.items()]
+        has_queue = any(isinstance(statement, Queue) and statement.text for statement in added)
+        items = None if has_queue else self._items
+        return type(self)(_COMMAND, self.cwd, [*own, *program, *added], items, {**self._lists, **lists})
+
+    def written(self, command: str) -> str | None:
+        """The last text that a command is given, in any spelling, outside conditions and included files."""
+        assignments = (each for each in reversed(self._statements) if isinstance(each, MacroAssignment))
+        return next((each.text for each in assignments if _command_of(each) == command), None)
+
+    def with_defaults(self, defaults: Mapping[str, str]) -> Self:
+        """The same, with those of the commands that it does not set."""
+        lacking = (name for name in defaults if self.written(name) is None)
+        return self.with_lines((MacroAssignment(self.name, name, defaults[name]) for name in lacking), [])
+
     def with_lines(self, before: Iterable[MacroAssignment], append: Sequence[MacroAssignment]) -> Self:
         statements: list[Statement] = list(before)
         for statement in self._statements:
@@ -206,6 +238,11 @@ class SubmitDescription:
             if in_effect.get(key) is not late
         )
         return Submission(jobs.ad, jobs.jobs, list(dict.fromkeys(warnings)))
+
+
+def _command_of(assignment: MacroAssignment) -> str:
+    command = BY_SPELLING.get(assignment.name.lower())
+    return command.name if command else ""
 
 
 def _command_line(lines: Iterable[str], option: str) -> list[Statement]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from ...classad import UNDEFINED, ClassAd, Expr
 from ...classad.parallel import NODE_PLACEHOLDER, SHUTDOWN_POLICY, check_shutdown_policy, is_parallel
 from ..errors import SourceError
+from . import after_rules
 from .commands import BY_ATTRIBUTE
 from .items import Items
 from .job import JobCursor, SubmitContext
@@ -69,13 +70,21 @@ class ClusterBuilder:
         macros.item_place, macros.item_is_literal = items.place, items.is_literal
         macros.item.update(dict.fromkeys(items.variables, ""))
         job = JobCursor(self.context, items.place)
-        plan = None
+        plan, awaited = None, [self._spellings[name] for name in after_rules.ATTRIBUTES.values()]
         for proc in self._positions(items, unquoted_variables(job) if items.is_literal else []):
             job.advance()
             if plan is None:
                 plan = self._plan(job)
                 has_nodes = is_parallel(self.ad)
-            self.jobs.append(ClassAd(self._own_attributes(job, plan, proc), parent=self.ad))
+            own = self._own_attributes(job, plan, proc)
+            if not own.keys().isdisjoint(awaited):
+                key, written = _source(job, next(name for name in awaited if name in own))
+                raise job.fault(
+                    key,
+                    f"{written} must be the same for all jobs of a submission. "
+                    "Set it once, before the first queue statement, or submit the jobs in parts.",
+                )
+            self.jobs.append(ClassAd(own, parent=self.ad))
             if has_nodes:
                 _check_group(job, self.jobs[-1], self.jobs[0])
         macros.item.clear()

@@ -6,10 +6,11 @@ from typing import NamedTuple
 from ...classad.parallel import NODE_PLACEHOLDER
 from ..errors import shown
 from ..host import may_read
-from ..job_text import URL_SCHEMES, parse_remaps, split_file_list, url_scheme
+from ..job_text import URL_SCHEMES, parse_arguments, parse_remaps, split_file_list, url_scheme
 from ..paths import HERE, NULL_FILE
 from ..transfer_names import with_choices_listed
 from . import values
+from .command_words import named_files
 from .container_rules import image
 from .job import JobCursor
 from .program_rules import program, universe
@@ -185,7 +186,17 @@ def inputs(job: JobCursor) -> Inputs:
             schemes.add(scheme)
         else:
             size += _input_size(job, source, name)
+    # These do not count towards the job's disk, which it needs for them only if it gets a sandbox.
+    names += [name for name in _files_in_command(job) if name not in names]
     return Inputs(names, size, sorted(schemes))
+
+
+def _files_in_command(job: JobCursor) -> list[str]:
+    if not job.context.macros.has_command or job.derive(transfer_mode) == "NO":
+        return []
+    names = named_files(job.read("arguments", parse_arguments) or [], job.derive(initial_dir))
+    keeps_folders = job.read("preserve_relative_paths", values.boolean)
+    return [HERE.with_slashes(name) for name in names if keeps_folders or not os.path.dirname(name)]
 
 
 def input_files(job: JobCursor) -> Attributes:

@@ -84,4 +84,4 @@ def finisher_for(key: str) -> Finisher:
         return unmark
     if name.startswith("my.") or name in ("requirements", "require_gpus"):
         return finish_expression
-    return finish_expression if command and command.reader == "expression" else finish_text
+    return finish_expression if command and command.reader in ("expression", "duration") else finish_text

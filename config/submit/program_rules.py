@@ -7,10 +7,11 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from ...classad.parallel import MOST_NODES, MPI, MPI_NAMES, NODE_PLACEHOLDER
-from ..errors import SourceError, closest
+from ..errors import SourceError, closest, shown
 from ..host import OLD_ENVIRONMENT_SEPARATOR, SHELL_COMMAND
 from ..job_text import join_words, parse_arguments, parse_old_environment, parse_variables, unquote_words
 from . import values
+from .command_words import is_own_program
 from .job import JobCursor
 from .values import Attributes
 
@@ -107,6 +108,23 @@ def _no_executable(job: JobCursor) -> SourceError:
     return job.fault("executable", "the job has no executable. Add 'executable = PROGRAM' before queue.")
 
 
+def _command_program(job: JobCursor, name: str) -> tuple[str, bool]:
+    """Finds a command's program as a shell would. Gives its name, and whether it travels with the job."""
+    context, is_frozen = job.context, bool(job.read("copy_to_spool", values.boolean))
+    if os.path.dirname(name) or job.derive(universe) in _IMAGES:
+        return name, is_own_program(name, context.cwd) or (is_frozen and os.path.isabs(name))
+    found, is_in_folder = context.files.on_path(name), os.path.isfile(os.path.join(context.cwd, name))
+    if found and (is_in_folder or is_frozen):  # A bare name is sought in the job's folder first.
+        return os.path.abspath(found), is_frozen
+    if not found and not is_in_folder:
+        job.warn(
+            "executable",
+            "path",
+            f"{shown(name)} is not on your PATH, so the job fails unless its machine has it.",
+        )
+    return name, is_in_folder
+
+
 def program(job: JobCursor) -> Executable:
     kind, name, wanted = job.derive(universe), job.text("executable"), _wants_transfer(job)
     if job.text("shell"):
@@ -117,6 +135,8 @@ def program(job: JobCursor) -> Executable:
         if kind in ("docker", "container", "vm", "grid") or not job.context.needs_program:
             return Executable("", False)
         raise _no_executable(job)
+    if wanted is None and job.context.macros.has_command:
+        name, wanted = _command_program(job, name)
     if wanted is False or kind == "vm" or (wanted is None and kind in _IMAGES and os.path.isabs(name)):
         return Executable(name, False)
     path = os.path.join(job.context.cwd, name)
@@ -128,8 +148,25 @@ def program(job: JobCursor) -> Executable:
         raise job.fault("executable", str(error)) from None
 
 
+def _frozen(job: JobCursor, command: str, *, is_here: bool) -> str:
+    if not is_here:
+        job.warn(
+            "copy_to_spool",
+            "absent",
+            "copy_to_spool has no effect, because the executable is not one file that is sent from here.",
+        )
+    if not is_here or job.context.dry_run:
+        return command
+    try:
+        return job.context.files.frozen_copy(os.path.normpath(command), job.context.cwd)
+    except ValueError as error:
+        raise job.fault("copy_to_spool", str(error)) from None
+
+
 def program_attributes(job: JobCursor) -> Attributes:
     command, is_transferred, size = job.derive(program)
+    if job.read("copy_to_spool", values.boolean):
+        command = _frozen(job, command, is_here=size > 0)
     size_kib = -(-size // values.KIB)
     attributes: Attributes = {"Cmd": command, "ExecutableSize": size_kib, "ImageSize": size_kib}
     if not is_transferred or _wants_transfer(job):

@@ -78,5 +78,5 @@ def _as_commands(name: str, value: Any) -> dict[str, str]:
     if command is None or key in _DECODED:
         is_request = key.startswith("request") and isinstance(value, int)
         return {f"request_{name[len('request') :]}": str(value)} if is_request else {}
-    is_text = isinstance(value, str) and command.reader != "expression"
+    is_text = isinstance(value, str) and command.reader not in ("expression", "duration")
     return {command.name: value if is_text else format_value(value, old_syntax=True)}

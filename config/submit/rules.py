@@ -10,6 +10,7 @@ from ...classad.job_attributes import POLICIES, RECORDED
 from ...classad.vocabulary import HoldCode, JobStatus
 from .. import knobs
 from . import (
+    after_rules,
     checkpoint_rules,
     container_rules,
     file_rules,
@@ -93,6 +94,7 @@ RULES: tuple[Rule, ...] = (
     program_rules.universe_attributes,
     _defaults,
     _status,
+    after_rules.awaited_jobs,
     container_rules.container_attributes,
     program_rules.program_attributes,
     program_rules.arguments,
@@ -130,7 +132,7 @@ def _admit(job: JobCursor, key: str, command: SubmitCommand) -> None:
 def _plain_command(job: JobCursor, command: SubmitCommand) -> Attributes:
     is_plain = command.attribute and command.reader != "rule"
     value = job.read(command.name, values.READERS[command.reader]) if is_plain else None
-    if command.reader == "expression" and not command.name.endswith("_reason"):
+    if command.reader in ("expression", "duration") and not command.name.endswith("_reason"):
         _check_can_take_effect(job, command.name)
     _admit(job, command.name, command)
     return {command.attribute: value} if command.attribute and value is not None else {}

@@ -1,11 +1,13 @@
 """Readers for the values of submit commands. Each raises ValueError with a cause and a remedy."""
 
+import math
 import re
 from collections.abc import Callable
 from typing import TypeAlias
 
 from ...classad import ClassAdSyntaxError, Expr, lazy_re
 from ...classad.matching import references
+from ..durations import FORMS, read_duration
 from ..errors import closest, shown
 from ..signals import NAMES, NO_SIGNAL
 
@@ -124,6 +126,21 @@ def amount(text: str, remedy: str = "Write a number, or an expression.") -> Attr
     return parsed
 
 
+def whole_seconds(text: str) -> int | None:
+    """A time with units or colons, rounded up. None for a plain number or an expression."""
+    seconds = None if _INTEGER.fullmatch(text) else read_duration(text)
+    return None if seconds is None else math.ceil(seconds)
+
+
+def duration(text: str) -> AttributeValue:
+    if (seconds := whole_seconds(text)) is not None:
+        return seconds
+    try:
+        return expression(text)
+    except ValueError:
+        return parse(text, f"{FORMS} Inside an expression, write seconds.")
+
+
 def cuda_version(text: str) -> int:
     """As CUDA numbers them: 12.1 is 12010."""
     if not (match := re.fullmatch(r"([0-9]{1,5})(?:\.([0-9]{1,2}))?", text)):
@@ -152,6 +169,7 @@ def limits(text: str) -> str:
 
 READERS: dict[str, Callable[[str], AttributeValue]] = {
     "boolean": boolean,
+    "duration": duration,
     "expression": expression,
     "integer": integer,
     "kib": lambda text: size(text, KIB),

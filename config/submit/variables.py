@@ -13,6 +13,8 @@ from ..references import Reference, Template, literal, plain_key
 from ..settings import Config
 from ..version import CONDOR_VERSION
 from . import literals
+from .command_words import with_known_macros
+from .commands import BY_SPELLING
 
 _COUNTERS = ("process", "procid", "step", "row", "itemindex")
 _FROM_CONFIG = frozenset(name.lower() for name in FACTS if name.startswith(("ARCH", "OPSYS", "IS")))
@@ -30,6 +32,7 @@ class ListValue(NamedTuple):
 
     elements: list[str]
     join: Callable[[list[str]], str]  # Raises ValueError.
+    is_command: bool = False  # Then whatever names no macro of the user's stays as it is written.
 
     def unexpanded(self) -> str:
         try:
@@ -88,6 +91,11 @@ class SubmitMacros(Macros):
         self.varied = True
         return self.item[key] if self._is_evaluating else literals.mark(self.item[key])
 
+    @property
+    def has_command(self) -> bool:
+        """Whether the program and its arguments were given as a command's words."""
+        return "executable" in self.lists and self.lists["executable"].is_command
+
     def unset_references(self) -> set[str]:
         """The names that the macros refer to and that nothing sets, in lower case."""
         texts = (definition.text.lower() for definition in self.definitions.values())
@@ -97,7 +105,7 @@ class SubmitMacros(Macros):
     def specialise(self, definition: Definition) -> str | Renderer:
         """A value's text if all jobs of this queue statement share it, or else a quick way to get it."""
         key, place = definition.name.lower(), definition.place
-        if key in self.lists and key not in self.item:
+        if key in self.lists and (key not in self.item or self.lists[key].is_command):
             return self._specialise_list(self.lists[key], place)
         render = self._specialise((Reference((definition.name,), None),), place)
         if isinstance(render, str):
@@ -108,7 +116,10 @@ class SubmitMacros(Macros):
         return lambda: text if (text := render().strip()).isascii() else finish(text)
 
     def _specialise_list(self, listed: ListValue, place: str) -> str | Renderer:
-        elements = [self._specialise(self.parse(element, place), place) for element in listed.elements]
+        templates = [self.parse(element, place) for element in listed.elements]
+        if listed.is_command:
+            templates = [with_known_macros(template, self._is_for_commands) for template in templates]
+        elements = [self._specialise(template, place) for template in templates]
 
         def render() -> str:
             texts = [each if isinstance(each, str) else each() for each in elements]
@@ -118,6 +129,10 @@ class SubmitMacros(Macros):
                 raise SourceError(place, str(error)) from None
 
         return render() if all(isinstance(each, str) for each in elements) else render
+
+    def _is_for_commands(self, key: str) -> bool:
+        is_users = key in self.item or (key in self.definitions and key not in BY_SPELLING)
+        return is_users or key in (*_COUNTERS, "cluster", "clusterid", "jobid", "node", "dollar")
 
     def _specialise(self, template: Template, place: str) -> str | Renderer:
         self.varied = False

@@ -1,6 +1,7 @@
 """The commands against real daemons."""
 
 import json
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -154,15 +155,15 @@ def test_status_lists_slots_and_daemons(live, cli):
 def test_run_names_the_failed_jobs(live):
     status, _, err = in_child("run", write_submit_file(*MIXED))
     assert status == 1
-    assert ".1 failed with exit code 3. See err.1\n" in err
-    assert ".2 was killed by signal 9 (SIGKILL). See err.2\n" in err
-    assert err.endswith("1 of 3 job(s) succeeded.\n")
+    assert re.search(r"1 failed, exit code 3: \d+\.1\n(    .*\n)?    See err.1\n", err)
+    assert re.search(r"1 failed, signal 9 \(SIGKILL\): \d+\.2\n(    .*\n)?    See err.2\n", err)
+    assert err.endswith("3 job(s): 1 succeeded, 2 failed.\n")
 
 
 def test_run_stops_when_only_held_jobs_remain(live):
     status, _, err = in_child("run", write_submit_file(*SLEEPER, "hold = true", "queue"))
     assert status == 1
-    assert ".0 is held: " in err
+    assert "1 held, submitted on hold" in err
     assert "pycondor release" in err
 
 

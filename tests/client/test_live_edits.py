@@ -154,7 +154,7 @@ def test_jobs_that_are_held_back_do_not_count_as_done(live, cli):
 def test_run_judges_jobs_that_stay_in_the_queue_by_their_own_success_code(live, cli):
     lines = ["executable = /bin/false", "leave_in_queue = true"]
     status, _, err = cli("run", write_submit_file(*lines, "queue"))
-    assert (status, "failed with exit code 1" in err) == (1, True)
+    assert (status, "1 failed, exit code 1" in err) == (1, True)
     status, out, _ = cli("run", write_submit_file(*lines, "success_exit_code = 1", "queue 2"))
     assert (status, "All 2 job(s) succeeded" in out) == (0, True)
     assert "Total for all users: 3 jobs; 3 completed, 0 removed" in cli("q").out

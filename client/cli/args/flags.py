@@ -11,6 +11,7 @@ _UNSUPPORTED = {
     "addr", "compact", "dag", "debug", "direct", "global", "interactive",
     "name", "remote", "spool", "xml",
 }  # fmt: skip
+_MOST_SECONDS = 1e9
 
 
 class UsageError(Exception):
@@ -53,6 +54,7 @@ class Options:
 
     def __init__(self) -> None:
         self.words: list[str] = []
+        self.command: list[str] | None = None  # What follows `--`, which is also the end of `words`.
         self.uses: dict[str, list[list[str]]] = {}
 
     def __contains__(self, name: str) -> bool:
@@ -71,12 +73,21 @@ class Options:
         return None if text is None else int(text)
 
     def seconds(self, name: str) -> float | None:
-        text = self.value(name)
-        if text is not None and not (
-            text.isascii() and text.replace(".", "", 1).isdigit() and float(text) < 1e9
-        ):
-            raise UsageError(f"-{name} takes a number of seconds, not {text!r}.")
-        return None if text is None else float(text)
+        """A number of seconds, or a time such as 2h or 02:00:00."""
+        if (text := self.value(name)) is None:
+            return None
+        from ....config.durations import read_duration
+
+        try:
+            is_plain = text.isascii() and text.replace(".", "", 1).isdigit()
+            seconds = float(text) if is_plain else read_duration(text)
+        except ValueError as error:
+            raise UsageError(f"-{name} {text} {error}") from None
+        if seconds is None or seconds >= _MOST_SECONDS:
+            raise UsageError(
+                f"-{name} takes a number of seconds, or a time such as 90m or 02:00:00, not {text!r}."
+            )
+        return seconds
 
     def one_of(self, *names: str) -> str | None:
         """Which of these flags was given, for flags that exclude one another."""
@@ -107,7 +118,8 @@ class Subcommand:
         while pending:
             word = pending.pop()
             if word == "--":
-                options.words += reversed(pending)
+                options.command = pending[::-1]
+                options.words += options.command
                 break
             if _is_flag(word) and not (self._takes_negative_numbers and word[1].isdigit()):
                 self._take_flag(word, pending, options)

@@ -3,102 +3,150 @@
 import os
 import time
 import warnings
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from functools import partial
 
-from ....classad import ClassAd
-from ....classad.parallel import FAILED_NODES, NODE_PLACEHOLDER
-from ....classad.vocabulary import ON_TRIAL, JobStatus
-from ....config.paths import NULL_FILE
-from ....protocol.commands.spool import SPOOL_NAME, STOPPED_BY_POLICY, SUBMIT_IWD
-from ....protocol.formats import file_notes
-from ....protocol.formats.file_notes import FILES_LEFT, FILES_RENAMED, LeftFile, describe_left, summed
+from ....classad import dags
+from ....classad.endings import Ending, ending_of
+from ....protocol.commands.queue import QueryJobs
 from ..._description import Description
-from ..._display.job_columns import ending, job_id
-from ..._display.table import text, whole
+from ..._display.table import whole
 from ..._display.terminal import one_line, say, say_on_stderr
-from ..._errors import JobsHeldError, NoPoolError, PoolError
+from ..._errors import NoPoolError, PoolError
+from ..._jobs.follow import Follower, Observer
+from ..._jobs.operations import list_jobs
 from ..._pool import Pool
-from ..._results import Fetched, JobCounts, Submitted
-from ..args.flags import Options, Subcommand
+from ..._results import JobCounts, Submitted
+from ..._rpc.transport import run_blocking
+from ..args.description import DESCRIPTION_ARGUMENTS, DESCRIPTION_FLAGS, Request
+from ..args.flags import Flag, Options, Subcommand, UsageError
+from ..args.given_file import Kind, has_sbatch_lines
 from ..interruptions import Interrupted, on_interruption
+from ..output import run_endings
 from ..output.listing import local_node
-from ..output.node_tables import NODE_ATTRIBUTES, failed_node_notes, renaming_notes
 from ..output.progress import ProgressLine
-from ..output.queue_tables import reason_notes
-from .submit import (
-    DESCRIPTION_ARGUMENTS,
-    DESCRIPTION_FLAGS,
-    DESTINATION_FLAGS,
-    destination,
-    fetch_command,
-    read_description,
-    submit_line,
-    warn,
-)
+from .submit import DESTINATION_FLAGS, destination, submit_line, warn
 
-_FILE_ATTRIBUTES = [*file_notes.ATTRIBUTES, file_notes.RENAMED_STREAMS, "Out", "Err", SPOOL_NAME]
-_MOST_JOBS = _MOST_NAMES = 5
-_UNMATCHED_TIMEOUT_S = 2.0
-_MAX_LISTED = 10
-_OUTCOME_ATTRIBUTES = [
-    "ClusterId", "ProcId", "JobStatus", "ExitBySignal", "ExitCode", "ExitSignal", "JobSuccessExitCode",
-    "RemoveReason", "HoldReason", "Err", "Iwd", SUBMIT_IWD, FAILED_NODES, *NODE_ATTRIBUTES, *_FILE_ATTRIBUTES,
-]  # fmt: skip
+_MOST_WARNINGS = 10
+_DAG_PAUSE_S = 0.5
 
 
-class _StuckChanged(Exception):
-    """The jobs have become stuck, or ceased to be."""
+class _JobsProgress(Observer):
+    def __init__(self, total: int) -> None:
+        self.line, self._total, self._warnings = ProgressLine(), total, 0
+
+    def on_counts(self, counts: JobCounts) -> None:
+        self.line.notes.show(counts)
+        self.line.show(self._total - counts.idle - counts.running - counts.held, self._total, counts)
+
+    def on_warning(self, warning: str) -> None:
+        self._warnings += 1
+        if self._warnings <= _MOST_WARNINGS:
+            self.line.clear()
+            warn([warning])
 
 
-class _TimeToFetch(Exception):
-    """Some jobs have finished, and the others may be waiting for the room that those take in the spool."""
+class _DagProgress(_JobsProgress):
+    """Counts the nodes that are done, and the nodes' jobs that are not."""
+
+    def __init__(self, pool: Pool, dag: Submitted) -> None:
+        super().__init__(0)
+        self._pool, self._dag, self._done = pool, dag, 0
+
+    async def look(self) -> float:
+        for job in await list_jobs(self._pool._node, QueryJobs, self._dag, None, [dags.DONE, dags.TOTAL], 1):
+            self._done, self._total = whole(job, dags.DONE), whole(job, dags.TOTAL)
+        return _DAG_PAUSE_S
+
+    def on_counts(self, counts: JobCounts) -> None:
+        self.line.notes.show(counts)
+        if self._total and counts.running:  # One of them is the DAG's own job.
+            of_nodes = JobCounts(idle=counts.idle, running=counts.running - 1, held=counts.held)
+            self.line.show(self._done, self._total, of_nodes, "node(s) ")
 
 
 def _run(options: Options) -> int:
-    description = read_description(options)
+    request = Request(options)
+    if "force" in options and request.kind is not Kind.DAG:
+        raise UsageError("-force is for a DAG file. Leave it out.")
+    if request.kind is Kind.SCRIPT:
+        if has_sbatch_lines(request.files[0]):
+            warn(["#SBATCH lines have no effect. Give submit commands, as in request_memory=4GB."])
+        request.take_script_as_command()
+    pool, spool = destination(options)
+    if request.command is not None:
+        from .run_command import command_runner
+
+        return in_some_pool(pool, command_runner(pool, request, spool), is_quiet=True)
+    description = _dag_description(request, options) if request.kind is Kind.DAG else request.description()
+    return in_some_pool(pool, partial(_submit_and_wait, description, spool))
+
+
+def _dag_description(request: Request, options: Options) -> Description:
+    if others := [*request.files[1:], *request.settings, *(["-queue"] if "queue" in options else [])]:
+        raise UsageError(f"a DAG's nodes take their settings from its files. Leave out {others[0]!r}.")
+    return Description.from_dag(request.files[0], force="force" in options, append=request.appended_lines)
+
+
+def in_some_pool(pool: Pool, work: Callable[[Pool, bool], int], *, is_quiet: bool = False) -> int:
+    """Does the work in `pool` or, if a personal one is not running, in a temporary one. Gives its status.
+
+    The work is told whether the pool is temporary. A signal such as Ctrl-C raises Interrupted in it.
+    """
 
     def stop(number: int) -> None:
         raise Interrupted(number)
 
     on_interruption(stop)
     try:
-        pool, spool = destination(options)
         if pool.is_running() or local_node().has_role or pool._node.schedd:
-            return _submit_and_wait(pool, description, spool, is_temporary=False)
-        say("No pool is running, so a temporary one is starting on this machine.")
+            return work(pool, False)
+        if not is_quiet or os.isatty(2):
+            tell = say_on_stderr if is_quiet else say
+            tell("No pool is running, so a temporary one is starting on this machine.")
         for warning in local_node().config().warnings:  # Its master has no terminal to say them on.
             say_on_stderr(f"WARNING: {warning}")
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
             try:
                 with Pool.temporary(keep_history=True) as pool:
-                    return _submit_and_wait(pool, description, spool, is_temporary=True)
+                    return work(pool, True)
             finally:
                 warn(one_line(str(each.message)) for each in caught)
     except Interrupted as interrupted:
         return interrupted.exit_status
 
 
-def _submit_and_wait(pool: Pool, description: Description, spool: bool | None, *, is_temporary: bool) -> int:
-    began = time.monotonic()
+def _submit_and_wait(description: Description, spool: bool | None, pool: Pool, is_temporary: bool) -> int:
     submitted = pool.submit(description, spool=spool)
-    cluster, progress = submitted.cluster, ProgressLine(submitted.count)
-    to_fetch = f" {fetch_command(pool, cluster)} brings their outputs." if submitted.spooled else ""
-    name = f"-name {pool._node.schedd} " if pool._node.schedd else ""
+    warn(submitted.warnings)
+    say(submit_line(submitted))
+    return wait_and_report(pool, [submitted], is_temporary)
+
+
+def wait_and_report(pool: Pool, submitted: Sequence[Submitted], is_temporary: bool = False) -> int:
+    """Shows the jobs' progress, fetches spooled outputs and says how they ended. Gives the exit status."""
+    began, total = time.monotonic(), sum(each.count for each in submitted)
+    words, cluster = run_endings.words_for(pool, submitted), submitted[0].cluster
+    is_spooled = any(each.spooled for each in submitted)
+    to_fetch = f" `pycondor transfer-data {words}` brings their outputs." if is_spooled else ""
     try:
-        warn(submitted.warnings)
-        say(submit_line(submitted))
+        is_dag = total == 1 and any(
+            dags.DAG_FILE in ad for ad in pool.jobs(cluster, attributes=[dags.DAG_FILE])
+        )
+        progress = _DagProgress(pool, submitted[0]) if is_dag else _JobsProgress(total)
+        with_nodes = f"ClusterId == {cluster} || {dags.PARENT_JOB} =?= {cluster}" if is_dag else None
+        follower = Follower(pool._node, submitted, progress, with_nodes)
         try:
-            unmatched_reason = _follow(pool, submitted, progress, gives_up=is_temporary)
+            unmatched_reason = run_blocking(follower.wait(gives_up=is_temporary))
         finally:
-            progress.clear()
-        is_here = not submitted.spooled or _fetch(pool, submitted)
+            progress.line.clear()
+        unfetched = run_blocking(follower.fetch_all())
     except Interrupted:
         say_on_stderr(
             "Interrupted. Stopping the temporary pool and its jobs."
             if is_temporary
-            else f"Interrupted. The jobs go on: `pycondor q {name}{cluster}` shows them, "
-            f"and `pycondor rm {name}{cluster}` removes them.{to_fetch}"
+            else f"Interrupted. The jobs go on: `pycondor q {words}` shows them, "
+            f"and `pycondor rm {words}` removes them.{to_fetch}"
         )
         raise
     except NoPoolError:
@@ -109,171 +157,41 @@ def _submit_and_wait(pool: Pool, description: Description, spool: bool | None, *
             raise
         raise PoolError(f"{str(error).rstrip('.')}. The jobs go on, and{to_fetch}") from None
 
-    # The queue first: a job that leaves it meanwhile is then in the history.
-    ads = pool.jobs(submitted, attributes=_OUTCOME_ATTRIBUTES)
-    ads += pool.history(submitted, attributes=_OUTCOME_ATTRIBUTES)
-    jobs = [ad for _, ad in sorted({job_id(ad): ad for ad in ads}.items())]
-    succeeded = sum(map(_succeeded, jobs))
-    for note in (*renaming_notes(jobs), *_renamed_notes(jobs), *_left_notes(jobs)):
-        say_on_stderr(one_line(note))
-    if not is_here:
-        say_on_stderr(f"Some outputs are still on the submit node.{to_fetch}")
-    if succeeded == submitted.count and is_here:
-        say(f"All {succeeded} job(s) succeeded in {time.monotonic() - began:.1f} s.")
-        return 0
-    for line in _shortfall(submitted, jobs, unmatched_reason, is_temporary):
+    jobs = run_blocking(follower.ads(run_endings.ATTRIBUTES))
+    lines = run_endings.notes_on_files(jobs, unfetched)
+    lines += [f"Some outputs are still on the submit node.{to_fetch}"] if unfetched else []
+    has_succeeded = [*map(ending_of, jobs)].count(Ending.SUCCEEDED) == total and not unfetched
+    dag = jobs[0] if total == 1 and jobs and dags.DAG_FILE in jobs[0] and ending_of(jobs[0]) else None
+    if not has_succeeded and dag is not None:
+        lines += run_endings.dag_shortfall(dag)
+    elif not has_succeeded:
+        lines += run_endings.shortfall(pool, submitted, jobs, unmatched_reason, is_temporary=is_temporary)
+    for line in lines:
         say_on_stderr(one_line(line))
-    say_on_stderr(f"{succeeded} of {submitted.count} job(s) succeeded.")
-    return 1
-
-
-def _fetch_finished(pool: Pool, submitted: Submitted) -> Fetched:
-    has_finished = f"JobStatus == {JobStatus.COMPLETED} || {STOPPED_BY_POLICY} =?= true"
-    fetched = pool.transfer_data(submitted, constraint=has_finished)
-    warn(fetched.warnings[:_MAX_LISTED])
-    return fetched
-
-
-def _fetch(pool: Pool, submitted: Submitted) -> bool:
-    """Whether every completed job's outputs are here. Those of a held job may say why it is held."""
-    pool.transfer_data(submitted, constraint=f"JobStatus == {JobStatus.HELD}")
-    fetched = _fetch_finished(pool, submitted)
-    for job, why in list(fetched.refused.items())[:_MAX_LISTED]:
-        say_on_stderr(one_line(f"Job {job} {why}"))
-    return not fetched.refused
-
-
-def _follow(pool: Pool, submitted: Submitted, progress: ProgressLine, *, gives_up: bool) -> str | None:
-    """Waits while any job may yet run. If it gives up on idle jobs, it returns why they cannot."""
-    stuck: JobCounts | None = None
-    unfetched = submitted.count
-
-    def show(counts: JobCounts) -> None:
-        nonlocal stuck, unfetched
-        if submitted.spooled and (counts.idle_reason or counts.stalled_reason) and counts.total < unfetched:
-            unfetched = counts.total
-            raise _TimeToFetch
-        progress.show(counts)
-        now_stuck = counts if gives_up and counts.idle_reason and not counts.running else None
-        if now_stuck != stuck:
-            stuck = now_stuck
-            raise _StuckChanged
-
-    while True:
-        # Asked before the wait, so that the jobs get all of it to be matched after a trial's end.
-        is_on_trial = stuck and pool.ads(constraint=f"{ON_TRIAL} isnt undefined", attributes=[], limit=1)
-        try:
-            with suppress(JobsHeldError):
-                pool.wait(submitted, progress=show, timeout_s=_UNMATCHED_TIMEOUT_S if stuck else None)
-            return None
-        except _StuckChanged:
-            continue
-        except _TimeToFetch:
-            progress.clear()
-            _fetch_finished(pool, submitted)
-        except TimeoutError:
-            if not is_on_trial:
-                return stuck.idle_reason if stuck else None
-
-
-def _succeeded(job: ClassAd) -> bool:
-    return (
-        job.get("JobStatus") == JobStatus.COMPLETED
-        and not job.get("ExitBySignal")
-        and not job.get(FAILED_NODES)
-        and job.get("ExitCode") == whole(job, "JobSuccessExitCode")
-    )
-
-
-def _shortfall(
-    submitted: Submitted, jobs: list[ClassAd], unmatched_reason: str | None, is_temporary: bool
-) -> list[str]:
-    ended = (JobStatus.COMPLETED, JobStatus.REMOVED)
-    failed = [job for job in jobs if job.get("JobStatus") in ended and not _succeeded(job)]
-    lines = [describe_failure(job) for job in failed[:_MAX_LISTED]]
-    if len(failed) > _MAX_LISTED:
-        lines.append(f"Another {len(failed) - _MAX_LISTED} job(s) failed.")
-    if held := reason_notes(jobs, JobStatus.HELD, _MAX_LISTED):
-        lines += held
-        if not is_temporary:
-            lines.append(
-                f"Held jobs stay in the queue: `pycondor release {submitted.cluster}` tries them again, "
-                f"and `pycondor rm {submitted.cluster}` removes them."
-            )
-    if unmatched_reason:
-        idle = sum(job.get("JobStatus") == JobStatus.IDLE for job in jobs)
-        lines.append(f"Gave up on {idle} job(s) that this machine cannot run: {unmatched_reason}")
-    if missing := submitted.count - len(jobs):
-        lines.append(
-            f"Another {missing} job(s) were waiting their turn behind those."
-            if held or unmatched_reason
-            else f"The history no longer holds {missing} of the jobs, so how they ended is unknown. "
-            "Raise MAX_HISTORY_LOG on the submit node."
-        )
-    return lines
-
-
-def describe_failure(job: ClassAd) -> str:
-    if job.get("JobStatus") == JobStatus.REMOVED:
-        return f"Job {job_id(job)} was removed: {text(job, 'RemoveReason', 'no reason was given')}"
-    notes = failed_node_notes([job])
-    notes[1:] = [note.replace(f"Job {job_id(job)}: node", "Node", 1) for note in notes[1:]]
-    summary = " ".join(notes) or f"Job {job_id(job)} {ending(job)}."
-    if text(job, "Err", NULL_FILE) == NULL_FILE:
-        return f"{summary} To keep its messages, set `error` in the submit file."
-    path = os.path.join(text(job, SUBMIT_IWD) or text(job, "Iwd"), text(job, "Err"))
-    return f"{summary} See {path.removeprefix(os.getcwd() + os.sep).replace(NODE_PLACEHOLDER, '*')}"
-
-
-def _renamed_notes(jobs: list[ClassAd]) -> list[str]:
-    """What to say of one cluster's files that got another name."""
-    # Fetching has already told of a spooled job's.
-    renamed = [job for job in jobs if SPOOL_NAME not in job and file_notes.renamed_files(job)]
-    notes = []
-    for job in renamed[:_MOST_JOBS]:
-        listed = file_notes.renamed_files(job)
-        pairs = ", ".join(f"{each.name} as {each.saved_as}" for each in listed[:_MOST_NAMES])
-        others = len(listed[_MOST_NAMES:]) + file_notes.unlisted_renames(job)
-        likewise = f", and {others} more likewise" if others else ""
-        notes.append(f"Job {job_id(job)} found names taken, and saved {pairs}{likewise}.")
-    if len(renamed) > _MOST_JOBS:
-        command = _listing_command(jobs, f"Out Err {FILES_RENAMED}")
-        notes.append(f"Another {len(renamed) - _MOST_JOBS} job(s) have such files. {command}")
-    return notes
-
-
-def _left_notes(jobs: list[ClassAd]) -> list[str]:
-    """What to say of the files that jobs left behind. Jobs that left the same names share a line."""
-    alike: dict[tuple[str, ...], list[ClassAd]] = {}
-    for job in jobs:
-        if names := tuple(each.name for each in file_notes.left_files(job)):
-            alike.setdefault(names, []).append(job)
-    groups = list(alike.values())
-    notes = []
-    for group in groups[:_MOST_JOBS]:
-        who = f"Job {job_id(group[0])}" + (f" and {len(group) - 1} more" if group[1:] else "")
-        notes.append(f"{who} left behind {', '.join(map(describe_left, _totals(group)))}.")
-    if others := sum(map(len, groups[_MOST_JOBS:])):
-        notes.append(f"Another {others} job(s) left files behind. {_listing_command(jobs, FILES_LEFT)}")
-    return notes
-
-
-def _totals(jobs: list[ClassAd]) -> Iterable[LeftFile]:
-    for same_name in zip(*map(file_notes.left_files, jobs), strict=True):
-        yield summed(same_name[0].name, list(same_name))
-
-
-def _listing_command(jobs: list[ClassAd], attributes: str) -> str:
-    return f"`pycondor history {job_id(jobs[0]).cluster} -af:j {attributes}` lists them."
+    if has_succeeded:
+        what = f"{total} job(s)" if dag is None else f"{whole(dag, dags.TOTAL)} node(s)"
+        say(f"All {what} succeeded in {time.monotonic() - began:.1f} s.")
+    return 0 if has_succeeded else 1
 
 
 RUN = Subcommand(
     "run",
     _run,
     arguments=DESCRIPTION_ARGUMENTS,
-    about="It exits 0 only if every job succeeded, and names those that failed or are held. Ctrl-C stops a "
-    "temporary pool with its jobs; in a standing pool the jobs go on. It fetches the outputs of "
-    "spooled jobs.",
-    flags=[*DESCRIPTION_FLAGS, *DESTINATION_FLAGS],
-    examples=["job.sub", "sweep.sub seed=7 -append 'request_memory = 2GB'"],
+    about="A COMMAND runs with your environment and folder. Its output comes here, its exit code is that of "
+    "`run`, and Ctrl-C ends it. A script given as FILE is such a command. With a submit file or a DAG, `run` "
+    "exits 0 only if every job succeeded, and says why others failed or are held; Ctrl-C then stops a "
+    "temporary pool with its jobs, but in a standing pool they go on. It fetches spooled jobs' outputs.",
+    flags=[
+        *DESCRIPTION_FLAGS,
+        *DESTINATION_FLAGS,
+        Flag("force", "Run every node of a DAG again."),
+    ],
+    examples=[
+        "request_memory=4GB -- python fit.py data.csv",
+        "-queue 'f matching *.dat' -- gzip '$(f)'",
+        "job.sub",
+        "sweep.sub seed=7 -append 'request_memory = 2GB'",
+        "work.dag",
+    ],
 )

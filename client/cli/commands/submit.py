@@ -1,32 +1,24 @@
-"""`pycondor submit`, and the reading of a submit description from a command line."""
+"""`pycondor submit`"""
 
 import os
 import re
-import sys
 from collections.abc import Iterable
 
 from ....classad import ClassAd
+from ....classad.parallel import NODE_PLACEHOLDER
 from ....classad.printing import format_long
-from ....config import knobs
-from ....config.reading import read_standard_input
-from ..._description import Description
+from ....config.submit.frozen_copies import NAME_PATTERN
+from ..._display.table import text
 from ..._display.terminal import on_terminal, one_line, say, say_on_stderr, write
 from ..._pool import Pool
 from ..._results import Submitted
 from ..._rpc.transport import run_blocking
+from ..args.description import DESCRIPTION_ARGUMENTS, DESCRIPTION_FLAGS, Request
 from ..args.flags import Flag, Options, Subcommand, UsageError
 from ..args.selectors import NAME, schedd_name
 
-_ASSIGNMENT = re.compile(r"\+?[A-Za-z_][\w.]*\s*=")
 _MAX_DOTS = 60
 
-DESCRIPTION_ARGUMENTS = "[FILE] [NAME=VALUE]..."
-DESCRIPTION_FLAGS = [
-    Flag("append LINE", "Add a line just before each `queue`, so that it wins.", also=["a"], repeats=True),
-    Flag("queue ARGUMENTS...", "Supply the `queue` statement, for a file that has none."),
-    Flag("batch-name NAME", "The name under which `pycondor q` groups the jobs."),
-    Flag("file FILE", "The submit file, if its name could be taken for something else."),
-]
 DESTINATION_FLAGS = [
     NAME,
     Flag("spool", "Send the inputs along. On a machine that joined with a user's token, this is implied."),
@@ -45,33 +37,6 @@ def fetch_command(pool: Pool, jobs: object) -> str:
     return f"`pycondor transfer-data {f'-name {name} ' if name else ''}{jobs}`"
 
 
-def read_description(options: Options) -> Description:
-    """With no file, or `-`, the description is on stdin, unless that is an interactive job's."""
-    before = [word for word in options.words if _ASSIGNMENT.match(word) and not os.path.isfile(word)]
-    files = [word for word in options.words if word not in before] + options.values("file")
-    if len(files) > 1:
-        raise UsageError(
-            f"{files[0]!r} and {files[1]!r} are both taken for submit files. Submit one at a time."
-        )
-    append = options.values("append")
-    if (name := options.value("batch-name")) is not None:
-        append.append(f"batch_name = {name}")
-    queue = " ".join(options.values("queue")) if "queue" in options else None
-    is_interactive = "interactive" in options
-    if is_interactive and files == ["-"]:
-        raise UsageError("-interactive needs stdin for the shell. Name a submit file, or none.")
-    if is_interactive and not files and (usual := Pool()._node.config()[knobs.INTERACTIVE_SUBMIT_FILE]):
-        files, before, append = [str(usual)], [], before + append  # It has only defaults.
-    if files and files != ["-"]:
-        return Description.from_file(files[0], before=before, append=append, queue=queue)
-    if not is_interactive and sys.stdin is not None and (files or not sys.stdin.isatty()):
-        text = read_standard_input("stdin")
-        return Description.from_text(text, name="stdin", before=before, append=append, queue=queue)
-    if is_interactive or (before and queue is not None):
-        return Description.from_text("", name="the command line", before=before, append=append, queue=queue)
-    raise UsageError("name a submit file, such as job.sub, or `-` to type one in.")
-
-
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         say_on_stderr(f"WARNING: {warning}")
@@ -87,12 +52,16 @@ def _submit(options: Options) -> int:
     if (target := options.value("dry-run")) is not None:
         return _dry_run(options, target)
     pool, spool = destination(options)
+    request = Request(options)
     if "interactive" in options:
         from .interactive import open_shell
 
-        return open_shell(pool._node.schedd, read_description(options), spool)
-    submitted = pool.submit(read_description(options), spool=spool)
+        return open_shell(pool._node.schedd, request.description(), spool)
+    description, planned = request.description()._recording()
+    submitted = pool.submit(description, spool=spool)
     warn(submitted.warnings)
+    if request.command and request.has_unclaimed_stdin:
+        warn(["the jobs do not get this command's standard input. Give them input=FILE, or input=/dev/null."])
     if mode == "terse":
         say(f"{submitted.cluster}.0 - {submitted.cluster}.{submitted.count - 1}")
         return 0
@@ -104,6 +73,10 @@ def _submit(options: Options) -> int:
         ads = {job_id(ad): ad for ad in pool.jobs(submitted) + pool.history(submitted)}
         for job in sorted(ads):
             write(f"** Proc {job}:\n{format_long(ads[job])}\n")
+    if request.command:
+        say(_where_streams_go(planned))
+    if on_terminal() and re.fullmatch(NAME_PATTERN, os.path.basename(program := text(planned[0], "Cmd"))):
+        say(f"The jobs run a copy of the executable, {program.removeprefix(os.getcwd() + os.sep)}")
     say(submit_line(submitted))
     if on_terminal():
         from ..._jobs.why import why_hopeless
@@ -116,9 +89,19 @@ def _submit(options: Options) -> int:
     return 0
 
 
+def _where_streams_go(jobs: list[ClassAd]) -> str:
+    def place(job: ClassAd, name: str) -> str:
+        path = os.path.join(text(job, "Iwd"), text(job, name)).replace(NODE_PLACEHOLDER, "*")
+        return path.removeprefix(os.getcwd() + os.sep)
+
+    whose = f"The output of job {jobs[0]['ClusterId']}.0" if jobs[1:] else "Its output"
+    others = " The other jobs have theirs likewise." if jobs[1:] else ""
+    return f"{whose} goes to {place(jobs[0], 'Out')}, and its errors to {place(jobs[0], 'Err')}.{others}"
+
+
 def _dry_run(options: Options, target: str) -> int:
     _check_overwrite(target, options)
-    description = read_description(options)
+    description = Request(options).description()
     if "interactive" in options:
         from ..._interactive.job import InteractiveJob
 
@@ -139,7 +122,8 @@ def _check_overwrite(target: str, options: Options) -> None:
     if target == "-" or not os.path.isfile(target):
         return
     sources = [name for name in options.words + options.values("file") if os.path.exists(name)]
-    if any(os.path.samefile(target, name) for name in sources) or (not sources and "-" not in options.words):
+    has_source = sources or "-" in options.words or options.command
+    if any(os.path.samefile(target, name) for name in sources) or not has_source:
         raise UsageError(
             f"-dry-run would overwrite {target}: it takes the file to write first. "
             f"To see that file's jobs, use `pycondor submit -dry-run - {target}`."
@@ -154,8 +138,9 @@ SUBMIT = Subcommand(
     "submit",
     _submit,
     arguments=DESCRIPTION_ARGUMENTS,
-    about="With no FILE, the description is read from stdin. A NAME=VALUE acts as a line before the file, "
-    "so the file wins. Either every job is queued or none is.",
+    about="A COMMAND runs with your environment and folder, and job 12.3 writes pycondor-12.3.out and .err. "
+    "With neither that nor a FILE, the description is read from stdin. A NAME=VALUE acts as a line before "
+    "the file, so the file wins. Either every job is queued or none is.",
     flags=[
         *DESCRIPTION_FLAGS,
         *DESTINATION_FLAGS,
@@ -172,6 +157,8 @@ SUBMIT = Subcommand(
         "job.sub",
         "job.sub seed=7 -append 'request_memory = 2GB' -batch-name sweep",
         "template.sub -queue 'input matching *.csv'",
+        "request_memory=4GB -- python fit.py data.csv",
+        "-after 12 -queue 'f matching *.dat' -- gzip '$(f)'",
         "-interactive request_memory=4GB",
         "-dry-run - job.sub",
     ],

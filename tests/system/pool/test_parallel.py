@@ -174,7 +174,7 @@ def test_the_commands_show_a_failed_node_although_node_0_succeeded(user):
     text = f"universe = parallel\nexecutable = {script}\narguments = $(Node)\nmachine_count = 2\n"
     user.write("job.sub", text + "output = out\nerror = err.$(Node)\nqueue\n")
     ran = user.node.command("pycondor", "run", "job.sub", cwd=user.folder)
-    assert ran.returncode == 1 and "failed with exit code 3. See err.*" in ran.stderr
+    assert ran.returncode == 1 and "failed with exit code 3." in ran.stderr and "See err.*" in ran.stderr
     assert "node 1, on slot1_" in ran.stderr and "now end in .nodeN" in ran.stderr
     cluster = user.pool.history(limit=1)[0]["ClusterId"]
     rows = user.node.command("pycondor", "history", "-nodes", cluster).stdout.splitlines()[1:]

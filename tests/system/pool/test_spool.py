@@ -127,7 +127,7 @@ def test_files_go_with_the_submit_and_come_back_where_the_submit_file_said(pool,
 
 def test_run_fetches_the_results_and_points_at_a_failure(user):
     user.write("job.sub", "shell = echo $(Process) > r$(Process); exit $(Process)\nerror = err\nqueue 2\n")
-    assert "failed with exit code 1. See err" in said(user, "run", "job.sub", status=1)
+    assert re.search(r"(?s)1 failed, exit code 1: .*See err", said(user, "run", "job.sub", status=1))
     assert (user.read("r0"), user.read("r1"), user.pool.jobs()) == ("0\n", "1\n", [])
 
 

@@ -1,0 +1,97 @@
+"""`run -- COMMAND`, `submit -- COMMAND` and `copy_to_spool`, in a real pool."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from pycondor.client import JobsHeldError
+from pycondor.client._jobs.run_command import run_command
+from pycondor.client._rpc.transport import run_blocking
+from tests.client.commands import COMMAND, in_child
+
+WORDS = ["a b", "", "it's", '"q"', "$HOME", "#x", "one\ntwo", "$$(Name)", "$(date)", " é\\"]
+PLACES = {"in place": [], "sandbox": ["should_transfer_files=YES"], "spooled": ["-spool"]}
+
+
+def left_over(pool):
+    return sorted(path.name for folder in (Path(), pool.home / "streams") for path in folder.iterdir())
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_command_gets_its_words_and_input_and_gives_its_bytes_and_code(live, place):
+    script = 'cat; printf "[%s]" "$@" "$MARK"; printf "\\377\\0" >&2; exit 3'
+    ran = subprocess.run(
+        [*COMMAND, "run", *PLACES[place], "success_exit_code=3", "--", "sh", "-c", script, "-", *WORDS],
+        input=b"\xff\r\n",
+        env=os.environ | {"MARK": "set"},
+        capture_output=True,
+    )
+    assert ran.stdout == b"\xff\r\n" + "".join(f"[{word}]" for word in [*WORDS, "set"]).encode()
+    assert (ran.returncode, ran.stderr, left_over(live), live.jobs()) == (3, b"\xff\0", [], [])
+
+
+@pytest.mark.parametrize("place", ["in place", "spooled"])
+def test_output_comes_while_the_job_runs_and_an_interruption_ends_it(live, place):
+    words = [*COMMAND, "run", *PLACES[place], "--", "sh", "-c", "echo first; exec sleep 100"]
+    with subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as child:
+        assert child.stdout.readline() == b"first\n"
+        child.terminate()
+        assert child.stdout.read() == b""
+    assert (child.returncode, left_over(live), live.jobs()) == (128 + signal.SIGTERM, [], [])
+
+
+def test_a_sweep_gives_each_jobs_output_whole_and_in_order_and_the_highest_code(live, cli):
+    for name, code in (("a b.dat", "exit 0"), ("c.dat", "kill -9 $$"), ("d.dat", "exit 2")):
+        Path(name).write_text(f'echo "$0"; echo end; {code}')
+    status, out, err = cli("run", "-queue", "f matching *.dat", "--", "sh", "$(f)")
+    assert (status, out) == (137, "a b.dat\nend\nc.dat\nend\nd.dat\nend\n")
+    assert "1 failed, signal 9" in err and ".pycondor-run" not in err
+    assert err.endswith("3 job(s): 1 succeeded, 2 failed.\n")
+
+
+def test_a_program_that_is_missing_ends_as_in_a_shell(live, cli):
+    status, _, err = cli("run", "--", "no-such-program")
+    assert (status, "does not exist" in err, live.jobs()) == (127, True, [])
+
+
+def test_run_takes_a_script_and_its_arguments(live, cli):
+    Path("fit.sh").write_text('#!/bin/sh\necho "$@"\n')
+    assert cli("run", "fit.sh", "a", "request_cpus=1", "b") == (0, "a b\n", "")
+
+
+def test_the_api_returns_or_raises(live):
+    ran = run_blocking(run_command(live._node, ["sh", "-c", "cat; kill $$"], b"in", None, None))
+    assert (ran.exit_code, ran.stdout, ran.stderr) == (-signal.SIGTERM, b"in", b"")
+    with pytest.raises(JobsHeldError, match="/no/such"):
+        run_blocking(run_command(live._node, ["/no/such"], b"", None, None))
+    for kept in (live.home / "streams").iterdir():  # The input of the job that failed.
+        kept.unlink()
+
+
+def test_submit_says_where_the_output_goes_and_that_it_passes_on_no_input(live):
+    status, out, err = in_child("submit", "--", "echo", "hi", stdin="unread")
+    live.wait()
+    (path,) = Path().glob("pycondor-*.0.out")
+    assert (status, path.read_text(), f"goes to {path}," in out) == (0, "hi\n", True)
+    assert "do not get this command's standard input" in err
+
+
+def test_a_frozen_executable_outlasts_its_original_and_old_copies_go_unless_in_use(live):
+    def submit(word, mode):
+        Path("fit.sh").write_text(f"#!/bin/sh\necho {word}\n")
+        commands = {"executable": "fit.sh", "output": word, "should_transfer_files": mode}
+        return live.submit(commands | {"copy_to_spool": True, "hold": True})
+
+    unused = Path(".fit.frozen-0123456789ab.sh")
+    unused.touch()
+    first = submit("one", "NO")
+    for path in Path().glob(".fit.frozen-*.sh"):
+        os.utime(path, (0, 0))
+    second = submit("two", "YES")
+    Path("fit.sh").unlink()
+    live.release([first, second])
+    live.wait([first, second])
+    assert (Path("one").read_text(), Path("two").read_text(), unused.exists()) == ("one\n", "two\n", False)
