@@ -28,6 +28,7 @@ class RunFiles:
         self.folder = os.getcwd()
         if is_spooled or not (node.has_role or node.schedd) or not may_write(self.folder):
             with suppress(OSError):
+                ensure_private_folder(node.home, parents=True)
                 ensure_private_folder(home := users_home(node.home), parents=True)
                 ensure_private_folder(home / _FOLDER)
                 self.folder = str(home / _FOLDER) if may_write(home / _FOLDER) else self.folder

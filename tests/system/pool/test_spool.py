@@ -131,6 +131,18 @@ def test_run_fetches_the_results_and_points_at_a_failure(user):
     assert (user.read("r0"), user.read("r1"), user.pool.jobs()) == ("0\n", "1\n", [])
 
 
+def test_a_command_from_a_laptop_gets_the_files_that_it_names_and_returns_its_own(user):
+    for name in ("a b", "c"):
+        user.write(f"data/{name}.txt", name)
+    sweep = ["-queue", "f matching data/*.txt", "--", "sh", "-c", 'tee "$0.copy" < "$0"', "$(f)"]
+    assert said(user, "run", "input=/dev/null", *sweep) == "a bc"
+    assert (user.read("data/a b.txt.copy"), user.pool.jobs(), names(user.node.home / "streams")) == (
+        "a b",
+        [],
+        [],
+    )
+
+
 def test_an_input_that_jobs_share_is_stored_once_and_only_its_owner_can_enter(pool, user):
     user.write("big", "x" * 3_000_000)
     for n in range(3):
