@@ -12,6 +12,7 @@ REMOVED_BY_POLICY = "RemovedByPolicy"
 ERROR_LINE = "LastErrorLine"  # The last line of a failed job's standard error.
 RERUN_OF = "RerunOf"  # The id of the job that first had this work, as text.
 RERUN_OF_CLUSTER = "RerunOfCluster"  # That job's cluster, which is the same for all jobs of a rerun.
+RERUN_SINCE = "RerunSince"  # A file that is newer, where it has an output to put, may be another job's.
 ATTRIBUTES = [
     *("ClusterId", "ProcId", "JobStatus", "CompletionDate", "ExitBySignal", "ExitCode", "ExitSignal"),
     *("JobSuccessExitCode", "RemoveReason", REMOVED_BY_POLICY, FAILED_NODES, RERUN_OF),

@@ -81,7 +81,7 @@ SET_LATER = (
     *("LastHoldReason", "LastHoldReasonCode", "LastHoldReasonSubCode"),
     *("CpusUsage", "DiskUsage", "ImageSize", "CpusProvisioned", "MemoryProvisioned", "DiskProvisioned"),
     *(dags.PARENT_JOB, dags.NODE_NAME, dags.NODE_RETRY, "DAGParentNodeNames"),
-    *(endings.RERUN_OF, endings.RERUN_OF_CLUSTER),
+    *(endings.RERUN_OF, endings.RERUN_OF_CLUSTER, endings.RERUN_SINCE, "FilesReturned"),
 )
 # HTCondor's counters and times that no job has here.
 NOT_KEPT = (

@@ -1,4 +1,4 @@
-"""A job's ad as those who may not see its secrets get it: no environment, and no credentials in URLs.
+"""A job's ad as those who may not see its secrets get it: no environment, error line or URL's credentials.
 
 Constraints, projections and matches are evaluated against this view, so no expression can probe for a secret.
 """
@@ -18,7 +18,7 @@ from .unparse import NEW
 from .values import FIXED_SIZE
 
 HIDDEN = "***"
-PRIVATE_NAMES = frozenset({"environment", "env"})
+PRIVATE_NAMES = frozenset({"environment", "env", "lasterrorline"})
 # A URL runs from :// to a blank, or to the next URL unless that is in its query.
 _URL_IN_TEXT = r"://(?:(?!://)[^\s?])*(?:\?\S*)?"
 # In these attributes a URL may have blanks.

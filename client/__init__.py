@@ -29,6 +29,7 @@ __all__ = [
     "JobEvent",
     "JobId",
     "JobStatus",
+    "JobsFailedError",
     "JobsHeldError",
     "NewToken",
     "NoPoolError",
@@ -70,7 +71,14 @@ if TYPE_CHECKING:
     )
     from ._async_pool import AsyncPool
     from ._description import Description
-    from ._errors import ConnectionLostError, JobsHeldError, NoPoolError, PoolError, RefusedError
+    from ._errors import (
+        ConnectionLostError,
+        JobsFailedError,
+        JobsHeldError,
+        NoPoolError,
+        PoolError,
+        RefusedError,
+    )
     from ._executor.executor import PoolExecutor
     from ._pool import Pool
     from ._report_results import Report, Rerun, ResourceUse, Trouble
@@ -97,7 +105,10 @@ else:
         "._report_results": ("Report", "Rerun", "ResourceUse", "Trouble"),
         "._async_pool": ("AsyncPool",),
         "._description": ("Description",),
-        "._errors": ("ConnectionLostError", "JobsHeldError", "NoPoolError", "PoolError", "RefusedError"),
+        "._errors": (
+            *("ConnectionLostError", "JobsFailedError", "JobsHeldError"),
+            *("NoPoolError", "PoolError", "RefusedError"),
+        ),
         "._executor.executor": ("PoolExecutor",),
         "._pool": ("Pool",),
         "._admin.users": ("DisabledUser", "UserChange"),

@@ -24,3 +24,7 @@ class ConnectionLostError(PoolError):
 
 class JobsHeldError(PoolError):
     """Every job that `wait` was still waiting for is on hold."""
+
+
+class JobsFailedError(PoolError):
+    """Some of the jobs that `wait` was to check did not succeed. `report` says why."""

@@ -6,15 +6,16 @@ A method imports what only it needs, so that a short command does not load the r
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ..classad import ClassAd
 from ..classad.vocabulary import AdType, JobId
 from ..protocol.commands.queue import JobAction, QueryHistory, QueryJobs
 from . import _admin
+from ._errors import JobsFailedError
 from ._jobs import operations
-from ._jobs.selection import Constraint, Jobs, select
+from ._jobs.selection import Constraint, Jobs, only_failed, select
 from ._results import ActionResult, DryRun, Executed, Explanation, Fetched, JobCounts, StoryEntry, Submitted
 from ._rpc.connect import LocalNode
 
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
     )
     from ._backup.restore import Folders
     from ._description import Describable, Items
-    from ._report_results import Report
+    from ._report_results import Report, Rerun
 
 
 class BasePool:
@@ -101,8 +102,13 @@ class PoolMethods(BasePool):
         constraint: Constraint | None = None,
         attributes: Iterable[str] | None = None,
         limit: int | None = None,
+        failed: bool = False,
     ) -> list[ClassAd]:
-        """The jobs that have left the queue, the latest first. A personal pool need not be running."""
+        """The jobs that have left the queue, the latest first. A personal pool need not be running.
+
+        With `failed`, only those that ended with a bad exit code or a signal, or were removed by a policy.
+        """
+        constraint = only_failed(constraint) if failed else constraint
         return await operations.list_jobs(self._node, QueryHistory, jobs, constraint, attributes, limit)
 
     async def ads(
@@ -170,8 +176,13 @@ class PoolMethods(BasePool):
     async def edit(
         self, jobs: Jobs | None, attributes: Mapping[str, object], *, constraint: Constraint | None = None
     ) -> ActionResult:
-        """Sets attributes in the jobs' ads. A str is stored as a string: for an expression, pass an Expr."""
-        return await operations.edit(self._node, jobs, attributes, constraint)
+        """Sets attributes in the jobs' ads. A str is stored as a string: for an expression, pass an Expr.
+
+        A submit command's name takes its value as in a submit file: {"request_memory": "4GB"}.
+        """
+        from ._jobs.edit import edit
+
+        return await edit(self._node, jobs, attributes, constraint)
 
     async def transfer_data(
         self, jobs: Jobs | None = None, *, constraint: Constraint | None = None
@@ -223,14 +234,19 @@ class PoolMethods(BasePool):
         timeout_s: float | None = None,
         progress: Callable[[JobCounts], object] | None = None,
         through_holds: bool = False,
+        check: bool = False,
     ) -> None:
         """Returns when the jobs have left the queue, however they ended: `history` says how.
 
         A completed job that `leave_in_queue` keeps counts as having left; `jobs` still lists it.
         Raises TimeoutError, or JobsHeldError when only held jobs remain (unless `through_holds`).
         `progress` is called at once and after changes; an exception from it ends the wait.
+        With `check`, it raises JobsFailedError unless every job has succeeded.
         """
+        jobs = list(jobs) if isinstance(jobs, Iterator) else jobs
         await operations.wait(self._node, jobs, constraint, timeout_s, progress, through_holds)
+        if check and (report := await self.report(jobs, constraint=constraint)).succeeded < report.total:
+            raise JobsFailedError(f"not every job succeeded: {report.counts}")
 
     async def events(
         self, log: str | os.PathLike[str], *, timeout_s: float | None = None
@@ -254,6 +270,22 @@ class PoolMethods(BasePool):
         from ._jobs.report import report
 
         return await report(self._node, select(jobs, constraint))
+
+    async def rerun(
+        self,
+        jobs: Jobs | None = None,
+        commands: Mapping[str, object] | None = None,
+        *,
+        constraint: Constraint | None = None,
+        all_jobs: bool = False,
+    ) -> Rerun:
+        """Queues failed jobs again, or with `all_jobs` all that have ended. Submit `commands` change them."""
+        from ._jobs.rerun import carry_out, plan_rerun
+
+        selection = operations.chosen(jobs, constraint)
+        return await carry_out(
+            self._node, await plan_rerun(self._node, selection, commands or {}, is_for_all=all_jobs)
+        )
 
     async def why(self, subject: JobId | str) -> Explanation:
         """Why a job ("12.3") waits, with a change that would let it run; or why a machine is idle."""

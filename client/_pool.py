@@ -104,6 +104,7 @@ class Pool(BasePool):
     wait = _blocking(PoolMethods.wait)
     events = _iterating(PoolMethods.events)
     report = _blocking(PoolMethods.report)
+    rerun = _blocking(PoolMethods.rerun)
     why = _blocking(PoolMethods.why)
     story = _blocking(PoolMethods.story)
     usage = _blocking(PoolMethods.usage)

@@ -57,6 +57,13 @@ class Report:
         return self.held + self.running + self.idle
 
     @property
+    def counts(self) -> str:
+        """Such as `8 succeeded, 3 failed, 1 held`."""
+        states = ("succeeded", "failed", "removed", "held", "running", "idle")
+        counts = [f"{count} {state}" for state in states if (count := getattr(self, state))]
+        return ", ".join(counts + [f"{self.forgotten} no longer in the history"] * bool(self.forgotten))
+
+    @property
     def has_succeeded(self) -> bool:
         """Whether there are jobs, and all are known to have succeeded."""
         return 0 < self.succeeded == self.total

@@ -70,8 +70,8 @@ class Executed:
 class Explanation:
     """Why a job waits, or a machine is idle."""
 
-    subject: str  # The job's id, or the machine's name.
-    state: str  # A job's status in small letters, or "machine".
+    subject: str  # The job's or the cluster's id, or the machine's name.
+    state: str  # A job's status in small letters, "cluster" or "machine".
     reason: str
     details: tuple[str, ...] = ()  # Lines for people.
     changes: dict[str, Any] = field(default_factory=dict)  # For `edit`, if any would let the job run.

@@ -1,8 +1,8 @@
 """Querying, acting and waiting, written once for Pool and AsyncPool."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from typing import Any, cast
 
 from ...classad import ClassAd
@@ -24,7 +24,7 @@ from ...protocol.errors import Cause, ProtocolError, Refused, Unreachable
 from ...protocol.identity import Service
 from ...protocol.wire.codec import decode
 from ...protocol.wire.command import Command, Reply
-from .._errors import JobsHeldError, PoolError, RefusedError
+from .._errors import JobsHeldError, RefusedError
 from .._results import ActionResult, JobCounts
 from .._rpc.connect import RESTART_TIMEOUT_S, RETRY_INTERVAL_S, LocalNode, as_pool_errors
 from .._rpc.transport import DaemonSilent
@@ -152,64 +152,16 @@ def _checked_limit(limit: int | None) -> int | None:
 async def act(
     node: LocalNode, action: JobAction, jobs: Jobs | None, constraint: Constraint | None, reason: str | None
 ) -> ActionResult:
-    return await _change(node, ActOnJobs(action, _chosen(jobs, constraint), reason))
+    return await change(node, ActOnJobs(action, chosen(jobs, constraint), reason))
 
 
-async def edit(
-    node: LocalNode,
-    jobs: Jobs | None,
-    attributes: Mapping[str, object],
-    constraint: Constraint | None,
-    *,
-    evaluate: bool = False,
-) -> ActionResult:
-    if not isinstance(attributes, Mapping):
-        raise TypeError('attributes maps names to values, as in {"RequestMemory": 2048}')
-    if not attributes:
-        raise ValueError("there are no attributes to set")
-    result = await _change(node, EditJobs(_chosen(jobs, constraint), ClassAd(attributes), evaluate))
-    if not result.changed or evaluate:
-        return result
-    return ActionResult(
-        changed=result.changed,
-        refused=result.refused,
-        from_next_run=result.from_next_run,
-        warnings=await _edit_warnings(node, result.changed[0], list(attributes)),
-    )
-
-
-async def _edit_warnings(node: LocalNode, job: JobId, names: list[str]) -> tuple[str, ...]:
-    """What will have no effect in an edit of those attributes, judged by one of the jobs that it changed."""
-    from ...classad.job_attributes import POLICIES
-
-    policies = [policy for policy in POLICIES if policy.lower() in map(str.lower, names)]
-    spelt_as_commands = [name for name in names if name.islower() or "_" in name]
-    if not policies and not spelt_as_commands:  # Most edits are spared these slow imports.
-        return ()
-    from ...config.submit.commands import BY_ATTRIBUTE, BY_SPELLING
-    from ...config.submit.policy_names import undefined_names
-
-    warnings = []
-    for name in spelt_as_commands:
-        command = BY_SPELLING.get(name.lower())
-        is_attribute = name in BY_ATTRIBUTE or name in ("arguments", "env")
-        if command and command.attribute and not is_attribute:
-            warnings.append(
-                f"{name} is a submit command, and has no effect as an attribute. Edit {command.attribute}."
-            )
-    if policies:
-        with suppress(PoolError):  # The edit is made, and must not seem to have failed.
-            warnings += undefined_names([await find_job(node, job)], {}, f"job {job}", policies)
-    return tuple(warnings)
-
-
-def _chosen(jobs: Jobs | None, constraint: Constraint | None) -> Selection:
+def chosen(jobs: Jobs | None, constraint: Constraint | None) -> Selection:
     if jobs is None and constraint is None:
         raise ValueError('name the jobs, or pass constraint="true" for all of them')
     return select(jobs, constraint)
 
 
-async def _change(node: LocalNode, request: Command[Any]) -> ActionResult:
+async def change(node: LocalNode, request: Command[Any]) -> ActionResult:
     result = ActionResult(changed=[], refused={})
 
     def record(batch: Any) -> None:

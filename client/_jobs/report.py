@@ -51,20 +51,24 @@ async def latest_jobs(
 
     It also gives how many jobs of the selected clusters the history has forgotten.
     """
-    named = await _from_both(node, selection, attributes)
+    named = await from_queue_and_history(node, selection, attributes)
     firsts = set(map(first_job, named))
     reruns = []
     if clusters := sorted({job.cluster for job in firsts}):
         # A schedd of 0.1.0 does not know `reruns_of`, and goes by the constraint.
         is_rerun = Expr.parse(f"{RERUN_OF_CLUSTER} isnt undefined")
-        reruns = await _from_both(node, Selection(constraint=is_rerun, reruns_of=clusters), attributes)
+        reruns = await from_queue_and_history(
+            node, Selection(constraint=is_rerun, reruns_of=clusters), attributes
+        )
     owners = {first_job(job): job.get("User") for job in named}
     reruns = [job for job in reruns if first_job(job) in firsts and owners[first_job(job)] == job.get("User")]
     forgotten = 0 if selection.constraint else _forgotten(named, selection)
     return list(endings.latest_runs(named + reruns).values()), forgotten
 
 
-async def _from_both(node: LocalNode, selection: Selection, attributes: list[str] | None) -> list[ClassAd]:
+async def from_queue_and_history(
+    node: LocalNode, selection: Selection, attributes: list[str] | None
+) -> list[ClassAd]:
     projection = attributes and [*attributes, "User"]
     is_stopped = not (node.has_role or node.schedd or await node.transport.offload(node.is_running))
     # The queue first: a job that leaves it meanwhile is then in the history.

@@ -55,6 +55,12 @@ def as_expr(constraint: Constraint | None) -> Expr | None:
     return Expr.parse(constraint)
 
 
+def only_failed(constraint: Constraint | None) -> Expr:
+    from ...classad.endings import HAS_FAILED
+
+    return Expr.parse(HAS_FAILED if constraint is None else f"({HAS_FAILED}) && ({as_expr(constraint)})")
+
+
 def select(jobs: Jobs | None, constraint: Constraint | None) -> Selection:
     selection = Selection(constraint=as_expr(constraint))
     if jobs is None:

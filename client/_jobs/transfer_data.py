@@ -14,7 +14,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from ...classad import ClassAd, Expr
+from ...classad import ClassAd, Expr, endings
+from ...classad.endings import Ending, ending_of
 from ...classad.parallel import FURTHER_GROUPS, is_parallel, node_ads, node_groups, renaming_note
 from ...classad.vocabulary import JobId, JobStatus
 from ...protocol.commands.queue import UMASK, EditJobs, QueryHistory, QueryJobs, Selection
@@ -31,7 +32,15 @@ from ...protocol.commands.spool import (
 from ...protocol.errors import ProtocolError, Refused
 from ...protocol.formats.event_log import split_events
 from ...protocol.formats.event_log_writer import append_fetched_events
-from ...protocol.formats.file_notes import RENAMED_STREAMS, FileNotes, describe_renamed, joined, to_attributes
+from ...protocol.formats.file_notes import (
+    FILES_RETURNED,
+    RENAMED_STREAMS,
+    FileNotes,
+    describe_renamed,
+    joined,
+    to_attributes,
+    with_returned,
+)
 from ...protocol.host import remove_tree, sync
 from ...protocol.identity import Service
 from ...protocol.transfer import receive_files
@@ -51,7 +60,7 @@ from .selection import Constraint, Jobs, select
 _ATTRIBUTES = [
     *("ClusterId", "ProcId", "JobStatus", SPOOL_NAME, SEAL, SUBMIT_IWD, SUBMIT_LOG),
     *("JobUniverse", "MinHosts", FURTHER_GROUPS, "TotalSubmitProcs", STOPPED_BY_POLICY, RENAMED_STREAMS),
-    UMASK,
+    *(UMASK, FILES_RETURNED, endings.RERUN_SINCE, *endings.ATTRIBUTES),
     *PATH_ATTRIBUTES,
     *FILE_SWITCHES,
 ]
@@ -112,6 +121,7 @@ class _Arrival:
     """One job's outputs, between the spool and their places here."""
 
     def __init__(self, ad: ClassAd) -> None:
+        self.ad = ad
         self.job, self.is_held = _id_of(ad), ad.get("JobStatus") == JobStatus.HELD
         self.log = ""  # Where its events go; empty for nowhere.
         self.own_folder: str | None = None  # For a job that was not submitted from here.
@@ -226,13 +236,16 @@ class _Fetch:
             await self._stage(FetchOutputs(arrival.job, node), staging)
 
     async def _publish(self, arrival: _Arrival) -> None:
-        job, stagings = arrival.job, arrival.stagings
+        job, ad, stagings = arrival.job, arrival.ad, arrival.stagings
         if len(stagings) > 1 and (renamed := await self._offload(partial(keep_apart, stagings, sync))):
             self.warnings.append(f"job {job}: {renaming_note(renamed)}")
         for staging in stagings.values():
             await self._offload(staging.publish)
         if notes := joined(*(staging.take_notes() for staging in stagings.values())):
             await self._note_renamed(job, notes)
+        returned = [path for staging in stagings.values() for path in staging.returned]
+        if returned and (notes or FILES_RETURNED in ad or ending_of(ad) is not Ending.SUCCEEDED):
+            await self._channel.call(EditJobs(Selection(jobs=[job]), ClassAd(with_returned(ad, returned))))
         if folder := arrival.own_folder:
             arrival.sync_later(os.path.dirname(folder))
             self.warnings.append(f"job {job} was not submitted from here, so its files are in {folder}.")

@@ -8,7 +8,7 @@ from ...classad import ClassAd
 from ...classad.privacy import public_view
 from ...classad.vocabulary import WAIT_REASON, AdType, JobId, JobStatus, Universe
 from ...protocol.commands.inquiries import AnalyseJob, AnalyseMachine
-from ...protocol.commands.queue import Selection, Tally, WatchJobs
+from ...protocol.commands.queue import QueryJobs, Selection, Tally, WatchJobs
 from ...protocol.errors import PeerError
 from ...protocol.identity import Service
 from ...protocol.wire.codec import decode
@@ -16,7 +16,7 @@ from .._errors import PoolError, RefusedError
 from .._results import Explanation
 from .._rpc.connect import LocalNode
 from .._rpc.transport import DaemonSilent
-from .operations import find_job, list_ads, list_outages
+from .operations import find_job, list_ads, list_jobs, list_outages
 from .selection import parse_selector
 
 _VERDICT_TIMEOUT_S = 1.0
@@ -25,9 +25,24 @@ _MOST_OUTAGES_SHOWN = 5
 
 async def why(node: LocalNode, subject: JobId | str) -> Explanation:
     named = parse_selector(subject) if isinstance(subject, str) and subject.count(".") <= 1 else subject
-    if isinstance(named, str):
-        return await explain_machine(node, named)
-    return await explain_job(node, await find_job(node, JobId(named, 0) if isinstance(named, int) else named))
+    if isinstance(named, JobId):
+        return await explain_job(node, await find_job(node, named))
+    return await (explain_machine(node, named) if isinstance(named, str) else _explain_cluster(node, named))
+
+
+async def _explain_cluster(node: LocalNode, cluster: int) -> Explanation:
+    """Its first waiting job, or its only job; or else how its jobs have fared."""
+    from .report import report
+
+    found = await report(node, Selection(clusters=[cluster]))
+    waits = f"{WAIT_REASON} isnt undefined"
+    if found.unfinished and (waiting := await list_jobs(node, QueryJobs, cluster, waits, None, 1)):
+        return await explain_job(node, waiting[0])
+    if found.total <= 1:
+        only = found.reruns[0] if found.reruns else JobId(cluster, 0)
+        return await explain_job(node, await find_job(node, only))
+    details = (f"{len(each.jobs)} failed, such as {each.jobs[0]}: {each.cause}" for each in found.failures)
+    return Explanation(subject=str(cluster), state="cluster", reason=found.counts, details=tuple(details))
 
 
 async def explain_job(node: LocalNode, ad: ClassAd) -> Explanation:

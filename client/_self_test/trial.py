@@ -12,7 +12,8 @@ from ...classad.vocabulary import WAIT_REASON, HoldCode, JobId, JobStatus, Short
 from ...protocol.commands.queue import JobAction, QueryJobs
 from .._description import Description
 from .._errors import PoolError, RefusedError
-from .._jobs.operations import act, edit, find_job, list_jobs, wait
+from .._jobs.edit import edit
+from .._jobs.operations import act, find_job, list_jobs, wait
 from .._jobs.submit import submit
 from .._jobs.tail import tail
 from .._jobs.transfer_data import transfer_data

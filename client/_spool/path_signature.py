@@ -56,6 +56,9 @@ class PathSigner:
         ]
         return hmac.digest(self._key, json.dumps(places).encode(), "sha256").hex()[:32]
 
+    def verifies_all(self, job: ClassAd) -> bool:
+        return self.verifies(job)
+
     def verifies(self, job: ClassAd) -> bool:
         try:
             return bool(self._key) and hmac.compare_digest(

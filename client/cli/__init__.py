@@ -20,6 +20,7 @@ COMMANDS = {
     "status": ("status", "List the pool's slots or daemons."),
     "history": ("history", "List the jobs that have left the queue."),
     "report": ("report", "Sum up a batch: what failed and why, and what its jobs used."),
+    "rerun": ("rerun", "Queue failed jobs again, perhaps with other requests."),
     "why": ("why", "Say why a job waits, and what would let it run; or why a machine is idle."),
     "story": ("why", "Show a job's timeline, from the logs of every daemon that handled it."),
     "userprio": ("userprio", "Show or change users' priorities, and show groups' quotas."),

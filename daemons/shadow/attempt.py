@@ -30,6 +30,8 @@ async def run_attempt(
         is_stopping=request.is_stopping,
         is_removed=request.is_removed,
     )
+    if not request.started:
+        await workspace.keep_earlier_errors()
     if hold := await workspace.prepare(attach):
         return Outcome(Progress(hold=hold))
     outcome = Outcome(Progress())

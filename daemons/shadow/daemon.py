@@ -234,14 +234,13 @@ class Shadow:
     async def _publish(self, request: PublishOutputs, call: Incoming) -> Published:
         """Renames an attempt's staged outputs into place, now that the schedd has committed its outcome."""
         try:
-            notes = await self._outputs.publish(request.attempt, request.job)
+            return await self._outputs.publish(request)
         except OSError as error:
             kept = f" It is kept as {error.filename}." if error.filename2 else ""
             output = error.filename2 or error.filename
             reason = f"The output {output} cannot be put in place: {error.strerror}.{kept}"
             self._context.log.info("Attempt %s: %s", request.attempt, reason)
             return Published(Hold(HoldCode.TRANSFER_OUTPUT_ERROR.value, error.errno or 0, reason))
-        return Published(files=notes)
 
     async def _publish_nodes(self, request: PublishNodes, call: Incoming) -> Published:
         nodes = [decode(NodeOutputs, item) async for item in call]

@@ -10,10 +10,9 @@ import glob
 import os
 from functools import partial
 
-from ...classad import ClassAd
 from ...classad.vocabulary import HoldCode
 from ...config.transfer_names import is_pattern
-from ...protocol.commands.attempts import Hold, Outcome, Progress
+from ...protocol.commands.attempts import Hold, Outcome, Progress, Published, PublishOutputs
 from ...protocol.formats.file_notes import WHOLE_SANDBOX, FileNotes, LeftFile, joined, left_stream
 from ...protocol.transfer import Problem, Received, receive_files
 from ...protocol.transfer.problems import MAX_PROBLEMS
@@ -121,13 +120,14 @@ class Outputs:
             if len(self._small) > _MOST_REMEMBERED:
                 self.forget(next(iter(self._small)))
 
-    async def publish(self, attempt: str, job: ClassAd) -> FileNotes | None:
-        """Renames staged outputs into place. Gives those that had to take another name. Raises OSError."""
-        small = self._small.pop(attempt, None)
-        staging = small or self._spool.staging(attempt, job)
-        disk = self.disk_for(attempt, staging)
+    async def publish(self, request: PublishOutputs) -> Published:
+        """Renames staged outputs into place. Raises OSError."""
+        small = self._small.pop(request.attempt, None)
+        staging = small or self._spool.staging(request.attempt, request.job)
+        disk = self.disk_for(request.attempt, staging)
         await self._group_fsync.run(disk, staging.move, staging.settle, is_small=small is not None)
-        return staging.take_notes()
+        notes = staging.take_notes()
+        return Published(files=notes, returned=staging.returned if request.lists_files or notes else [])
 
     def forget(self, attempt: str) -> None:
         self._small.pop(attempt, None)

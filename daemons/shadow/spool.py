@@ -40,7 +40,8 @@ from ...protocol.rpc.connection import Incoming
 from ...protocol.rpc.dispatch import Dispatcher
 from ...protocol.transfer import Names, Source, receive_files, returned_files, send_files
 from ...protocol.transfer.checkpoints import FOLDER_NAME
-from ...protocol.transfer.job_files import JobFiles
+from ...protocol.transfer.earlier_errors import EARLIER_ERROR
+from ...protocol.transfer.job_files import STDERR, STDOUT, JobFiles
 from ...protocol.transfer.receiving import split_name
 from ...protocol.transfer.returned_files import ReturnedFiles
 from ...protocol.transfer.sending import CHUNK_BYTES
@@ -56,6 +57,7 @@ from ..core.storage.spool_layout import INPUTS, LOG, owner_folder
 _NAME = re.compile(r"[0-9]+-[0-9a-f]+")
 _REMEDY = "The spool is on Windows, so it needs another name"
 _PROCS_PER_ITEM = 10_000
+_MOST_EARLIER_ERRORS = 100
 _MOST_RECORDS_KEPT = 16
 
 
@@ -72,6 +74,7 @@ class SpoolStaging:
         self._remapped |= {
             name for path, name in self.files.output_names.items() if self.files.remap_of(path)
         }
+        self.returned: list[str] = []  # Its files get their places when they are fetched.
         self._folder = folder
         self._final = os.path.join(folder, str(proc))
         self._staged = f"{self._final}.{input_key(attempt)}"
@@ -112,9 +115,19 @@ class SpoolStaging:
     def move(self) -> None:
         if os.path.isdir(self._staged):
             if os.access(self._final, os.F_OK):  # From an earlier run.
+                self._keep_earlier_errors()
                 _remove(self._final)
             ensure_private_folder(os.path.dirname(self._final), parents=True)
             replace(self._staged, self._final)
+
+    def _keep_earlier_errors(self) -> None:
+        """Moves the earlier runs' standard error in with this run's outputs."""
+        for name in filter(EARLIER_ERROR.fullmatch, os.listdir(self._final)):
+            replace(os.path.join(self._final, name), os.path.join(self._staged, name))
+        last = os.path.join(self._final, STDOUT if self.files.merges_stderr else STDERR)
+        run = 1 + sum(1 for _ in filter(EARLIER_ERROR.fullmatch, os.listdir(self._staged)))
+        if run <= _MOST_EARLIER_ERRORS and os.path.isfile(last) and os.path.getsize(last):
+            replace(last, os.path.join(self._staged, f"{STDERR}.{run}"))
 
     def settle(self, sync: SyncMany) -> None:
         sync(*dict.fromkeys((os.path.dirname(self._final), self._folder)))

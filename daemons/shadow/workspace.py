@@ -5,14 +5,18 @@ on its machine's disk, so its inputs, checkpoints and outputs are transferred.
 """
 
 import asyncio
+import contextlib
+import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 
 from ...protocol.commands.attempts import AskCache, Assignment, Attach, Hold, Outcome, Progress
 from ...protocol.errors import ProtocolError
 from ...protocol.rpc.connection import Connection, Outgoing
 from ...protocol.transfer import send_files
 from ...protocol.transfer.checkpoints import NUMBER, CheckpointPlan
+from ...protocol.transfer.earlier_errors import keep_error_file
 from ...protocol.wire.command import Done
 from ...protocol.wire.stream import Stream
 from ..core.jobs.attributes import number
@@ -34,6 +38,17 @@ class Workspace(ABC):
     staging: AnyStaging
     disk: JobDisk
     transfers_files = False
+
+    async def keep_earlier_errors(self) -> None:
+        """Before a retry, copies the failed run's standard error. `SpoolStaging` keeps a spooled job's."""
+        job, files = self.assignment.job, self.staging.files
+        has_failed = "ExitBySignal" in job and job.get("ExitCode") != number(job, "JobSuccessExitCode")
+        if has_failed and files.stderr.path and not isinstance(self.staging, SpoolStaging):
+            path = os.path.join(
+                files.folder_in_place if self.assignment.in_place else files.iwd, files.stderr.path
+            )
+            with contextlib.suppress(OSError):  # The job meets the same fault, and reports it.
+                await self.disk.at(path).offload(partial(keep_error_file, path, job))
 
     @abstractmethod
     async def prepare(self, attach: Attach) -> Hold | None:

@@ -17,6 +17,7 @@ from ...protocol.wire.codec import encode
 from ..core.jobs.file_servers import FileServers
 from ..core.jobs.sandboxes import remove_later
 from ..core.runtime.context import Backoff, Context, monotonic, wait_for
+from .error_line import last_error_line
 from .hooks import hooks_for
 from .job import JobContext
 from .launch import launch, with_advice
@@ -260,6 +261,8 @@ class Attempt:
             for hook in job.hooks:
                 hook.judge_exit()
             job.workspace.full_disk.judge_end(progress)
+        if (progress.exit or progress.hold) and not progress.is_success(job.ad):
+            progress.error_line = await last_error_line(job)
         if is_hold_for_disk(progress.hold):
             # Unless the startd has ordered the hold, it must yet see the disk full, to tell the other jobs.
             await job.workspace.results.hold_for_disk(frees_disk=lifecycle.overrun is not None)

@@ -24,6 +24,7 @@ from ..wire.command import Command, Done, command
 from ..wire.lazy_dataclass import dataclass, field
 from .queue import Excerpt, Visit, VisitEnded
 
+_LONGEST_ERROR_LINE = 300
 _ATTEMPT = re.compile(r"[0-9a-z.-]{1,100}")
 
 
@@ -169,9 +170,14 @@ class Progress:
     files: FileNotes | None = None
     has_umask: bool = False  # The job ran with its submitter's, so its files' modes are the ones it chose.
     is_recalled: bool = False  # It was called off as it waited for its turn, which is nobody's fault.
+    error_line: str = ""  # The last of its standard error, if it has failed.
 
     def __post_init__(self) -> None:
         self.evicted = self.evicted and self.evicted[:MAX_REASON_CHARACTERS]
+        self.error_line = self.error_line[:_LONGEST_ERROR_LINE]
+
+    def is_success(self, job: ClassAd) -> bool:
+        return bool(self.exit and not self.hold and self.exit.code == job.get("JobSuccessExitCode", 0))
 
     @property
     def is_over(self) -> bool:
@@ -229,6 +235,7 @@ class Outcome:
     lacks_room: bool = False  # For the outputs, which the machine still has. The hold is for giving up.
     refused_bytes: int = 0  # Of outputs that the spool quota had no room for. The machine still has them.
     missing: list[str] = field(default_factory=list)  # Listed outputs, if that is the hold's only cause.
+    returned: list[str] = field(default_factory=list)  # The schedd adds this from `Published`.
     is_declined: bool = False  # The machine turned the job away, as after a failed prolog.
 
 
@@ -485,6 +492,7 @@ class Published:
     hold: Hold | None = None
     renamed: int = 0  # Files that an earlier node of a parallel job had written too.
     files: FileNotes | None = None
+    returned: list[str] = field(default_factory=list)  # If they were asked for. See FILES_RETURNED.
 
 
 @command(Access.LINK)
@@ -493,6 +501,7 @@ class PublishOutputs(Command[Published]):
 
     attempt: str
     job: Sibling
+    lists_files: bool = False
 
 
 @command(Access.LINK)

@@ -15,8 +15,11 @@ ATTRIBUTES = (FILES_LEFT, FILES_RENAMED, NUM_FILES_RENAMED, STREAMS_LEFT)
 RENAMED_STREAMS = "RenamedStreams"
 # Set at submit, if several jobs of the cluster list one output.
 SHARES_OUTPUTS = "JobsShareOutputs"
+# Where a job with siblings has put files, from its initialdir, if it failed or found a name taken.
+# A rerun may replace those, but none that a sibling may have returned.
+FILES_RETURNED = "FilesReturned"
 
-MOST_NOTES = 20
+MOST_NOTES, MOST_RETURNED = 20, 200
 WHOLE_SANDBOX = "./"
 _OF_A_STREAM = "a standard stream, "
 _SUFFIX = lazy_re.compile(r"\.proc[0-9]+$")
@@ -112,6 +115,16 @@ def to_attributes(notes: FileNotes) -> dict[str, object]:
         attributes[FILES_RENAMED] = renamed
         attributes[NUM_FILES_RENAMED] = _bounded(notes.renamed_count)
     return attributes
+
+
+def returned_files(job: ClassAd) -> list[str]:
+    value = job.get(FILES_RETURNED)
+    return [each for each in value if isinstance(each, str)] if isinstance(value, list) else []
+
+
+def with_returned(job: ClassAd, paths: list[str]) -> dict[str, object]:
+    """The attribute that adds these to what the job's earlier runs have returned."""
+    return {FILES_RETURNED: list(dict.fromkeys([*paths, *returned_files(job)]))[:MOST_RETURNED]}
 
 
 def left_files(job: ClassAd) -> list[LeftFile]:

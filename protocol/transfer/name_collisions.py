@@ -23,10 +23,17 @@ class Staged(Protocol):
 class NameCollisions:
     """Finds the places for one attempt's outputs. Its methods block, and may raise OSError.
 
-    `returned` is its cluster's record, if it has siblings.
+    `returned` is its cluster's record, if it has siblings. For a rerun, `is_anothers` says whether a file
+    that is not in that record must be kept too.
     """
 
-    def __init__(self, writer: Writer, returned: ReturnedFiles | None) -> None:
+    def __init__(
+        self,
+        writer: Writer,
+        returned: ReturnedFiles | None,
+        is_anothers: Callable[[str, os.stat_result], bool] | None = None,
+    ) -> None:
+        self._is_anothers = is_anothers
         self.renamed: dict[str, str] = {}  # Where each file went whose place was taken.
         self.to_sync: tuple[str, ...] = ()  # For what it has entered in the record.
         self._writer, self._returned = writer, returned
@@ -110,8 +117,10 @@ class NameCollisions:
         if is_folder:
             return True
         writer = self._returned.writer_of(Fingerprint.of(place, status)) if self._returned else None
-        if not writer or not status.st_size:
+        if not status.st_size:
             return False
+        if not writer:
+            return bool(self._is_anothers and self._is_anothers(place, status))
         is_of_an_earlier_run = writer.proc == self._writer.proc and writer.attempt != self._writer.attempt
         return not is_of_an_earlier_run
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from ...classad import ClassAd
+from ...classad.endings import RERUN_SINCE
 from ...classad.job_attributes import submitted_at
 from ..util.private_folders import ensure_private_folder
 from .spooling import input_key
@@ -47,6 +48,11 @@ class Fingerprint(NamedTuple):
 def has_siblings(job: ClassAd) -> bool:
     count = job.get("TotalSubmitProcs")
     return type(count) is int and count > 1
+
+
+def shares_folder(job: ClassAd) -> bool:
+    """Whether other jobs' files may be beside its own: its siblings', or those of the job that it reruns."""
+    return has_siblings(job) or RERUN_SINCE in job
 
 
 def folder_name(job: ClassAd) -> str:

@@ -11,17 +11,20 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Protocol
 
 from ...classad import ClassAd
+from ...classad.endings import RERUN_OF, RERUN_SINCE, first_job
 from ...config.paths import HERE, why_unfit_here
 from ...config.transfer_names import matches
-from ..formats.file_notes import FileNotes, RenamedFile
+from ..formats.file_notes import MOST_RETURNED, FileNotes, RenamedFile, returned_files
 from ..host import create_folder, hand_down_like, is_link, move_onto, plain_path, remove_tree
+from .earlier_errors import EARLIER_ERROR, kept_name
 from .job_files import STDERR, STDOUT, JobFiles
 from .name_collisions import NameCollisions
 from .names import Names, UnfitName
-from .returned_files import ReturnedFiles, Writer
+from .returned_files import ReturnedFiles, Writer, shares_folder
 from .sending import USUAL_UMASK, leads_to_another_server, real_path
 
 STAGING_PREFIX = ".pycondor-"
@@ -68,8 +71,13 @@ class Staging:
         self._resolved: dict[tuple[str, str], str] = {}
         self._moves = _Moves()
         self._names = Names(RENAMING_REMEDY)
-        proc = job.get("ProcId")
-        self._collisions = NameCollisions(Writer(proc if type(proc) is int else 0, attempt), returned)
+        self._job = job
+        proc = first_job(job).proc if RERUN_OF in job else job.get("ProcId")
+        writer = Writer(proc if type(proc) is int else 0, attempt)
+        self._collisions = NameCollisions(
+            writer, returned, self._may_be_a_siblings if RERUN_SINCE in job else None
+        )
+        self.returned: list[str] = []  # Where its files have gone, if other jobs' may be beside them.
         self._streams: dict[str, str] = {}  # The staged standard output and error, by their places.
         self._staged_paths: set[str] = set()
         self._is_prepared = self._were_names_changed = False
@@ -210,6 +218,8 @@ class Staging:
         """Gives where the user has said that an output goes, if anywhere."""
         if output in self._targets:
             return self._targets[output]
+        if self.files.stderr.path and (earlier := EARLIER_ERROR.fullmatch(output)):
+            return kept_name(self.files.stderr.path, self._job, earlier[1])
         patterns = (each for each in self.files.output_patterns if self._fits(each, output))
         return next(filter(None, map(self.files.remap_of, patterns)), None)
 
@@ -362,6 +372,22 @@ class Staging:
         if len(errors) == earlier_errors:
             self._moves.emptied.append(source)
 
+    def _files_in(self, staged: str, place: str) -> list[str]:
+        """Where a staged file, or the first files in a staged folder, will be, from the Iwd."""
+        inside = (os.path.join(folder, name) for folder, _, names in os.walk(staged) for name in names)
+        paths = islice(
+            inside if os.path.isdir(staged) else [staged], max(0, MOST_RETURNED - len(self.returned))
+        )
+        return [self._from_iwd(place + path.removeprefix(staged)) for path in paths]
+
+    def _may_be_a_siblings(self, place: str, status: os.stat_result) -> bool:
+        """Whether a file may have come from another job of the cluster that this job is a rerun of."""
+        if not isinstance(since := self._job.get(RERUN_SINCE), int) or status.st_mtime < since:
+            return False
+        streams = (each.path for each in (self.files.stdout, self.files.stderr) if each.path)
+        own = (*streams, *returned_files(self._job))
+        return all(place != self._real_path(self.files.at_home(path)) for path in own)
+
     def _move(self, staged: str, final: str) -> None:
         with self._collisions.lock(final):
             place = self._collisions.place_for(staged, final)
@@ -371,7 +397,9 @@ class Staging:
             try:
                 # A rename would replace an empty folder, and so lose its owner, group and ACL.
                 if not (os.path.isdir(staged) and _is_folder(place)):
+                    files = self._files_in(staged, place) if shares_folder(self._job) else []
                     move_onto(staged, place)
+                    self.returned += files
                     return
             except OSError as error:
                 if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):

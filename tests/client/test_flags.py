@@ -67,7 +67,7 @@ def test_flags_take_their_values_and_leave_the_other_words():
         ("qedit RequestMemory 5", "name the jobs first"),
         ("qedit 12", "no attribute was given"),
         ("qedit 12 RequestMemory", "RequestMemory lacks a value"),
-        ("qedit 12 RequestMemory 2GB", "numbers have no unit"),
+        ("qedit 12 MyAmount 2GB", "Write a ClassAd expression"),
         ("qedit 12 Rank a + b", "'+' is not an attribute's name"),
         ("prio 12", "give one new priority"),
         ("prio +1 -p 2 12", "give one new priority"),

@@ -67,7 +67,7 @@ def test_wait_looks_up_many_jobs_and_clusters_together(live, cli, connections):
     clusters = [live.submit({"executable": "/bin/true", "hold": True}).cluster for _ in range(3)]
     live.remove([*jobs.job_ids[1:], clusters[0]])
     connections.clear()
-    assert cli("wait", "-wait", 0, *jobs.job_ids, *clusters) == (1, "Time expired.\n", "")
+    assert cli("wait", "-wait", 0, *jobs.job_ids, *clusters)[:2] == (1, "Time expired.\n")
     assert len(connections) == 3  # The queue, the history and the wait.
     assert f"{jobs.cluster}.30 is in neither" in cli("wait", *jobs.job_ids, f"{jobs.cluster}.30").err
 

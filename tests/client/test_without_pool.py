@@ -152,7 +152,7 @@ def test_wait_reads_a_log_without_a_pool(cli):
     assert "does not exist" in cli("wait", log).err
     log.write_text("".join(SUBMITTED) + ABORTED[0])
     assert cli("wait", "-wait", 0, log) == (1, "Time expired.\n", "")
-    assert cli("wait", "-num", 1, log) == (0, "Specified number of jobs (1) done.\n", "")
+    assert cli("wait", "-num", 1, log) == (0, "Specified number of jobs (1) done.\n", "1 removed: 1.0\n")
     assert cli("wait", "-status", log, "1.0").out == "1.0.0 submitted\n1.0.0 aborted\nAll jobs done.\n"
     assert cli("wait", "-echo", log, "1.0").out == SUBMITTED[0] + ABORTED[0] + "All jobs done.\n"
     assert "does not mention 7" in cli("wait", log, 7).err

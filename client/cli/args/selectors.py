@@ -1,11 +1,17 @@
 """Job ids, owners and expressions on the command line."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from ....classad import ClassAdSyntaxError, Expr
 from ....classad.vocabulary import JobId
+from ..._errors import PoolError
 from ..._jobs.selection import parse_selector
 from .flags import Flag, Options, UsageError
+
+if TYPE_CHECKING:
+    from ..._pool import Pool
 
 JOBS = "[CLUSTER | CLUSTER.PROC | BATCH | OWNER]..."
 CONSTRAINT = Flag(
@@ -26,6 +32,35 @@ def selectors(words: Iterable[str]) -> list[JobId | int | str]:
         return [parse_selector(word) for word in words]
     except ValueError as error:
         raise UsageError(f"{error}. To select by an expression, use -constraint.") from None
+
+
+def _first_of_batch(pool: "Pool", word: str) -> JobId | None:
+    """The first job of one of the caller's clusters with that batch name. None also if no pool can say."""
+    from ....classad.printing import format_value
+
+    is_named = f"JobBatchName =?= {format_value(word)}"
+    for find in (pool.jobs, pool.history):  # The history may be readable although no pool is running.
+        with suppress(PoolError, ValueError):
+            if ads := find(word, constraint=is_named, attributes=["ClusterId"], limit=1):
+                return JobId(ads[0]["ClusterId"], 0)
+    return None
+
+
+def is_batch(pool: "Pool", word: str) -> bool:
+    return _first_of_batch(pool, word) is not None
+
+
+def one_job(pool: "Pool", word: str) -> JobId | None:
+    """The job that a word names. A cluster or a batch stands for its first."""
+    selector = selectors([word])[0] if word else ""
+    if isinstance(selector, str):
+        return _first_of_batch(pool, selector) if selector else None
+    return JobId(selector, 0) if isinstance(selector, int) else selector
+
+
+def name_flag(schedd: str | None) -> list[str]:
+    """The words that have a suggested command go to the same queue."""
+    return ["-name", schedd] if schedd else []
 
 
 def require_jobs(options: Options, named: Sequence[object], example: str, *, is_narrowed: bool) -> None:

@@ -2,11 +2,13 @@
 
 import re
 
-from ....classad import ClassAdSyntaxError, Expr
+from ....classad import ClassAd, ClassAdSyntaxError, Expr
 from ....classad.printing import quote
 from ....classad.vocabulary import JobId
+from ....protocol.commands.queue import EditJobs
 from ..._display.terminal import one_line, say, say_on_stderr
-from ..._jobs.operations import edit
+from ..._jobs.edit import is_submit_name
+from ..._jobs.operations import change, chosen
 from ..._pool import Pool
 from ..._results import ActionResult
 from ..._rpc.transport import run_blocking
@@ -14,11 +16,12 @@ from ..args.flags import Flag, Options, Subcommand, UsageError
 from ..args.selectors import CONSTRAINT, JOBS, NAME, constraint, require_jobs, schedd_name, selectors
 from ..output.listing import local_node
 
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_NAME = re.compile(r"\+?[A-Za-z_][A-Za-z0-9_]*")
+_WITH_UNIT = re.compile(r"[0-9][0-9.]* ?[A-Za-z][A-Za-z0-9]*|[0-9][0-9-]*(:[0-9]+){2}")
 _ID = re.compile(r"[0-9]+(\.[0-9]*)?")
 _PRIORITY = re.compile(r"[+-]?[0-9]{1,9}")
 _MAX_REFUSALS_SHOWN = 3
-_QEDIT_EXAMPLE = "`pycondor qedit 12.0 RequestMemory 2048`"
+_QEDIT_EXAMPLE = "`pycondor qedit 12.0 request_memory 4GB`"
 
 
 def _qedit(options: Options) -> int:
@@ -37,7 +40,7 @@ def _qedit(options: Options) -> int:
     )
     result = Pool(schedd=schedd_name(options)).edit(named or None, attributes, constraint=narrowing)
     if result.changed:
-        for name in sorted(attributes):
+        for name in sorted(each.removeprefix("+") for each in attributes):
             say(f'Set attribute "{name}" for {len(result.changed)} matching jobs.')
     for line in _when_in_effect(result):
         say(line)
@@ -63,10 +66,11 @@ def _when_in_effect(result: ActionResult) -> list[str]:
     ]
 
 
-def _assignments(words: list[str]) -> dict[str, Expr]:
+def _assignments(words: list[str]) -> dict[str, object]:
     if not words:
         raise UsageError(f"no attribute was given. Write a name and a value, as in {_QEDIT_EXAMPLE}.")
-    attributes, pending = {}, iter(words)
+    attributes: dict[str, object] = {}
+    pending = iter(words)
     for word in pending:
         name, equals, attached = word.partition("=")
         if not _NAME.fullmatch(name := name.strip()):
@@ -77,11 +81,16 @@ def _assignments(words: list[str]) -> dict[str, Expr]:
         if (source := attached if equals else next(pending, None)) is None:
             raise UsageError(f"{name} lacks a value. Write it after the name, as in {_QEDIT_EXAMPLE}.")
         try:
-            attributes[name] = Expr.parse(source, old_syntax=True)
+            attributes[name] = source if is_submit_name(name) else Expr.parse(source, old_syntax=True)
         except ClassAdSyntaxError as error:
+            from ....config.submit.commands import BY_ATTRIBUTE
+
+            if _WITH_UNIT.fullmatch(source) and (command := BY_ATTRIBUTE.get(name.lower())):
+                attributes[command.name] = source
+                continue
             raise UsageError(
                 f"the value of {name}, {source[:200]!r}, column {error.column}: {error.reason}. "
-                "Write a ClassAd expression: numbers have no unit, and strings are written '\"text\"'."
+                "Write a ClassAd expression, in which strings are written '\"text\"'."
             ) from None
     return attributes
 
@@ -99,8 +108,10 @@ def _prio(options: Options) -> int:
     # The schedd does the sum, so that two changes at once both count.
     priority = Expr.parse(f"JobPrio + {int(amounts[0])}") if changes else int(amounts[0])
     node = local_node(schedd_name(options))
-    change = edit(node, named or None, {"JobPrio": priority}, narrowing or "true", evaluate=True)
-    return _report_shortfall(named, run_blocking(change))
+    request = EditJobs(
+        chosen(named or None, narrowing or "true"), ClassAd({"JobPrio": priority}), evaluate=True
+    )
+    return _report_shortfall(named, run_blocking(change(node, request)))
 
 
 def _report_shortfall(named: list[JobId | int | str], result: ActionResult) -> int:
@@ -112,11 +123,11 @@ def _report_shortfall(named: list[JobId | int | str], result: ActionResult) -> i
         for each in named
         if not isinstance(each, str) and each not in found
     ]
-    chosen = set(named)
+    one_by_one = set(named)
     refused = [
         job
         for job, why in result.refused.items()
-        if job in chosen or not changed or why.startswith("not edited")
+        if job in one_by_one or not changed or why.startswith("not edited")
     ]
     problems += [f"Job {job} {result.refused[job]}" for job in refused[:_MAX_REFUSALS_SHOWN]]
     if not changed and not problems:
@@ -129,13 +140,14 @@ def _report_shortfall(named: list[JobId | int | str], result: ActionResult) -> i
 QEDIT = Subcommand(
     "qedit",
     _qedit,
-    arguments="[CLUSTER | CLUSTER.PROC]... | OWNER  (NAME VALUE | NAME=VALUE)...",
-    about="A VALUE is a ClassAd expression, so a string needs double quotes inside the shell's quotes. "
+    arguments="[CLUSTER | CLUSTER.PROC]... | BATCH | OWNER  (NAME VALUE | NAME=VALUE)...",
+    about="A NAME is a submit command, with its VALUE as in a submit file, or else an attribute. That takes "
+    "a ClassAd expression, so a string needs double quotes inside the shell's quotes. "
     "A run that is under way goes on as it began: policies and time limits change at once, and requests, "
     "arguments and the like from the job's next start.",
     flags=[CONSTRAINT, NAME, Flag("owner OWNER", "Only that owner's jobs.")],
     examples=[
-        "12.0 RequestMemory 4096",
+        "12.0 request_memory 4GB",
         "12 JobBatchName '\"second try\"' RequestCpus=2",
         "-constraint 'JobStatus == 5' RequestDisk 1048576",
     ],

@@ -1,10 +1,10 @@
 """`pycondor exec`"""
 
-from ....classad.vocabulary import JobId
 from ....protocol.commands.queue import Visit, VisitJob
+from ..._pool import Pool
 from ..._rpc.connect import LocalNode
 from ..args.flags import Flag, Options, Subcommand, UsageError
-from ..args.selectors import NAME, NODE, schedd_name, selectors
+from ..args.selectors import NAME, NODE, one_job, schedd_name
 from .console import StdioConsole, exit_status
 
 
@@ -14,12 +14,9 @@ def _exec(options: Options) -> int:
     from ..._interactive.exec import exec_in_job
     from ..._rpc.async_transport import AsyncTransport
 
-    job = selectors(options.words[:1])[0] if options.words and options.words[0] else ""
-    if isinstance(job, str):
+    if not options.words or not (job := one_job(Pool(schedd=schedd_name(options)), options.words[0])):
         raise UsageError("name one job first, as in `pycondor exec 12.0 -- ls -l`.")
-    request = VisitJob(
-        JobId(job, 0) if isinstance(job, int) else job, Visit(options.words[1:]), options.count("node") or 0
-    )
+    request = VisitJob(job, Visit(options.words[1:]), options.count("node") or 0)
     console = StdioConsole()
     if "tty" in options and not console.terminal():
         raise UsageError("-tty needs a terminal on Linux. Leave it out.")

@@ -1,10 +1,9 @@
 """`pycondor tail`"""
 
-from ....classad.vocabulary import JobId
 from ..._display.terminal import write_bytes
 from ..._pool import Pool
 from ..args.flags import Flag, Options, Subcommand, UsageError
-from ..args.selectors import NAME, NODE, schedd_name, selectors
+from ..args.selectors import NAME, NODE, one_job, schedd_name
 
 _DEFAULT_BYTES = 1024
 
@@ -12,9 +11,9 @@ _DEFAULT_BYTES = 1024
 def _tail(options: Options) -> int:
     if not 1 <= len(options.words) <= 2 or not all(options.words):
         raise UsageError("name one job, and at most one file, as in `pycondor tail 12.0 progress.txt`.")
-    (job,), files = selectors(options.words[:1]), options.words[1:]
-    if isinstance(job, str):
-        raise UsageError(f"{job!r} is not a job. Name one first, as in `pycondor tail 12.0`.")
+    pool, (word, *files) = Pool(schedd=schedd_name(options)), options.words
+    if not (job := one_job(pool, word)):
+        raise UsageError(f"{word!r} is not a job. Name one first, as in `pycondor tail 12.0`.")
     if files and "stderr" in options:
         raise UsageError(f"-stderr and {files[0]!r} cannot be used together. Choose one.")
     if "no-stdout" in options and not files and "stderr" not in options:
@@ -24,8 +23,8 @@ def _tail(options: Options) -> int:
     file = "stderr" if "stderr" in options else "stdout"
     if files:
         file = f"./{files[0]}" if files[0] in ("stdout", "stderr") else files[0]
-    pieces = Pool(schedd=schedd_name(options)).tail(
-        JobId(job, 0) if isinstance(job, int) else job,
+    pieces = pool.tail(
+        job,
         file,
         max_bytes=max_bytes or _DEFAULT_BYTES,
         follow="follow" in options,

@@ -11,9 +11,10 @@ from ....protocol.commands.queue import AskMissingEvents, MissingEvents
 from ....protocol.commands.spool import FETCHED, SUBMIT_LOG
 from ....protocol.formats.event_log import EventType, JobEvent
 from ....protocol.identity import Service
+from ..._display.job_columns import job_id
 from ..._display.table import text
-from ..._display.terminal import on_terminal, say, write
-from ..._errors import PoolError
+from ..._display.terminal import on_terminal, one_line, say, say_on_stderr, write
+from ..._errors import JobsHeldError, NoPoolError, PoolError
 from ..._jobs.event_log import POLL_INTERVAL_S, EventLog, deadline_after
 from ..._jobs.operations import query
 from ..._jobs.selection import Jobs, OwnJobs, parse_selector
@@ -21,8 +22,9 @@ from ..._pool import Pool
 from ..._results import JobCounts
 from ..._rpc.transport import run_blocking
 from ..args.flags import Flag, Options, Subcommand, UsageError
-from ..args.selectors import NAME, schedd_name
+from ..args.selectors import NAME, is_batch, schedd_name
 from ..output.progress import describe_counts
+from ..output.trouble import tell_of_trouble
 
 _LEAST_PAUSE_S, _ASK_AGAIN_S = 0.002, 0.25
 _FIRST_LOSS_CHECK_S, _LONGEST_LOSS_CHECK_S = 1.0, 30.0
@@ -50,27 +52,34 @@ def _job_or_cluster(word: str) -> JobId | int | None:
 def _wait(options: Options) -> int:
     if not options.words:
         raise UsageError("name an event log or a job, as in `pycondor wait job.log` or `pycondor wait 12`.")
-    first = options.words[0]
-    log = first if os.path.isfile(first) or _job_or_cluster(first) is None else None
-    ids = []
-    for word in options.words[0 if log is None else 1 :]:
-        if (selector := _job_or_cluster(word)) is None:
-            raise UsageError(f"{word!r} is not a cluster (12) or a job (12.3). Only one log can be given.")
-        ids.append(selector)
+    pool, first = Pool(schedd=schedd_name(options)), options.words[0]
+    is_log = os.path.isfile(first) or (_job_or_cluster(first) is None and not is_batch(pool, first))
+    ids: list[JobId | int] = []
+    for word in options.words[is_log:]:
+        if (selector := _job_or_cluster(word)) is not None:
+            ids.append(selector)
+        elif is_batch(pool, word):
+            ids += pool.report(word).clusters
+        else:
+            raise UsageError(
+                f"{word!r} is not a cluster (12), a job (12.3) or a batch. Only one log can be given."
+            )
+    logged, is_check = _LoggedJobs(first, ids, options) if is_log else None, "check" in options
     try:
-        say(_ask_schedd(ids, options) if log is None else _read_log(log, ids, options))
+        with suppress(JobsHeldError):
+            say(_read_log(pool, logged, ids, options) if logged else _ask_schedd(pool, ids, options))
     except TimeoutError:
         say("Time expired.")
         return 1
-    return 0
+    return int(tell_of_trouble(pool, ids, logged.trouble if logged else None, is_check=is_check) and is_check)
 
 
-def _ask_schedd(ids: list[JobId | int], options: Options) -> str:
+def _ask_schedd(pool: Pool, ids: list[JobId | int], options: Options) -> str:
     if flag := options.one_of("num") or options.one_of("echo"):
         raise UsageError(
             f"-{flag} needs an event log. Name it first, as in `pycondor wait job.log {ids[0]}`."
         )
-    pool, timeout_s, noted = Pool(schedd=schedd_name(options)), options.seconds("wait"), set()
+    timeout_s, noted = options.seconds("wait"), set()
     for each in _unknown(pool, ids):
         raise UsageError(f"{each} is in neither the queue nor the history. `pycondor q` lists your jobs.")
 
@@ -79,12 +88,17 @@ def _ask_schedd(ids: list[JobId | int], options: Options) -> str:
             say(describe_counts(counts))
         reasons = {"held": counts.held_reason, "idle": counts.idle_reason, "stalled": counts.stalled_reason}
         for state, reason in reasons.items():
-            if reason and on_terminal() and state not in noted:
+            if reason and (on_terminal() or state == "held") and state not in noted:
                 noted.add(state)
-                say(f"A job is {state}: {reason}")
+                _note(f"A job is {state}: {reason}")
 
-    pool.wait(ids, timeout_s=timeout_s, progress=show, through_holds=True)
+    pool.wait(ids, timeout_s=timeout_s, progress=show, through_holds="check" not in options)
     return "All jobs done."
+
+
+def _note(line: str) -> None:
+    """In a pipe, standard output has only what condor_wait prints."""
+    (say if on_terminal() else say_on_stderr)(one_line(line))
 
 
 def _unknown(pool: Pool, ids: list[JobId | int]) -> Iterator[JobId | int]:
@@ -111,6 +125,9 @@ class _LoggedJobs:
         self._log, self._ids, self._options = EventLog(path), set(ids), options
         self.unfinished: set[JobId] = set()
         self.finished = 0
+        self.path = path
+        self.held: dict[JobId, str] = {}
+        self.trouble: dict[JobId, str] = {}  # How each job stands that is held, or did not exit with code 0.
 
     def catch_up(self) -> None:
         while events := self._log.read():
@@ -124,6 +141,8 @@ class _LoggedJobs:
         elif event.type in _ENDINGS:
             self.unfinished.discard(event.job)
             self.finished += 1
+        if event.type in (*_ENDINGS, EventType.JOB_HELD, EventType.JOB_RELEASED):
+            self._note_state(event)
         if "echo" in self._options:
             write(str(event))
         if "status" in self._options:
@@ -131,6 +150,17 @@ class _LoggedJobs:
                 say(f"{event.job}.0 executing on host {event.summary.partition(': ')[2]}")
             elif event.type in _STATUS_WORDS:
                 say(f"{event.job}.0 {_STATUS_WORDS[event.type]}")
+
+    def _note_state(self, event: JobEvent) -> None:
+        detail = event.details[0].strip() if event.details else ""
+        self.held.pop(event.job, None)
+        self.trouble.pop(event.job, None)
+        if event.type == EventType.JOB_HELD:
+            self.held[event.job], self.trouble[event.job] = detail, "held"
+        elif event.type == EventType.JOB_ABORTED:
+            self.trouble[event.job] = "removed"
+        elif event.type == EventType.JOB_TERMINATED and not detail.endswith("(return value 0)"):
+            self.trouble[event.job] = "failed"
 
 
 class _LossWatch:
@@ -169,19 +199,25 @@ def _missing_events(pool: Pool, path: str, clusters: list[int]) -> MissingEvents
     return MissingEvents(are_waiting=False, lost_clusters=[])
 
 
-def _read_log(path: str, ids: list[JobId | int], options: Options) -> str:
-    logged, wanted = _LoggedJobs(path, ids, options), options.count("num")
-    pool, deadline = Pool(schedd=schedd_name(options)), deadline_after(options.seconds("wait"))
-    has_looked_in_spool, began = False, time.monotonic()
+def _read_log(pool: Pool, logged: _LoggedJobs, ids: list[JobId | int], options: Options) -> str:
+    """Raises TimeoutError, and with -check JobsHeldError."""
+    path, wanted, deadline = logged.path, options.count("num"), deadline_after(options.seconds("wait"))
+    has_looked_in_spool = has_told_of_hold = False
+    began = time.monotonic()
     losses = _LossWatch(pool, path)
     while True:
         lost = losses.lost  # Before the log is read, which by then has all that it will get of them.
         logged.catch_up()
         losses.ask_if_due(logged.unfinished)
+        if logged.held and not has_told_of_hold:
+            has_told_of_hold = True
+            _note(f"A job is held: {next(iter(logged.held.values()))}")
+        if "check" in options and logged.held and logged.held.keys() >= logged.unfinished:
+            _raise_if_held_for_good(pool, list(logged.held))
         if not logged.unfinished and _log_is_complete(pool, path, ids):
             logged.catch_up()
             if not logged.unfinished:
-                if not has_looked_in_spool and _waited_for_spooled(pool, path, ids, options, deadline):
+                if not has_looked_in_spool and _waited_for_spooled(pool, logged, ids, options, deadline):
                     return "All jobs done."
                 has_looked_in_spool = True
                 if not os.path.exists(path):
@@ -206,8 +242,18 @@ def _read_log(path: str, ids: list[JobId | int], options: Options) -> str:
         time.sleep(min(longest_s, _LEAST_PAUSE_S + (time.monotonic() - began) / 10))
 
 
+def _raise_if_held_for_good(pool: Pool, held: list[JobId]) -> None:
+    """Only the schedd knows whether a policy will release them."""
+    try:
+        pool.wait(held, timeout_s=0)
+    except TimeoutError:
+        time.sleep(_ASK_AGAIN_S)
+    except NoPoolError:
+        raise JobsHeldError from None
+
+
 def _waited_for_spooled(
-    pool: Pool, path: str, ids: list[JobId | int], options: Options, deadline: float | None
+    pool: Pool, logged: _LoggedJobs, ids: list[JobId | int], options: Options, deadline: float | None
 ) -> bool:
     """Their events come only with their outputs, so the schedd is asked. False if there are none."""
     whose: Jobs = ids or OwnJobs()
@@ -215,24 +261,25 @@ def _waited_for_spooled(
         unfetched = pool.jobs(
             whose,
             constraint=f"{SUBMIT_LOG} =!= undefined && {FETCHED} =?= undefined",
-            attributes=[SUBMIT_LOG],
+            attributes=["ClusterId", "ProcId", SUBMIT_LOG],
         )
     except PoolError:
         return False
     spellings = {text(job, SUBMIT_LOG) for job in unfetched}
-    same = [name for name in spellings if os.path.realpath(name) == os.path.realpath(path)]
+    same = [name for name in spellings if os.path.realpath(name) == os.path.realpath(logged.path)]
     if not same:
         return False
     if flag := options.one_of("num") or options.one_of("echo"):
         raise UsageError(
             f"-{flag} needs the events, and a spooled job's come only with its outputs. Leave it out."
         )
+    logged.trouble |= {job_id(job): "not in the log" for job in unfetched if text(job, SUBMIT_LOG) in same}
     pool.wait(
         whose,
         constraint=" || ".join(f"{SUBMIT_LOG} =?= {quote(name)}" for name in same),
         timeout_s=None if deadline is None else deadline - time.monotonic(),
         progress=(lambda counts: say(describe_counts(counts))) if "status" in options else None,
-        through_holds=True,
+        through_holds="check" not in options,
     )
     if on_terminal():
         say("Their outputs and events are on the submit node: `pycondor transfer-data` brings them.")
@@ -262,15 +309,17 @@ def _log_is_complete(pool: Pool, path: str, ids: list[JobId | int]) -> bool:
 WAIT = Subcommand(
     "wait",
     _wait,
-    arguments="[LOG] [CLUSTER | CLUSTER.PROC]...",
+    arguments="[LOG] [CLUSTER | CLUSTER.PROC | BATCH]...",
     about="With a job event log it waits for the jobs in it, and needs no pool; with only ids it asks the "
-    "schedd. It exits 0 once they have ended or been removed, whatever their exit codes.",
+    "schedd. It says on stderr if jobs failed or are held. Without -check it exits 0 once they have "
+    "ended or been removed, whatever their exit codes.",
     flags=[
+        Flag("check", "Exit 1 unless every job succeeded. Do not wait on once only held jobs remain."),
         Flag("wait SECONDS", "Give up after this long, and exit 1."),
         Flag("num N", "Wait only until N jobs in the log have finished."),
         Flag("status", "Print a line at each change."),
         Flag("echo", "Print the log's events."),
         NAME,
     ],
-    examples=["job.log", "-wait 600 job.log 12.0", "-status 12"],
+    examples=["job.log", "-wait 600 job.log 12.0", "-check 12"],
 )

@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from dataclasses import replace
 
 from ....classad.printing import format_value
 from ....classad.vocabulary import WAIT_REASON, JobId
@@ -9,6 +10,7 @@ from ....protocol.commands.queue import QueryJobs, Selection
 from ....protocol.identity import Service
 from ..._display.job_columns import job_id
 from ..._display.terminal import say
+from ..._errors import PoolError
 from ..._jobs.operations import collect
 from ..._jobs.selection import OwnJobs, select
 from ..._jobs.why import why
@@ -17,7 +19,7 @@ from ..._results import Explanation
 from ..._rpc.connect import LocalNode
 from ..._rpc.transport import run_blocking
 from ..args.flags import Options, Subcommand, UsageError
-from ..args.selectors import NAME, schedd_name, selectors
+from ..args.selectors import NAME, is_batch, name_flag, one_job, schedd_name, selectors
 from ..output.listing import local_node
 
 _MOST_EXPLAINED = 5
@@ -48,9 +50,27 @@ def _show(found: Explanation, more: int = 0, schedd: str | None = None) -> None:
     for line in found.details:
         say(line)
     if found.changes:
-        words = ["pycondor", "qedit", *(["-name", schedd] if schedd else []), found.subject]
+        words = ["pycondor", "qedit", *name_flag(schedd), found.subject]
         words += [word for name, value in found.changes.items() for word in (name, format_value(value))]
         say(f"This makes that change: {shlex.join(words)}")
+
+
+def _explain_group(node: LocalNode, word: str, jobs: JobId | int | str) -> None:
+    """Of a cluster or a batch: how its jobs have fared, and why those that wait do."""
+    from ..output.report_text import short_form
+
+    report = Pool(schedd=node.schedd).report(jobs)
+    if report.total <= 1:
+        _show(run_blocking(why(node, str(report.clusters[0]) if report.total else word)), schedd=node.schedd)
+        return
+    if report.idle + report.held < report.total:
+        kind = "Batch" if isinstance(jobs, str) else "Cluster"
+        say(f"{kind} {word} has {report.total} jobs: {report.counts}.")
+    # The explanations below tell of the held jobs.
+    for line in short_form(replace(report, holds=[], held=0), shlex.join([*name_flag(node.schedd), word])):
+        say(line)
+    if report.idle or report.held:
+        explain_jobs(node, select([jobs, *report.reruns], None))
 
 
 def _why(options: Options) -> int:
@@ -60,19 +80,25 @@ def _why(options: Options) -> int:
     if not options.words and not explain_jobs(node, select(OwnJobs(), None)):
         say("You have no jobs in the queue. `pycondor why MACHINE` says why a machine is idle.")
     for word in options.words:
-        is_cluster = word.isascii() and word.isdigit()
-        if not is_cluster or not explain_jobs(node, select(selectors([word]), None)):
-            if word.count(".") <= 1:
-                selectors([word])
+        if word.isascii() and word.isdigit():
+            _explain_group(node, word, selectors([word])[0])
+            continue
+        if word.count(".") <= 1:
+            selectors([word])
+        try:
             _show(run_blocking(why(node, word)), schedd=node.schedd)
+        except PoolError:  # It is no machine.
+            if not is_batch(Pool(schedd=node.schedd), word):
+                raise
+            _explain_group(node, word, word)
     return 0
 
 
 def _story(options: Options) -> int:
-    job = selectors(options.words)[0] if len(options.words) == 1 and options.words[0] else ""
-    if isinstance(job, str):
+    pool = Pool(schedd=schedd_name(options))
+    if len(options.words) != 1 or not (job := one_job(pool, options.words[0])):
         raise UsageError("name one job, as in `pycondor story 12.3`.")
-    entries = Pool(schedd=schedd_name(options)).story(JobId(job, 0) if isinstance(job, int) else job)
+    entries = pool.story(job)
     width = max((len(f"{each.daemon}@{each.node}") for each in entries), default=0)
     for each in entries:
         stamp = time.strftime("%m/%d %H:%M:%S", time.localtime(each.time))
@@ -83,9 +109,10 @@ def _story(options: Options) -> int:
 WHY = Subcommand(
     "why",
     _why,
-    arguments="[CLUSTER[.PROC] | MACHINE]...",
+    arguments="[CLUSTER[.PROC] | BATCH | MACHINE]...",
     about="For a waiting job it counts the machines that each clause rejects, and gives the smallest change "
-    "that would let it run. With no argument it explains your own jobs.",
+    "that would let it run. For a cluster or a batch it also says how its other jobs ended. "
+    "With no argument it explains your own jobs.",
     flags=[NAME],
     examples=["", "12.3", "node7"],
 )

@@ -21,7 +21,9 @@ FORM_FLAGS = [
         also=["af"],
         repeats=True,
     ),
-    Flag("format FORMAT EXPR", "Print EXPR through a printf format. May be repeated.", repeats=True),
+    Flag(
+        "format FORMAT EXPR", "Print EXPR through a printf format. May be repeated.", also=["f"], repeats=True
+    ),
     Flag("long", "Print whole ads, with a line for each attribute.", also=["l"]),
     Flag("json", "Print whole ads as a JSON array."),
     Flag("attributes A,B", "Print only these attributes, with -long or -json.", repeats=True),

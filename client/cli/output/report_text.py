@@ -14,10 +14,7 @@ _BARS, _PLAIN_BARS = " ▁▂▃▄▅▆▇█", " .:-=+*%#"
 
 
 def counts_line(report: Report) -> str:
-    """Such as `8 succeeded, 3 failed, 1 held`."""
-    states = ("succeeded", "failed", "removed", "held", "running", "idle")
-    counts = [f"{count} {state}" for state in states if (count := getattr(report, state))]
-    return ", ".join(counts + [f"{report.forgotten} no longer in the history"] * bool(report.forgotten))
+    return report.counts
 
 
 def short_form(report: Report, jobs: str) -> list[str]:

@@ -17,6 +17,7 @@ from ....protocol.commands.attempts import (
 )
 from ....protocol.commands.claims import ClaimReleased
 from ....protocol.errors import Cause, PeerError, Refused, Unreachable
+from ....protocol.formats.file_notes import FILES_RETURNED
 from ....protocol.net.addresses import Address
 from ....protocol.wire.codec import decode
 from ...core.jobs.attributes import number
@@ -169,7 +170,10 @@ class AttemptDriver:
                 case state.RecordOutcome(outcome):
                     services.queue.record_outcome(job, attempt, outcome)
                 case Do.PUBLISH_OUTPUTS:
-                    request = PublishOutputs(attempt.id, job.ad_for(attempt))
+                    has_failed = not (attempt.outcome and attempt.outcome.progress.is_success(job.ad))
+                    request = PublishOutputs(
+                        attempt.id, job.ad_for(attempt), has_failed or FILES_RETURNED in job.ad
+                    )
                     event = await call_shadow(services, self._claim.owner, request)
                 case state.End(outcome, failure):
                     if not outcome.progress.exit:

@@ -285,6 +285,7 @@ class Lifecycle:
                 progress = self._outcome.progress
                 progress.hold = progress.hold or published.hold
                 progress.files = joined(progress.files, published.files)
+                self._outcome.returned = published.returned
                 return self._end()
             case _, Signal.NEVER_ARRIVED if self.is_supervised:
                 return self._send_back()

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ....classad import ClassAd
+from ....classad.endings import ERROR_LINE
 from ....classad.job_attributes import DATES_IN_DOUBT, EXIT, INITIAL
 from ....classad.sharing import derived, remove
 from ....classad.vocabulary import HoldCode, JobStatus, VacateCode, label_of
@@ -38,7 +39,7 @@ _DATES_OF_A_SLOT = (
     *("JobStartDate", "JobCurrentStartDate", "LastMatchTime"),
     *("JobCurrentStartTransferInputDate", "TransferInStarted"),
 )
-_OF_THE_LAST_RUN = (*EXIT, "StdoutMtime", "StderrMtime")
+_OF_THE_LAST_RUN = (*EXIT, ERROR_LINE, "StdoutMtime", "StderrMtime")
 _PLATFORM = "LastCheckpointPlatform"
 _RESTORE_FAILED_ON, _RESTORE_FAILED_AT = "RestoreFailedOn", "LastRestoreFailureTime"
 _ASKED_FOR_HOLDS = (HoldCode.USER_REQUEST, HoldCode.JOB_POLICY, HoldCode.SYSTEM_POLICY)
@@ -244,6 +245,8 @@ def attempt_ended(ad: ClassAd, attempt: Attempt, outcome: Outcome, now: float) -
     if not progress.started:
         return
     ad.pop("NumPids", None)
+    if progress.error_line:
+        ad[ERROR_LINE] = progress.error_line
     add(ad, "CumulativeRemoteUserCpu", number(ad, "RemoteUserCpu"))
     add(ad, "CumulativeRemoteSysCpu", number(ad, "RemoteSysCpu"))
     _add_run_time(ad, meters_of(attempt), progress.usage.wall_s)
@@ -262,6 +265,8 @@ def record_files(job: Job, attempt: Attempt, outcome: Outcome) -> None:
     if not progress.started and not progress.files and not outcome.staged:
         return  # It never ran, so what an earlier run left still stands.
     remove(ad, file_notes.ATTRIBUTES)
+    if outcome.returned:
+        ad.update(file_notes.with_returned(ad, outcome.returned))
     notes = progress.files
     is_unheard = bool(progress.evicted) and not progress.has_streams and _transfers_files(attempt)
     if job.cluster.spool and job.status is JobStatus.REMOVED and STOPPED_BY_POLICY not in ad:

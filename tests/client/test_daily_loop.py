@@ -1,0 +1,222 @@
+"""Seeing what failed and running it again, against real daemons."""
+
+import itertools
+import os
+from pathlib import Path
+
+import pytest
+
+from pycondor.classad import ClassAd, Expr
+from pycondor.classad.endings import HAS_FAILED, Ending, ending_of
+from pycondor.classad.privacy import public_view
+from pycondor.client import JobId, JobsFailedError, RefusedError, SubmitError
+from tests.client.commands import COLOUR, on_terminal
+
+# It fails as its argument says, until the file `mended` exists.
+SCRIPT = """#!/bin/sh
+echo "ran $1" > "result.$1"
+[ -e "$MENDED" ] && exit 0
+case $1 in
+  1|3) printf 'reading\\ncannot open %s.dat\\n\\n' "$1" >&2; exit 3;;
+  2) kill -9 $$;;
+esac
+"""
+names = (f"batch {number}" for number in itertools.count())
+
+
+def submit(pool, script=SCRIPT, count=5, spool=None, **commands):
+    Path("job.sh").write_text(script)
+    os.chmod("job.sh", 0o755)
+    usual = {"executable": "job.sh", "arguments": "$(Process)", "error": "err.$(Process)", "log": "log"}
+    usual["environment"] = {"MENDED": os.path.abspath("mended")}
+    submitted = pool.submit(usual | commands, count=count, spool=spool)
+    pool.wait(submitted)
+    return submitted.cluster
+
+
+@pytest.mark.parametrize("transfer", ["YES", "NO"])
+def test_failures_are_reported_by_cause_and_rerun_until_all_have_succeeded(live, cli, transfer):
+    cluster = submit(live, batch_name=(name := next(names)), should_transfer_files=transfer)
+    report = live.report(name)
+    assert (report.succeeded, report.failed, report.clusters) == (2, 3, [cluster])
+    assert [(each.cause, [job.proc for job in each.jobs], each.error_line) for each in report.failures] == [
+        ("exit code 3", [1, 3], "cannot open 1.dat"),
+        ("signal 9 (SIGKILL)", [2], ""),
+    ]
+    shown = cli("report", cluster).out
+    assert f"2 failed, exit code 3: {cluster}.1 {cluster}.3\n    cannot open 1.dat\n    See err.1\n" in shown
+    assert f"Cluster {cluster} has 5 jobs: 2 succeeded, 3 failed." in cli("why", cluster).out
+    assert live.why(str(cluster)).reason == "2 succeeded, 3 failed"
+    assert sorted(cli("history", "-failed", name, "-af", "ProcId").out.split()) == ["1", "2", "3"]
+    assert cli("wait", "log").status == 0
+    for waited in (cli("wait", "-check", name), cli("wait", "-check", "log")):
+        assert (waited.status, waited.out) == (
+            1,
+            "All jobs done.\n",
+        ) and "2 failed, exit code 3" in waited.err
+
+    once = live.rerun(cluster)
+    assert list(once.jobs) == [JobId(cluster, proc) for proc in (1, 2, 3)]
+    with pytest.raises(JobsFailedError, match="3 failed"):
+        live.wait(once.submitted, check=True)
+    Path("mended").touch()
+    assert "3 job(s) submitted" in cli("rerun", name, "request_memory=200MB").out
+    assert cli("wait", "-check", name) == cli("wait", "-check", "log") == (0, "All jobs done.\n", "")
+    assert live.report(cluster).counts == "5 succeeded"
+    assert [(ad["Args"], ad["RequestMemory"]) for ad in live.history(JobId(cluster + 2, 2))] == [("3", 200)]
+    assert sorted(path.name for path in Path().glob("result*")) == [f"result.{n}" for n in range(5)]
+    assert Path(f"err.3.{cluster}.3-1").read_text() == "reading\ncannot open 3.dat\n\n"
+    assert "No job has failed" in cli("rerun", cluster).out
+    assert len(live.rerun(cluster, all_jobs=True).jobs) == 5
+
+
+@pytest.mark.parametrize("spool", [False, True], ids=["local", "spooled"])
+def test_a_rerun_replaces_its_own_files_and_none_of_a_siblings(live, spool):
+    script = "#!/bin/sh\nmkdir out; echo $1 $RUN > out/own$1\n[ $1$RUN = 1 ] && exit 1\necho $1 > out/sum\n"
+    cluster = submit(live, script, 2, spool, should_transfer_files="YES")
+    if spool:
+        with pytest.raises(RefusedError, match="transfer-data"):
+            live.rerun(cluster)
+        live.transfer_data(cluster)
+    again = live.rerun(cluster, {"environment": {"RUN": "again"}}).submitted
+    live.wait(again, check=True)
+    if spool:
+        live.transfer_data(again)
+    assert {path.name: path.read_text() for path in Path("out").iterdir()} == {
+        "own0": "0\n", "own1": "1 again\n",
+        "sum": "0\n", "sum.proc1": "1\n",
+    }
+
+
+@pytest.mark.parametrize("how", ["NO", "YES", "spooled"])
+def test_the_standard_error_of_each_failed_run_is_kept_through_retries(live, how):
+    script = '#!/bin/sh\necho >> "$MENDED"; echo "try $(wc -l < "$MENDED")" >&2; exit 1\n'
+    transfer = "NO" if how == "NO" else "YES"
+    cluster = submit(live, script, 1, how == "spooled", max_retries=2, should_transfer_files=transfer)
+    live.transfer_data(cluster)
+    assert {path.name: path.read_text() for path in Path().glob("err*")} == {
+        **{f"err.0.{cluster}.0-{run}": f"try {run}\n" for run in (1, 2)},
+        "err.0": "try 3\n",
+    }
+    assert live.report(cluster).restarts == {JobId(cluster, 0): 2}
+    (ad,) = live.history(cluster)
+    assert ad["LastErrorLine"] == "try 3" and "LastErrorLine" not in public_view(ad)
+
+
+def test_a_parallel_job_is_rerun_with_all_its_groups(live, cli):
+    lines = (
+        "universe = parallel\nexecutable = /bin/sh\narguments = \"-c 'test -e mended'\"\nmachine_count = 1\n"
+    )
+    Path("job.sub").write_text(f"{lines}queue\nmachine_count = 2\nqueue\n")
+    live.wait(cluster := live.submit("job.sub"))
+    Path("mended").touch()
+    live.wait(again := live.rerun(cluster).submitted, check=True)
+    assert [len(ad["ParallelNodes"]) for ad in live.history(again)] == [3]
+
+
+def test_a_held_job_is_named_by_wait_and_ends_a_check(live, cli):
+    cluster = live.submit({"executable": "/bin/true", "log": "log", "input": "/bin/true"}).cluster
+    live.wait(cluster)
+    held = live.submit({"executable": "/bin/true", "log": "log", "hold": True}).cluster
+    assert cli("wait", "-check", cluster) == (0, "All jobs done.\n", "")
+    waited = cli("wait", "-check", cluster, held)
+    assert (waited.status, waited.out) == (
+        1,
+        "",
+    ) and f"1 held, submitted on hold at user's request: {held}.0" in waited.err
+    assert "1 job(s) have not ended" in cli("rerun", held).out
+
+
+def test_the_history_shows_how_each_job_ended_on_a_terminal_only(live, cli):
+    cluster = submit(live, count=3)
+    shown = COLOUR.sub("", on_terminal("history", str(cluster)))
+    assert all(word in shown for word in ("ENDED", " ok ", " exit 3 ", " signal 9 "))
+    assert " ST " in cli("history", cluster).out
+
+
+def test_a_batch_name_selects_only_that_batch(live, cli):
+    held = {"executable": "/bin/true", "hold": True}
+    name, other = next(names), live.submit(held).cluster
+    parts = [live.submit(held | {"batch_name": name}).cluster for _ in range(2)]
+    live.edit(JobId(renamed := live.submit(held, count=2).cluster, 1), {"JobBatchName": name})
+    assert cli("q", name, "-af:j", "JobPrio").out.split()[::2] == [f"{parts[0]}.0", f"{parts[1]}.0", f"{renamed}.1"]
+    assert cli("qedit", name, "priority", "4").status == 0
+    assert cli("rm", name).out == f'All jobs in batch "{name}" have been marked for removal\n'
+    assert [(ad["ClusterId"], ad["JobPrio"]) for ad in live.jobs()] == [(other, 0), (renamed, 0)]
+    assert [ad["JobPrio"] for ad in live.history(name)] == [4, 4, 4]
+    assert live.report(name).counts == "3 removed"
+
+
+@pytest.mark.parametrize(
+    ("words", "attribute", "value"),
+    [
+        (["request_memory", "4GB"], "RequestMemory", "4096"),
+        (["RequestDisk=1 GB"], "RequestDisk", "1048576"),
+        (["request_cpus", "1"], "RequestCpus", "1"),
+        (["batch_name", "second try"], "JobBatchName", "second try"),
+        (
+            ["max_retries", "5"],
+            "OnExitRemove",
+            "NumJobCompletions > JobMaxRetries || ExitCode =?= 0 || ExitCode == 7",
+        ),
+        (["+RequestMemry", "5"], "RequestMemry", "5"),
+    ],
+)
+def test_qedit_takes_submit_names_and_units(live, cli, words, attribute, value):
+    job = {"executable": "/bin/true", "hold": True, "request_cpus": 2, "on_exit_remove": "ExitCode == 7"}
+    assert cli("qedit", cluster := live.submit(job).cluster, *words).status == 0
+    assert str(live.jobs(cluster)[0][attribute]) == value
+
+
+def test_an_edited_request_for_a_gpu_keeps_the_jobs_own_requirements(live):
+    job = live.submit({"executable": "/bin/true", "hold": True, "requirements": "Memory > 7"})
+    live.edit(job, {"request_gpus": 1})
+    written = str(live.jobs(job)[0]["Requirements"])
+    assert "Memory > 7" in written and "TARGET.GPUs >= RequestGPUs" in written
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("RequestMemry", "Did you mean RequestMemory?"),
+        ("request_memroy", "Did you mean request_memory?"),
+        ("next_job_start_delay", "would have no effect"),
+        ("universe", "cannot be changed"),
+    ],
+)
+def test_an_edit_that_would_have_no_effect_is_refused(live, name, cause):
+    job = live.submit({"executable": "/bin/true", "hold": True})
+    before = live.jobs(job)
+    with pytest.raises(SubmitError, match=cause.replace("?", "")):
+        live.edit(job, {name: 5})
+    assert [ad["Requirements"] for ad in live.jobs(job)] == [before[0]["Requirements"]]
+
+
+def test_a_rerun_can_replace_the_requirements(live):
+    cluster = submit(live, "#!/bin/sh\nexit 1\n", 1, requirements="Memory > 7", request_cpus=2)
+    again = live.rerun(cluster, {"requirements": "Memory > 9"}).submitted
+    live.wait(again)
+    old, new = (str(live.history(each)[0]["Requirements"]) for each in (cluster, again))
+    assert sorted(new.split(" && ")) == sorted(old.replace("> 7", "> 9").split(" && "))
+
+
+@pytest.mark.parametrize(
+    ("text", "ending"),
+    [
+        ("JobStatus = 4; ExitCode = 0; ExitBySignal = false", Ending.SUCCEEDED),
+        ("JobStatus = 4; ExitCode = 2; JobSuccessExitCode = 2", Ending.SUCCEEDED),
+        ("JobStatus = 4; ExitCode = 0; JobSuccessExitCode = 2", Ending.FAILED),
+        ("JobStatus = 4; ExitBySignal = true; ExitSignal = 9", Ending.FAILED),
+        ("JobStatus = 4; ExitCode = 0; FailedNodes = {}", Ending.SUCCEEDED),
+        ("JobStatus = 4; ExitCode = 0; FailedNodes = {1}", Ending.FAILED),
+        ("JobStatus = 3; ExitCode = 0; CompletionDate = 5; RemovedByPolicy = true", Ending.SUCCEEDED),
+        ("JobStatus = 3; ExitCode = 1", Ending.REMOVED),
+        ('JobStatus = 3; RemoveReason = "too long"; RemovedByPolicy = true', Ending.FAILED),
+        ('JobStatus = 3; RemoveReason = "The job attribute PeriodicRemove expression"', Ending.FAILED),
+        ("JobStatus = 5; ExitCode = 1", None),
+    ],
+)
+def test_the_constraint_for_failures_agrees_with_the_function(text, ending):
+    ad = ClassAd.parse(f"[{text}]")
+    assert ending_of(ad) is ending
+    assert Expr.parse(HAS_FAILED).evaluate(ad) is (ending is Ending.FAILED)
