@@ -14,6 +14,7 @@ class Trouble:
     jobs: list[JobId]
     error_line: str = ""  # The first job's. Those of the others may differ in their numbers.
     error_file: str = ""  # The first job's, as a full path.
+    nodes: tuple[str, ...] = ()  # For a DAG: a line on each node that failed.
 
 
 @dataclass(frozen=True, kw_only=True)

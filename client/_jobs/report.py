@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from ...classad import ClassAd, Expr, endings
+from ...classad import ClassAd, Expr, dags, endings
 from ...classad.endings import (
     ERROR_LINE,
     RERUN_OF,
@@ -23,15 +23,18 @@ from ...config.paths import rules_of
 from ...protocol.commands.queue import QueryHistory, QueryJobs, Selection
 from ...protocol.commands.spool import SUBMIT_IWD
 from ...protocol.identity import Service
+from .._dag.failures import failure_line, failures_of
 from .._display.job_columns import ACTIVE, exit_words, job_id, unmaterialized
 from .._display.table import real, text, whole
 from .._report_results import Report, ResourceUse, Trouble
 from .._rpc.connect import LocalNode
 from .operations import collect
 
+_SIZES = ["ClusterId", "ProcId", "TotalSubmitProcs", "JobMaterializeNextProcId"]
 ATTRIBUTES = [
     *endings.ATTRIBUTES,
-    *("JobBatchName", "TotalSubmitProcs", "JobMaterializeNextProcId", "HoldReason", "NumJobStarts"),
+    *_SIZES,
+    *(dags.FAILURES, "JobBatchName", "HoldReason", "NumJobStarts"),
     *("Iwd", SUBMIT_IWD, "Err", ERROR_LINE, "MemoryUsage", "DiskUsage", "CpusUsage"),
     *("LastRemoteWallClockTime", "RemoteWallClockTime", "AllowedExecuteDuration", "AllowedJobDuration"),
     *("RequestMemory", "RequestDisk", "RequestCpus", "NumInputTransferStarts", *STATED_REQUESTS.values()),
@@ -62,7 +65,7 @@ async def latest_jobs(
         )
     owners = {first_job(job): job.get("User") for job in named}
     reruns = [job for job in reruns if first_job(job) in firsts and owners[first_job(job)] == job.get("User")]
-    forgotten = 0 if selection.constraint else _forgotten(named, selection)
+    forgotten = 0 if selection.constraint else await _forgotten(node, named, selection)
     return list(endings.latest_runs(named + reruns).values()), forgotten
 
 
@@ -77,13 +80,17 @@ async def from_queue_and_history(
     return list({job_id(ad): ad for ad in ads}.values())
 
 
-def _forgotten(jobs: list[ClassAd], selection: Selection) -> int:
-    named_one_by_one = {job.cluster for job in selection.jobs} - set(selection.clusters)
-    return sum(
-        max(0, whole(found[0], "TotalSubmitProcs") - len(found) - unmaterialized(found))
-        for cluster, found in _by_cluster(jobs).items()
-        if cluster not in named_one_by_one
-    )
+async def _forgotten(node: LocalNode, jobs: list[ClassAd], selection: Selection) -> int:
+    def missing(found: list[ClassAd]) -> int:
+        return max(0, whole(found[0], "TotalSubmitProcs") - len(found) - unmaterialized(found))
+
+    one_by_one = {job.cluster for job in selection.jobs} - set(selection.clusters)
+    short = [id for id, found in _by_cluster(jobs).items() if id not in one_by_one and missing(found)]
+    if not short:
+        return 0
+    # The others may only be in another batch.
+    jobs = await from_queue_and_history(node, Selection(clusters=short), _SIZES)
+    return sum(map(missing, _by_cluster(jobs).values()))
 
 
 def _by_cluster(jobs: list[ClassAd]) -> dict[int, list[ClassAd]]:
@@ -143,6 +150,12 @@ def _grouped(jobs: Iterable[ClassAd], cause_of: Callable[[ClassAd], str]) -> lis
     """Messages that differ only in their numbers, as in a file's name, tell of the same trouble."""
     groups: dict[tuple[str, str], Trouble] = {}
     for job in jobs:
+        if nodes := failures_of(job):
+            cause = f"a DAG, at {len(nodes)} node(s)" if has_exited(job) else cause_of(job)
+            groups[str(job_id(job)), ""] = Trouble(
+                cause=cause, jobs=[job_id(job)], nodes=tuple(map(failure_line, nodes))
+            )
+            continue
         cause, line = cause_of(job), text(job, ERROR_LINE)
         key = cause if has_exited(job) else re.sub(r"\d+", "0", cause), re.sub(r"\d+", "0", line)
         if key not in groups:

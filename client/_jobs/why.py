@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from ...classad import ClassAd
+from ...classad.endings import ERROR_LINE
 from ...classad.privacy import public_view
 from ...classad.vocabulary import WAIT_REASON, AdType, JobId, JobStatus, Universe
 from ...protocol.commands.inquiries import AnalyseJob, AnalyseMachine
@@ -12,6 +13,7 @@ from ...protocol.commands.queue import QueryJobs, Selection, Tally, WatchJobs
 from ...protocol.errors import PeerError
 from ...protocol.identity import Service
 from ...protocol.wire.codec import decode
+from .._dag.failures import failure_line, failures_of
 from .._errors import PoolError, RefusedError
 from .._results import Explanation
 from .._rpc.connect import LocalNode
@@ -51,6 +53,9 @@ async def explain_job(node: LocalNode, ad: ClassAd) -> Explanation:
     if ad.get("NumClaimFailures") and status is JobStatus.IDLE:
         machine, step, cause = (ad.get(f"LastClaimFailure{part}") for part in ("Machine", "Step", "Reason"))
         details.append(f"{ad['NumClaimFailures']} claim(s) failed; the last on {machine}, at {step}: {cause}")
+    details += map(failure_line, failures_of(ad))
+    if line := ad.get(ERROR_LINE):
+        details.append(f"The last line of its standard error: {line}")
     if status is JobStatus.HELD:
         details.append(f"Once that is put right, `pycondor release {job}` lets it run again.")
     elif status is JobStatus.IDLE and ad.get("JobUniverse") not in (Universe.LOCAL, Universe.SCHEDULER):

@@ -83,8 +83,10 @@ def test_a_rerun_replaces_its_own_files_and_none_of_a_siblings(live, spool):
     if spool:
         live.transfer_data(again)
     assert {path.name: path.read_text() for path in Path("out").iterdir()} == {
-        "own0": "0\n", "own1": "1 again\n",
-        "sum": "0\n", "sum.proc1": "1\n",
+        "own0": "0\n",
+        "own1": "1 again\n",
+        "sum": "0\n",
+        "sum.proc1": "1\n",
     }
 
 
@@ -139,7 +141,11 @@ def test_a_batch_name_selects_only_that_batch(live, cli):
     name, other = next(names), live.submit(held).cluster
     parts = [live.submit(held | {"batch_name": name}).cluster for _ in range(2)]
     live.edit(JobId(renamed := live.submit(held, count=2).cluster, 1), {"JobBatchName": name})
-    assert cli("q", name, "-af:j", "JobPrio").out.split()[::2] == [f"{parts[0]}.0", f"{parts[1]}.0", f"{renamed}.1"]
+    assert cli("q", name, "-af:j", "JobPrio").out.split()[::2] == [
+        f"{parts[0]}.0",
+        f"{parts[1]}.0",
+        f"{renamed}.1",
+    ]
     assert cli("qedit", name, "priority", "4").status == 0
     assert cli("rm", name).out == f'All jobs in batch "{name}" have been marked for removal\n'
     assert [(ad["ClusterId"], ad["JobPrio"]) for ad in live.jobs()] == [(other, 0), (renamed, 0)]

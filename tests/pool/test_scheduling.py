@@ -28,9 +28,7 @@ def test_the_command_that_why_prints_lets_the_job_run(user):
     said(user.node, *shlex.split(answer.rpartition(": pycondor ")[2]))
     user.pool.edit(job, user.pool.why(job.job_ids[1]).changes)
     user.finished(job)
-    assert (
-        said(user.node, "why", job.cluster) == f"Job {job.cluster}.0 is completed: it exited with code 0.\n"
-    )
+    assert said(user.node, "why", job.cluster) == f"Cluster {job.cluster} has 3 jobs: 3 succeeded.\n"
     for subject, words in (("999.0", "neither the queue"), ("nowhere.example.org", "no one machine")):
         assert words in user.node.command("pycondor", "why", subject).stderr
 

@@ -1,6 +1,7 @@
 """`pycondor wait`"""
 
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -71,6 +72,8 @@ def _wait(options: Options) -> int:
     except TimeoutError:
         say("Time expired.")
         return 1
+    if _is_piped_shim() and not is_check:
+        return 0
     return int(tell_of_trouble(pool, ids, logged.trouble if logged else None, is_check=is_check) and is_check)
 
 
@@ -98,7 +101,15 @@ def _ask_schedd(pool: Pool, ids: list[JobId | int], options: Options) -> str:
 
 def _note(line: str) -> None:
     """In a pipe, standard output has only what condor_wait prints."""
-    (say if on_terminal() else say_on_stderr)(one_line(line))
+    if on_terminal():
+        say(line)
+    elif not _is_piped_shim():
+        say_on_stderr(one_line(line))
+
+
+def _is_piped_shim() -> bool:
+    """Some callers of condor_wait take any word on standard error for a fault. Shims start Python with -P."""
+    return sys.orig_argv[1:2] == ["-P"] and not on_terminal()
 
 
 def _unknown(pool: Pool, ids: list[JobId | int]) -> Iterator[JobId | int]:

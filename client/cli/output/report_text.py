@@ -77,11 +77,12 @@ def _cut(words: list[str], gap: str) -> str:
 def _troubles(state: str, groups: list[Trouble], most: int) -> Iterator[str]:
     for group in groups[:most]:
         yield f"{len(group.jobs)} {state}, {group.cause.rstrip('.')}: {ids(group.jobs)}"
+        yield from (f"    {line}" for line in group.nodes[:most])
         if group.error_line:
             yield f"    {group.error_line}"
         if group.error_file:
             yield f"    See {group.error_file.removeprefix(os.getcwd() + os.sep)}"
-        elif state == "failed" and not group.cause.startswith("removed"):
+        elif state == "failed" and not group.nodes and not group.cause.startswith("removed"):
             yield "    To keep their messages, set `error` in the submit file."
     if others := groups[most:]:
         yield f"{sum(len(group.jobs) for group in others)} more {state}, in {len(others)} other way(s)."
