@@ -238,6 +238,7 @@ class PoolMethods(BasePool):
     ) -> None:
         """Returns when the jobs have left the queue, however they ended: `history` says how.
 
+        A cluster includes the reruns of its jobs that are queued by then.
         A completed job that `leave_in_queue` keeps counts as having left; `jobs` still lists it.
         Raises TimeoutError, or JobsHeldError when only held jobs remain (unless `through_holds`).
         `progress` is called at once and after changes; an exception from it ends the wait.

@@ -189,6 +189,7 @@ async def wait(
     through_holds: bool,
 ) -> None:
     request = WatchJobs(select(jobs, constraint), wants_progress=progress is not None)
+    request.selection.reruns_of = request.selection.clusters
     deadline = None if timeout_s is None else time.monotonic() + timeout_s
     latest: JobCounts | None = None
 

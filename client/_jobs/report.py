@@ -40,10 +40,11 @@ ATTRIBUTES = [
     *("RequestMemory", "RequestDisk", "RequestCpus", "NumInputTransferStarts", *STATED_REQUESTS.values()),
 ]
 
+_OF_A_NODE = ("User", "JobBatchName", dags.NODE_NAME, "UserLog")
 _STEPS = 8
 _MARGIN = 1.2  # Over the most that a job has used.
 _TIME_MARGIN = 2.0  # Machines differ more in speed than jobs do in size.
-_LEAST_REQUEST_MIB = 128
+_LEAST_REQUEST_MIB, _LEAST_LIMIT_MINUTES = 128, 10
 _LEAST_TIMED_S = 5  # A briefer job's use of cores is mostly its start.
 
 
@@ -66,13 +67,23 @@ async def latest_jobs(
     owners = {first_job(job): job.get("User") for job in named}
     reruns = [job for job in reruns if first_job(job) in firsts and owners[first_job(job)] == job.get("User")]
     forgotten = 0 if selection.constraint else await _forgotten(node, named, selection)
-    return list(endings.latest_runs(named + reruns).values()), forgotten
+    return _with_last_tries(list(endings.latest_runs(named + reruns).values())), forgotten
+
+
+def _with_last_tries(jobs: list[ClassAd]) -> list[ClassAd]:
+    """Leaves out the jobs of a DAG's node that has been tried again since. They are in id order."""
+    nodes = {
+        job_id(job): tuple(text(job, name) for name in _OF_A_NODE) for job in jobs if dags.NODE_NAME in job
+    }
+    last = {node: job.cluster for job, node in nodes.items()}
+    earlier = {job for job, node in nodes.items() if job.cluster < last[node]}
+    return [job for job in jobs if job_id(job) not in earlier] if earlier else jobs
 
 
 async def from_queue_and_history(
     node: LocalNode, selection: Selection, attributes: list[str] | None
 ) -> list[ClassAd]:
-    projection = attributes and [*attributes, "User"]
+    projection = attributes and [*attributes, *_OF_A_NODE]
     is_stopped = not (node.has_role or node.schedd or await node.transport.offload(node.is_running))
     # The queue first: a job that leaves it meanwhile is then in the history.
     ads = [] if is_stopped else await collect(node, Service.SCHEDD, QueryJobs(selection, projection))
@@ -109,10 +120,13 @@ def summarise(jobs: list[ClassAd]) -> Report:
     """Of jobs that have the `ATTRIBUTES`, and of which none is a rerun of another. No I/O."""
     ended = [(job, ending_of(job)) for job in jobs]
     counts = Counter(ending or whole(job, "JobStatus") for job, ending in ended)
-    clusters, finished = _by_cluster(jobs), list(filter(has_exited, jobs))
+    clusters, finished = (
+        _by_cluster(jobs),
+        [job for job, ending in ended if ending not in (None, Ending.REMOVED)],
+    )
     held = [job for job in jobs if job.get("JobStatus") == JobStatus.HELD]
     # One that was stopped for using too much has shown the least that it needs.
-    uses = _uses(finished + [job for job in held if job.get("NumJobStarts")])
+    uses = _uses([job for job in finished + held if job.get("NumJobStarts")])
     return Report(
         names=sorted({text(job, "JobBatchName") for job in jobs} - {""}),
         clusters=sorted(clusters.keys() | {first_job(job).cluster for job in jobs}),
@@ -151,7 +165,7 @@ def _grouped(jobs: Iterable[ClassAd], cause_of: Callable[[ClassAd], str]) -> lis
     groups: dict[tuple[str, str], Trouble] = {}
     for job in jobs:
         if nodes := failures_of(job):
-            cause = f"a DAG, at {len(nodes)} node(s)" if has_exited(job) else cause_of(job)
+            cause = f"a DAG with {len(nodes)} failed node(s)" if has_exited(job) else cause_of(job)
             groups[str(job_id(job)), ""] = Trouble(
                 cause=cause, jobs=[job_id(job)], nodes=tuple(map(failure_line, nodes))
             )
@@ -214,7 +228,7 @@ def _next_requests(uses: list[ResourceUse]) -> dict[str, str]:
             if (cores := max(1, math.ceil(use.most - 0.2))) != use.requested:
                 requests["request_cpus"] = str(cores)
         elif use.resource == "time":
-            minutes = _round_number(use.most * _TIME_MARGIN / 60)
+            minutes = max(_LEAST_LIMIT_MINUTES, _round_number(use.most * _TIME_MARGIN / 60))
             if use.requested and not use.most * _MARGIN <= use.requested <= 2 * 60 * minutes:
                 requests["allowed_execute_duration"] = f"{minutes}m"
         else:

@@ -9,7 +9,8 @@ import pytest
 from pycondor.classad import ClassAd, Expr
 from pycondor.classad.endings import HAS_FAILED, Ending, ending_of
 from pycondor.classad.privacy import public_view
-from pycondor.client import JobId, JobsFailedError, RefusedError, SubmitError
+from pycondor.client import Description, JobId, JobsFailedError, RefusedError, ResourceUse, SubmitError
+from pycondor.client._jobs.report import summarise
 from tests.client.commands import COLOUR, on_terminal
 
 # It fails as its argument says, until the file `mended` exists.
@@ -58,7 +59,7 @@ def test_failures_are_reported_by_cause_and_rerun_until_all_have_succeeded(live,
     once = live.rerun(cluster)
     assert list(once.jobs) == [JobId(cluster, proc) for proc in (1, 2, 3)]
     with pytest.raises(JobsFailedError, match="3 failed"):
-        live.wait(once.submitted, check=True)
+        live.wait(cluster, check=True)
     Path("mended").touch()
     assert "3 job(s) submitted" in cli("rerun", name, "request_memory=200MB").out
     assert cli("wait", "-check", name) == cli("wait", "-check", "log") == (0, "All jobs done.\n", "")
@@ -226,3 +227,57 @@ def test_the_constraint_for_failures_agrees_with_the_function(text, ending):
     ad = ClassAd.parse(f"[{text}]")
     assert ending_of(ad) is ending
     assert Expr.parse(HAS_FAILED).evaluate(ad) is (ending is Ending.FAILED)
+
+
+def test_a_rerun_of_a_dag_runs_only_the_nodes_that_are_not_done(live, cli):
+    Path("node.sub").write_text("executable = /usr/bin/test\narguments = -e $(needs)\nerror = err\nqueue\n")
+    nodes = 'JOB a node.sub\nVARS a needs="."\nJOB b node.sub\nVARS b needs="mended"\n'
+    Path("work.dag").write_text(f"{nodes}PARENT a CHILD b\n")
+    dag = live.submit(Description.from_dag("work.dag", force=True)).cluster
+    waited = cli("wait", "-check", dag)
+    assert waited.status == 1 and f"Node b: job {dag + 2}.0 failed with exit code 1" in waited.err
+    assert f"Use `pycondor rerun {dag}`" in cli("rerun", dag + 2).err
+    Path("mended").touch()
+    live.rerun(name := f"work.dag+{dag}")
+    live.wait(name, check=True)
+    assert [ad.get("DAGNodeName") for ad in live.history(name)] == [None, "b", None, "b", "a"]
+
+
+def job(proc, seconds, memory_mib, **more):
+    usual = {
+        "ClusterId": 1,
+        "ProcId": proc,
+        "JobStatus": 4,
+        "ExitCode": 0,
+        "NumJobStarts": 1,
+        "RequestCpus": 1,
+    }
+    used = {"LastRemoteWallClockTime": seconds, "MemoryUsage": memory_mib, "CpusUsage": 1.0}
+    return ClassAd(usual | used | more)
+
+
+@pytest.mark.parametrize(
+    ("facts", "requests"),
+    [
+        ({}, {"request_memory": "1536MB"}),
+        ({"RequestMemory": 1200, "RequestMemoryStated": True}, {}),
+        ({"RequestMemory": 1010, "RequestMemoryStated": True}, {"request_memory": "1536MB"}),
+        (
+            {"RequestMemory": 8192, "RequestMemoryStated": True, "MemoryUsage": 1700},
+            {"request_memory": "2GB"},
+        ),
+        ({"MemoryUsage": 0, "AllowedExecuteDuration": 3100}, {"allowed_execute_duration": "128m"}),
+        ({"MemoryUsage": 0, "RequestCpus": 8, "CpusUsage": 3.9}, {"request_cpus": "4"}),
+    ],
+)
+def test_the_requests_for_next_time_leave_room_and_waste_little(facts, requests):
+    report = summarise([job(0, 100, 10, **facts), job(1, 3000, 1000, **facts)])
+    assert report.next_requests == requests
+    assert report.uses[0] == ResourceUse(
+        resource="time",
+        least=100,
+        median=1550,
+        most=3000,
+        requested=facts.get("AllowedExecuteDuration"),
+        histogram=[1, 0, 0, 0, 0, 0, 0, 1],
+    )
