@@ -11,8 +11,9 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 from .admission import ReadPolicy, is_own_host
 from .exposition import CONTENT_TYPE, Figures, exposition
+from .parameters import BadRequest
 from .token import SESSION_S, ViewerToken
-from .views import BadRequest, Views
+from .views import Views
 
 _CENSUS_TIMEOUT_S = 4.0
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}

@@ -1,29 +1,35 @@
 """Pages of jobs, and one job's particulars. No environment is ever asked for."""
 
-import json
 import re
 import shlex
-from contextlib import suppress
+from collections.abc import Iterable
 from typing import Any
 
-from ...classad import ClassAd, dags
+from ...classad import ClassAd, dags, endings
+from ...classad.endings import RERUN_OF, Ending, ending_of
 from ...classad.printing import format_value
 from ...classad.vocabulary import WAIT_REASON, JobId, JobStatus
-from .._display.job_columns import ACTIVE, ending, job_id, run_time, shown_command
+from ...protocol.commands.spool import SUBMIT_IWD
+from .._display.job_columns import ACTIVE, job_id, run_time, shown_command
 from .._display.table import text, whole
-from .._errors import RefusedError
 from .._jobs.operations import find_job
+from .._jobs.report import cause_of_failure, error_file
 from .._pool import Pool
 from .._rpc.transport import run_blocking
-from .queues import STATES, Batch, outcome, state_of
+from . import graphs
+from .batches import Batch
+from .clusters import Cluster
+from .queues import in_state, state_of
 
 PAGE_SIZE = 50
-_LONGEST_TEXT = 1000
+LONGEST_TEXT = 1000
 _MOST_STORY_LINES = 500
+_MOST_ON_A_MACHINE = 500
+_ID = ["ClusterId", "ProcId"]
 _ROW = [
-    *("ClusterId", "ProcId", "Owner", "JobStatus", "Cmd", "Args", "Arguments", "JobDescription", "QDate"),
-    *("RemoteWallClockTime", "JobCurrentStartDate", "ServerTime", "RemoteHost", "RemoveReason", WAIT_REASON),
-    *("ExitCode", "ExitBySignal", "ExitSignal", "JobSuccessExitCode", dags.NODE_NAME),
+    *endings.ATTRIBUTES,
+    *("Owner", "Cmd", "Args", "Arguments", "JobDescription", "QDate", "JobBatchName", dags.NODE_NAME),
+    *("RemoteWallClockTime", "JobCurrentStartDate", "ServerTime", "RemoteHost", WAIT_REASON),
 ]
 _FACTS = {
     "Cores": "RequestCpus",
@@ -31,54 +37,113 @@ _FACTS = {
     "Memory used (MiB)": "MemoryUsage",
     "GPUs": "RequestGPUs",
     "Starts": "NumJobStarts",
-    "Last machine": "LastRemoteHost",
     "Folder": "Iwd",
-    "Batch": "JobBatchName",
 }
-_DAG = [dags.PARENT_JOB, dags.TOTAL, dags.DONE, dags.FAILED, dags.GRAPH, dags.NODE_STATES]
+_PARTICULARS = [
+    *_ROW,
+    *_FACTS.values(),
+    *graphs.ATTRIBUTES,
+    dags.PARENT_JOB,
+    "Err",
+    SUBMIT_IWD,
+    "LastRemoteHost",
+]
 
 Json = dict[str, Any]
 
 
-def queued_page(pool: Pool, batches: list[Batch], state: str, after: JobId) -> Json:
-    """Only batches that have such jobs are searched, and only until the page is full."""
-    wanted = (batch for batch in batches if not state or batch.jobs[state])
-    clusters = [number for batch in wanted for number in batch.clusters if number >= after.cluster]
-    constraint = f"(ProcId > {after.proc} || ClusterId > {after.cluster})"
-    if state:
-        statuses = (f"JobStatus == {status:d}" for status, name in STATES.items() if name == state)
-        constraint += f" && ({' || '.join(statuses)})"
-    ads = pool.jobs(clusters, constraint=constraint, attributes=_ROW, limit=PAGE_SIZE + 1) if clusters else []
-    rows = list(map(_row, ads[:PAGE_SIZE]))
-    return {"jobs": rows, "next": rows[-1]["id"] if len(ads) > PAGE_SIZE else None}
+def queued_page(pool: Pool, batches: list[Batch], state: str, first: int) -> Json:
+    """The jobs from position `first` on, in the order of their ids. The state "queued" is any."""
+    clusters = sorted((each for batch in batches for each in batch.clusters), key=lambda each: each.number)
+    wanted: list[int] = []
+    reached = 0
+    for cluster in clusters:  # Only those that the page has jobs of are searched.
+        size = sum(cluster.queued.values()) if state == "queued" else cluster.queued.get(state, 0)
+        if not wanted and size <= first:
+            first -= size
+        elif size and reached < first + PAGE_SIZE:
+            wanted.append(cluster.number)
+            reached += size
+    if not wanted:
+        return {"jobs": []}
+    constraint = in_state(state) or None
+    if first:  # Those before the page are many, so only their ids are fetched.
+        ids = pool.jobs(wanted, constraint=constraint, attributes=_ID, limit=first + PAGE_SIZE)
+        ads = pool.jobs(list(map(job_id, ids[first:])), attributes=_ROW)
+    else:
+        ads = pool.jobs(wanted, constraint=constraint, attributes=_ROW, limit=PAGE_SIZE)
+    return {"jobs": list(map(_row, ads))}
 
 
-def finished_page(pool: Pool, user: str, batch: str) -> Json:
-    """By the batch's name, as it may have left the queue."""
-    clauses, clusters = [f"Owner =?= {format_value(user)}"] if user else [], None
-    if unnamed := re.fullmatch(r"ID: ([0-9]{1,18})", batch):
-        clusters = int(unnamed[1])
-    elif batch:
-        clauses.append(f"JobBatchName =?= {format_value(batch)}")
-    ads = pool.history(clusters, constraint=" && ".join(clauses) or None, attributes=_ROW, limit=PAGE_SIZE)
-    return {"jobs": list(map(_row, ads)), "next": None}
+def ended_page(pool: Pool, batches: list[Batch], first: int, *, only_failed: bool) -> Json:
+    """The jobs from position `first` on, with the latest cluster first."""
+    clusters = [(each, batch) for batch in batches for each in batch.clusters]
+    jobs: list[JobId] = []
+    for cluster, batch in sorted(clusters, key=lambda pair: -pair[0].number):
+        if len(jobs) >= PAGE_SIZE:
+            break
+        if not only_failed and len(cluster.endings) <= first:
+            first -= len(cluster.endings)
+        elif not only_failed or Ending.FAILED in cluster.ending_counts:
+            found = batch.ended_jobs(cluster, only_failed=only_failed)
+            jobs += found[first : first + PAGE_SIZE - len(jobs)]
+            first = max(0, first - len(found))
+    ads = find_jobs(pool, jobs, _ROW)
+    return {"jobs": list(map(_row, ads)), "forgotten": len(jobs) - len(ads)}
 
 
-def job_of_node(pool: Pool, dag: int, name: str) -> str:
-    constraint = f"{dags.PARENT_JOB} == {dag} && {dags.NODE_NAME} =?= {format_value(name)}"
-    for find in (pool.jobs, pool.history):
-        for ad in find(constraint=constraint, attributes=["ClusterId", "ProcId"], limit=1):
-            return str(job_id(ad))
-    raise RefusedError(f"node {name} has no job in the queue or the history.")
+def find_jobs(pool: Pool, jobs: list[JobId], attributes: list[str]) -> list[ClassAd]:
+    """In the order given, from the queue or the history. Those that neither has are left out."""
+    found: dict[JobId, ClassAd] = {}
+    for find in (pool.jobs, pool.history):  # A job that leaves the queue meanwhile is then in the history.
+        if missing := [job for job in jobs if job not in found]:
+            found |= {job_id(ad): ad for ad in find(missing, attributes=attributes, limit=len(missing))}
+    return [found[job] for job in jobs if job in found]
+
+
+def rows_of(pool: Pool, jobs: list[JobId]) -> Json:
+    return {"jobs": list(map(_row, find_jobs(pool, jobs, _ROW)))}
+
+
+def on_machine(pool: Pool, clusters: Iterable[Cluster], machine: str) -> Json:
+    """The jobs that have one of its slots. A slot's ad does not say which queue its job is from."""
+    running = [each.number for each in clusters if "running" in each.queued]
+    pattern = format_value(f"@{re.escape(machine)}(,|$)")
+    constraint = f'({in_state("running")}) && regexp({pattern}, AllRemoteHosts ?: RemoteHost, "i")'
+    ads = (
+        pool.jobs(running, constraint=constraint, attributes=_ROW, limit=_MOST_ON_A_MACHINE)
+        if running
+        else []
+    )
+    return {"jobs": list(map(_row, ads))}
+
+
+def of_node(pool: Pool, clusters: list[Cluster]) -> Json:
+    """The jobs of a DAG's node: its latest try first, and within a try the failures."""
+    jobs: list[JobId] = []
+    for cluster in sorted(clusters, key=lambda each: -each.number):
+        failed = sorted(proc for proc, ending in cluster.endings.items() if ending is Ending.FAILED)
+        procs = dict.fromkeys([*failed, *range(min(cluster.size, PAGE_SIZE))])
+        jobs += (JobId(cluster.number, proc) for proc in procs)
+    return rows_of(pool, jobs[:PAGE_SIZE]) | {"count": sum(each.size for each in clusters)}
 
 
 def particulars(pool: Pool, job: JobId) -> Json:
-    ad = run_blocking(find_job(pool._node, job, [*_ROW, *_FACTS.values(), *_DAG]))
-    values = ((label, ad.evaluate(name)) for label, name in _FACTS.items())
+    ad = run_blocking(find_job(pool._node, job, _PARTICULARS))
+    values = {label: ad.evaluate(name) for label, name in _FACTS.items()}
+    values["Error file"] = error_file(ad) if ending_of(ad) is Ending.FAILED and dags.TOTAL not in ad else ""
     facts = {
-        label: str(value)[:_LONGEST_TEXT] for label, value in values if type(value) in (int, str) and value
+        label: str(value)[:LONGEST_TEXT]
+        for label, value in values.items()
+        if type(value) in (int, str) and value
     }
-    return _row(ad) | {"facts": facts, "parent": whole(ad, dags.PARENT_JOB), "dag": _dag(ad)}
+    return _row(ad) | {
+        "facts": facts,
+        "parent": whole(ad, dags.PARENT_JOB),
+        "rerun_of": text(ad, RERUN_OF)[:LONGEST_TEXT],
+        "machine": (text(ad, "RemoteHost") or text(ad, "LastRemoteHost")).partition("@")[2],
+        "dag": graphs.dag_of(ad),
+    }
 
 
 def explanation(pool: Pool, subject: JobId | str) -> Json:
@@ -93,7 +158,7 @@ def story(pool: Pool, job: JobId) -> list[Json]:
     # A DAG's job edits its own counts at every step, which would bury the rest.
     told = [each for each in pool.story(job) if not each.text.startswith(f"Job {job}: edited DAG_")]
     return [
-        {"time": each.time, "who": f"{each.daemon}@{each.node}", "text": each.text[:_LONGEST_TEXT]}
+        {"time": each.time, "who": f"{each.daemon}@{each.node}", "text": each.text[:LONGEST_TEXT]}
         for each in told[-_MOST_STORY_LINES:]
     ]
 
@@ -103,44 +168,22 @@ def _row(ad: ClassAd) -> Json:
     return {
         "id": str(job_id(ad)),
         "user": text(ad, "Owner"),
+        "batch": text(ad, "JobBatchName")[:LONGEST_TEXT],
         "state": state,
-        "note": note[:_LONGEST_TEXT],
-        "node": text(ad, dags.NODE_NAME)[:_LONGEST_TEXT],
-        "command": shown_command(ad, re.split(r"[/\\]", text(ad, "Cmd"))[-1])[:_LONGEST_TEXT],
+        "note": note[:LONGEST_TEXT],
+        "node": text(ad, dags.NODE_NAME)[:LONGEST_TEXT],
+        "command": shown_command(ad, re.split(r"[/\\]", text(ad, "Cmd"))[-1])[:LONGEST_TEXT],
         "submitted": whole(ad, "QDate"),
         "ran": run_time(ad),
     }
 
 
 def _state_and_note(ad: ClassAd) -> tuple[str, str]:
-    status = whole(ad, "JobStatus")
-    if status == JobStatus.REMOVED:
-        return "removed", text(ad, "RemoveReason")
-    if status == JobStatus.COMPLETED:
-        return ("failed", f"it {ending(ad)}") if outcome(ad) == "failed" else ("done", "")
-    if status in ACTIVE:
+    if ending := ending_of(ad):
+        notes = {Ending.FAILED: cause_of_failure(ad), Ending.REMOVED: text(ad, "RemoveReason")}
+        return ending, notes.get(ending, "")
+    if (status := whole(ad, "JobStatus")) in ACTIVE:
         place = text(ad, "RemoteHost")
         detail = text(ad, WAIT_REASON) or (place and f"on {place}")
         return "suspended" if status == JobStatus.SUSPENDED else "running", detail
     return state_of(ad), text(ad, WAIT_REASON)
-
-
-def _dag(ad: ClassAd) -> Json | None:
-    if dags.TOTAL not in ad:
-        return None
-    counts = {"total": whole(ad, dags.TOTAL), "done": whole(ad, dags.DONE), "failed": whole(ad, dags.FAILED)}
-    return counts | {"nodes": checked_graph(text(ad, dags.GRAPH)), "states": text(ad, dags.NODE_STATES)}
-
-
-def checked_graph(source: str) -> list[Any] | None:
-    """Its owner can write anything there."""
-    with suppress(ValueError, TypeError, RecursionError):
-        nodes = json.loads(source)
-        if isinstance(nodes, list) and all(
-            isinstance(name, str | None)
-            and isinstance(parents, list)
-            and all(type(parent) is int and 0 <= parent < place for parent in parents)
-            for place, (name, parents) in enumerate(nodes)
-        ):
-            return nodes
-    return None

@@ -1,13 +1,14 @@
-"""One submit node's queue as batches, from a summary that stays small however many jobs there are."""
+"""One submit node's batches, from its history and from a summary of its queue."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 
 from ...classad import ClassAd, dags
+from ...classad.endings import RERUN_OF
 from ...classad.vocabulary import WAIT_REASON, JobStatus
-from ...protocol.commands.queue import QueryJobs, Selection
+from ...protocol.commands.queue import QueryHistory, QueryJobs, Selection
 from ...protocol.identity import Service
 from .._display.job_columns import how_many, unmaterialized
 from .._display.table import text, whole
@@ -15,79 +16,45 @@ from .._errors import PoolError
 from .._jobs.operations import query
 from .._pool import Pool
 from .._rpc.transport import run_blocking
+from .batches import Batch, count_jobs, group
+from .clusters import ENDED_ATTRIBUTES, SHARED_ATTRIBUTES, Cluster, add_jobs
+from .history import History
 
-_ENDING_ATTRIBUTES = ["ClusterId", "ProcId", "JobStatus", "ExitCode", "ExitBySignal", "JobSuccessExitCode"]
-MOST_AT_ONCE = 10_000
-_ENDED_MEANWHILE = 200  # Between the look at the queue and the one at the history.
-
-Latest = Callable[[list[int], int], list[ClassAd]]  # At most so many of these clusters' jobs.
 STATES = {
     JobStatus.IDLE: "idle",
     JobStatus.RUNNING: "running",
     JobStatus.TRANSFERRING_OUTPUT: "running",
     JobStatus.SUSPENDED: "running",
     JobStatus.HELD: "held",
+    JobStatus.COMPLETED: "ended",
+    JobStatus.REMOVED: "ended",
 }
 _ATTRIBUTES = [
-    *("ClusterId", "ProcId", "Owner", "JobStatus", "JobBatchName", "QDate", "HoldReason", WAIT_REASON),
-    *("TotalSubmitProcs", "JobMaterializeNextProcId"),
-    *(dags.PARENT_JOB, dags.TOTAL, dags.DONE, dags.FAILED, dags.FUTILE, dags.RUNNING, dags.HELD),
+    *SHARED_ATTRIBUTES,
+    *("JobStatus", "HoldReason", WAIT_REASON, "JobMaterializeNextProcId", dags.RUNNING, dags.HELD),
 ]
-
-
-def outcome(ad: ClassAd) -> str:
-    """Of a job that has ended."""
-    if whole(ad, "JobStatus") == JobStatus.REMOVED:
-        return "removed"
-    has_failed = ad.get("ExitBySignal") or whole(ad, "ExitCode") != whole(ad, "JobSuccessExitCode")
-    return "failed" if has_failed else "done"
-
-
-class Endings:
-    """How the jobs that have left a batch ended. Only the history knows, so it is read as it grows.
-
-    It is of one queue, and for one thread at a time.
-    """
-
-    def __init__(self) -> None:
-        self._gone: Mapping[int, int] = {}
-        self._mishaps: dict[int, dict[int, str]] = {}  # By cluster and proc.
-
-    def update(self, gone: Mapping[int, int], latest: Latest) -> None:
-        """`gone` is how many jobs each cluster in the queue has lost. Raises what `latest` does."""
-        self._mishaps = {cluster: jobs for cluster, jobs in self._mishaps.items() if cluster in gone}
-        grown = {cluster: n for cluster in gone if (n := gone[cluster] - self._gone.get(cluster, 0)) > 0}
-        if grown:
-            for ad in latest(list(grown), min(sum(grown.values()) + _ENDED_MEANWHILE, MOST_AT_ONCE)):
-                if (how := outcome(ad)) != "done":
-                    self._mishaps.setdefault(whole(ad, "ClusterId"), {})[whole(ad, "ProcId")] = how
-        self._gone = gone
-
-    def of(self, cluster: int, gone: int) -> Counter[str]:
-        """They add up to `gone`. A job that the history does not have is done."""
-        known = Counter(self._mishaps.get(cluster, {}).values())
-        failed = min(known["failed"], gone)
-        removed = min(known["removed"], gone - failed)
-        return Counter(done=gone - failed - removed, failed=failed, removed=removed)
-
-
-@dataclass
-class Batch:
-    schedd: str
-    user: str
-    name: str
-    submitted: int
-    dag: int = 0  # The cluster of its DAG's job.
-    clusters: list[int] = field(default_factory=list)
-    counts: Counter[str] = field(default_factory=Counter)  # For a DAG, of nodes.
-    jobs: Counter[str] = field(default_factory=Counter)  # In the queue.
-    reasons: Counter[tuple[str, str]] = field(default_factory=Counter)  # By state and text.
 
 
 @dataclass
 class QueueSummary:
+    clusters: dict[int, Cluster]
     batches: dict[tuple[str, str], Batch]  # By user and name.
     warnings: list[str]
+    is_whole: bool  # False while some of the history is missing.
+
+    @cached_property
+    def active(self) -> list[Batch]:
+        return [batch for batch in self.batches.values() if batch.is_active]
+
+    @cached_property
+    def finished(self) -> list[Batch]:
+        """The latest first."""
+        batches = (batch for batch in reversed(self.batches.values()) if not batch.is_active)
+        return sorted(batches, key=lambda batch: -batch.ended)
+
+    @cached_property
+    def job_counts(self) -> Counter[str]:
+        return count_jobs(list(self.batches.values()))
 
 
 def usual_schedd(pool: Pool) -> str:
@@ -95,67 +62,75 @@ def usual_schedd(pool: Pool) -> str:
     return run_blocking(query(pool._node, Service.SCHEDD, QueryJobs(Selection(clusters=[0])), len)).name
 
 
-def read_queue(pool: Pool, schedd: str, endings: Endings) -> QueueSummary:
-    ads: list[ClassAd] = []
-    info = run_blocking(
-        query(pool._node, Service.SCHEDD, QueryJobs(Selection(), _ATTRIBUTES, is_summary=True), ads.extend)
-    )
-    clusters: dict[int, list[ClassAd]] = {}
-    for ad in ads:
-        clusters.setdefault(whole(ad, "ClusterId"), []).append(ad)
-    batches: dict[tuple[str, str], Batch] = {}
-    of_dag: dict[tuple[str, int], Batch] = {}
-    plain: dict[int, Batch] = {}
-    for number, groups in sorted(clusters.items()):
-        first = groups[0]
-        user, is_dag = text(first, "Owner"), dags.TOTAL in first
-        if not (batch := of_dag.get((user, whole(first, dags.PARENT_JOB)))):
-            name = text(first, "JobBatchName") or f"ID: {number}"
-            batch = batches.setdefault((user, name), Batch(schedd, user, name, whole(first, "QDate")))
-            batch.counts += _count_nodes(first) if is_dag else _count_jobs(groups)
-            batch.dag = batch.dag or (number if is_dag else 0)
-            if not is_dag:
-                plain[number] = batch
-        if is_dag:
-            of_dag[user, number] = batch
-        batch.clusters.append(number)
-        for group in groups:
-            batch.jobs[state_of(group)] += (size := how_many([group]))
-            # Running jobs are grouped whatever each waits for. The schedd's warnings tell of those.
-            if (reason := text(group, WAIT_REASON)) and whole(group, "JobStatus") in (
-                JobStatus.IDLE,
-                JobStatus.HELD,
-            ):
-                batch.reasons[state_of(group), reason] += size
-    gone = {number: _gone(clusters[number]) for number in plain}
-    with suppress(PoolError):  # A history that cannot be read hides no queue.
-        endings.update(
-            gone, lambda among, most: pool.history(among, attributes=_ENDING_ATTRIBUTES, limit=most)
-        )
-    for number, batch in plain.items():
-        batch.counts += endings.of(number, gone[number])
-    return QueueSummary(batches, info.troubles)
-
-
 def state_of(ad: ClassAd) -> str:
-    return STATES.get(ad.get("JobStatus", 0), "done")
+    return STATES.get(ad.get("JobStatus", 0), "idle")
 
 
-def _count_jobs(groups: list[ClassAd]) -> Counter[str]:
-    counts = Counter(unborn=unmaterialized(groups))
-    for group in groups:
-        counts[state_of(group)] += how_many([group])
-    return counts
+def in_state(state: str) -> str:
+    """A constraint for the jobs in one of the STATES."""
+    return " || ".join(f"JobStatus == {status:d}" for status, name in STATES.items() if name == state)
 
 
-def _gone(groups: list[ClassAd]) -> int:
-    return max(0, whole(groups[0], "TotalSubmitProcs") - _count_jobs(groups).total())
+class QueueReader:
+    """It is for one thread at a time."""
+
+    def __init__(self, schedd: str, connect: Callable[[], Pool]) -> None:
+        self._schedd, self._connect = schedd, connect
+        self._history = History(self._read_latest)
+        self._listed: dict[int, Cluster] = {}  # Of the clusters whose jobs were last read one by one.
+        self._listed_for: dict[int, object] = {}
+
+    def read(self) -> QueueSummary:
+        ads: list[ClassAd] = []
+        request = QueryJobs(Selection(), _ATTRIBUTES, is_summary=True)
+        warnings = run_blocking(query(self._connect()._node, Service.SCHEDD, request, ads.extend)).troubles
+        groups: dict[int, list[ClassAd]] = {}
+        for ad in ads:
+            groups.setdefault(whole(ad, "ClusterId"), []).append(ad)
+        queued = {number: _queued_cluster(found) for number, found in groups.items()}
+        self._list_jobs(queued)
+        # The queue came first, so a job that has left it is in the history.
+        try:
+            self._history.update()
+            fault = "its history is still being read" if self._history.is_partial else ""
+        except PoolError as error:  # It hides no queue.
+            fault = f"its history cannot be read ({error})"
+        clusters = self._history.clusters | {
+            number: cluster.with_jobs_of(self._listed.get(number)).with_jobs_of(
+                self._history.clusters.get(number)
+            )
+            for number, cluster in queued.items()
+        }
+        warnings += [f"{fault}, so finished jobs are missing."] if fault else []
+        return QueueSummary(clusters, group(self._schedd, clusters), warnings, is_whole=not fault)
+
+    def _list_jobs(self, queued: dict[int, Cluster]) -> None:
+        """Reads the jobs of which a summary says too little: reruns, and those that stay after their end."""
+        wanted: dict[int, object] = {
+            number: (each.submitted, each.unborn, each.queued.get("ended"), sum(each.queued.values()))
+            for number, each in queued.items()
+            if each.rerun_of or "ended" in each.queued
+        }
+        listed = {n: each for n, each in self._listed.items() if wanted.get(n) == self._listed_for[n]}
+        if changed := [n for n in wanted if wanted[n] != self._listed_for.get(n)]:
+            constraint = f"{in_state('ended')} || {RERUN_OF} isnt undefined"
+            add_jobs(
+                listed, self._connect().jobs(changed, constraint=constraint, attributes=ENDED_ATTRIBUTES)
+            )
+        self._listed, self._listed_for = listed, wanted
+
+    def _read_latest(self, limit: int | None, on_ads: Callable[[list[ClassAd]], None]) -> None:
+        request = QueryHistory(Selection(), ENDED_ATTRIBUTES, limit)
+        run_blocking(query(self._connect()._node, Service.SCHEDD, request, on_ads))
 
 
-def _count_nodes(ad: ClassAd) -> Counter[str]:
-    """A node that will never run counts as failed."""
-    done, failed = whole(ad, dags.DONE), whole(ad, dags.FAILED) + whole(ad, dags.FUTILE)
-    left = max(0, whole(ad, dags.TOTAL) - done - failed)
-    held = left if state_of(ad) == "held" else min(left, whole(ad, dags.HELD))
-    running = min(left - held, whole(ad, dags.RUNNING))
-    return Counter(done=done, failed=failed, held=held, running=running, idle=left - held - running)
+def _queued_cluster(groups: list[ClassAd]) -> Cluster:
+    cluster = Cluster.of(groups[0])
+    cluster.unborn = unmaterialized(groups)
+    for each in groups:
+        state, size = state_of(each), how_many([each])
+        cluster.queued[state] = cluster.queued.get(state, 0) + size
+        # Running jobs are grouped whatever each waits for. The schedd's warnings tell of those.
+        if state in ("idle", "held") and (reason := text(each, WAIT_REASON)):
+            cluster.reasons[state, reason] = cluster.reasons.get((state, reason), 0) + size
+    return cluster

@@ -4,7 +4,6 @@ import logging
 import signal
 import socket
 import sys
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +15,8 @@ from .._pool import Pool
 from .admission import ReadPolicy
 from .app import App
 from .exposition import Figures
+from .sampler import Sampler
+from .timeline_file import usual_timeline_file
 from .token import ViewerToken, usual_token_file
 from .views import Views
 
@@ -35,7 +36,9 @@ def serve(address: Address, hosts: Sequence[str], token_file: Path | None) -> No
     if not is_loopback(address.host):
         names.update(filter(None, map(config.text, ("HOSTNAME", "FULL_HOSTNAME"))))
     with _listen(address) as listener:
-        token, views = ViewerToken(token_file := token_file or usual_token_file(pool.home)), Views(pool.home)
+        token = ViewerToken(token_file := token_file or usual_token_file(pool.home))
+        sampler = Sampler(usual_timeline_file(pool.home))
+        views = Views(pool.home, sampler.timeline)
         app = App(views, Figures(pool.home), token, policy, {name.lower().rstrip(".") for name in names})
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # It warns whenever a request waits.
         server = create_server(
@@ -50,12 +53,11 @@ def serve(address: Address, hosts: Sequence[str], token_file: Path | None) -> No
         )
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         _announce(Address(address.host, listener.getsockname()[1]), token, token_file)
-        stopping = threading.Event()
-        threading.Thread(target=views.keep_sampling, args=(stopping,), daemon=True).start()
+        sampler.start(views.census)
         try:
             server.run()
         finally:
-            stopping.set()
+            sampler.stop()
 
 
 def _listen(address: Address) -> socket.socket:

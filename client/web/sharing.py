@@ -29,8 +29,10 @@ class LatestAnswer(Generic[T]):
 
 
 class Shared(Generic[T]):
-    def __init__(self, ask: Callable[[], T], fresh_s: float = FRESH_S) -> None:
-        self.ask, self._fresh_s, self._late_s = ask, fresh_s, _LATE_S
+    def __init__(self, ask: Callable[[], T], fresh_s: float = FRESH_S, late_s: float = _LATE_S) -> None:
+        """An answer that takes over `late_s` is reported as missing."""
+        self.ask, self._fresh_s = ask, fresh_s
+        self._late_s = self._least_late_s = late_s
         self._reading: LatestAnswer[T] = LatestAnswer()
         self._asked_at = self._stale_at = -1e9
         self._lock, self._idle = threading.Lock(), threading.Event()
@@ -64,7 +66,7 @@ class Shared(Generic[T]):
         try:
             reading = LatestAnswer(self.ask())
             cost_s = time.monotonic() - self._asked_at
-            self._late_s = max(_LATE_S, 3 * cost_s)  # A large pool is slow, not down.
+            self._late_s = max(self._least_late_s, 3 * cost_s)  # A large pool is slow, not down.
             # The time that it took for a daemon to come back is no cost.
             rest_s = max(
                 self._fresh_s, 0 if self._reading.error else min(cost_s * _REST_PER_COST, _LONGEST_REST_S)
@@ -83,13 +85,15 @@ class Questions:
         self._shared: dict[Hashable, Shared[Any]] = {}
         self._lock = threading.Lock()
 
-    def put(self, key: Hashable, ask: Callable[[], T], fresh_s: float = FRESH_S) -> Shared[T]:
+    def put(
+        self, key: Hashable, ask: Callable[[], T], fresh_s: float = FRESH_S, late_s: float = _LATE_S
+    ) -> Shared[T]:
         with self._lock:
             shared = self._shared.pop(key, None)
             if not shared:
                 if sum(each.is_asking for each in self._shared.values()) >= _MOST_AT_ONCE:
                     raise PoolError("too many questions are waiting for the pool. This one is tried again.")
-                shared = Shared(ask, fresh_s)
+                shared = Shared(ask, fresh_s, late_s)
             self._shared[key], shared.ask = shared, ask  # It may name clusters that are new.
             if len(self._shared) > _MOST_KEPT:
                 del self._shared[next(iter(self._shared))]

@@ -1,16 +1,19 @@
-"""The last day's use of the pool and of each machine, in memory."""
+"""The last day's use of the pool and of each machine."""
 
 import threading
 from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .machines import Census
+from .machines import Census, Machine
 
 SAMPLE_GAP_S = 15.0
-_MOST_SAMPLES = int(86400 / SAMPLE_GAP_S)
-_POOL_POINTS, _MACHINE_POINTS = 240, 60
-_UNKNOWN = 255
+MOST_SAMPLES = int(86400 / SAMPLE_GAP_S)
+RESOURCES = ("cores", "memory")
+UNKNOWN = 255
+_CHART_POINTS, _SPARKLINE_POINTS = 240, 60
+_LONGEST_GAP_S = 4 * SAMPLE_GAP_S  # A sample is late when the collector is slow.
 
 
 class Sample(NamedTuple):
@@ -21,59 +24,84 @@ class Sample(NamedTuple):
     held: float
 
 
+@dataclass
+class Samples:
+    """Each list has an entry for each time."""
+
+    times: list[float] = field(default_factory=list)
+    of_pool: list[Sample | None] = field(default_factory=list)
+    # By machine, the percentage claimed of each of the RESOURCES. In bytes, as machines may be thousands.
+    percents: dict[str, list[bytearray]] = field(default_factory=dict)
+
+
 class Timeline:
-    def __init__(self) -> None:
-        self._times: list[float] = []
-        self._samples: list[Sample | None] = []
-        self._percents: dict[str, bytearray] = {}  # A byte for each sample, as machines may be thousands.
-        self._lock = threading.Lock()
+    def __init__(self, earlier: Samples | None = None) -> None:
+        self._samples, self._lock = earlier or Samples(), threading.Lock()
 
     def record(self, now: float, census: Census | None) -> None:
-        """An outage is kept as a gap, not as an empty pool."""
+        """An outage of the pool or of this server is kept as a gap, not as an empty pool."""
         present = {machine.name: machine for machine in census.present} if census else {}
         cores = sum(machine.total["cores"] for machine in present.values())
         claimed = sum(machine.used["cores"] for machine in present.values())
         jobs = [census.jobs[state] for state in ("running", "idle", "held")] if census else None
         with self._lock:
-            for name in present.keys() - self._percents.keys():
-                self._percents[name] = bytearray([_UNKNOWN]) * len(self._times)
-            self._times.append(max([now, *self._times[-1:]]))  # The clock may be set back.
-            self._samples.append(Sample(cores, claimed, *jobs) if jobs else None)
-            for name, percents in list(self._percents.items()):
-                if machine := present.get(name):
-                    percents.append(
-                        max(0, min(100, 100 * machine.used["cores"] // (machine.total["cores"] or 1)))
-                    )
-                else:
-                    percents.append(_UNKNOWN)
-                del percents[:-_MOST_SAMPLES]
-                if not machine and percents.count(_UNKNOWN) == len(percents):
-                    del self._percents[name]
-            del self._times[:-_MOST_SAMPLES], self._samples[:-_MOST_SAMPLES]
+            times, of_pool, percents = self._samples.times, self._samples.of_pool, self._samples.percents
+            for name in present.keys() - percents.keys():
+                percents[name] = [bytearray([UNKNOWN]) * len(times) for _ in RESOURCES]
+            gap_s = now - times[-1] if times else 0
+            if gap_s < 0:  # The clock was set back.
+                times[:] = [time + gap_s - SAMPLE_GAP_S for time in times]
+            missed = min(int(gap_s / SAMPLE_GAP_S) - 1, MOST_SAMPLES) if gap_s > _LONGEST_GAP_S else 0
+            times += [now - SAMPLE_GAP_S * before for before in range(missed, -1, -1)]
+            of_pool += [*[None] * missed, Sample(cores, claimed, *jobs) if jobs else None]
+            del times[:-MOST_SAMPLES], of_pool[:-MOST_SAMPLES]
+            for name, series in list(percents.items()):
+                for resource, values in zip(RESOURCES, series, strict=True):
+                    values += bytes([UNKNOWN]) * missed
+                    values.append(_percent(present.get(name), resource))
+                    del values[:-MOST_SAMPLES]
+                if name not in present and series[0].count(UNKNOWN) == len(times):
+                    del percents[name]
+
+    def copy(self) -> Samples:
+        with self._lock:
+            percents = {name: list(map(bytearray, series)) for name, series in self._samples.percents.items()}
+            return Samples(list(self._samples.times), list(self._samples.of_pool), percents)
 
     def of_pool(self, since: float) -> list[dict[str, float]]:
         with self._lock:
             points = []
-            for part in self._parts(since, _POOL_POINTS):
-                known = [sample for sample in self._samples[part] if sample]
+            for part in self._parts(since, _CHART_POINTS):
+                known = [sample for sample in self._samples.of_pool[part] if sample]
                 means = map(_mean, zip(*known, strict=True))
                 points.append(
-                    {"time": self._times[part][-1], **dict(zip(Sample._fields, means, strict=False))}
+                    {"time": self._samples.times[part][-1], **dict(zip(Sample._fields, means, strict=False))}
                 )
             return points
 
-    def of_machine(self, name: str, since: float) -> list[float | None]:
+    def of_machine(self, name: str, since: float, most: int = _CHART_POINTS) -> list[dict[str, float]]:
+        """In percent. A point has only its time if the machine was away."""
         with self._lock:
-            percents = self._percents.get(name, bytearray())
-            parts = (
-                percents[part].replace(bytes([_UNKNOWN]), b"") for part in self._parts(since, _MACHINE_POINTS)
-            )
-            return [_mean(known) if known else None for known in parts]
+            series, points = dict(zip(RESOURCES, self._samples.percents.get(name, ()), strict=False)), []
+            for part in self._parts(since, most):
+                known = {key: values[part].replace(bytes([UNKNOWN]), b"") for key, values in series.items()}
+                means = {key: _mean(values) for key, values in known.items() if values}
+                points.append({"time": self._samples.times[part][-1], **means})
+            return points
+
+    def sparkline(self, name: str, since: float) -> list[float | None]:
+        return [point.get("cores") for point in self.of_machine(name, since, _SPARKLINE_POINTS)]
 
     def _parts(self, since: float, most: int) -> list[slice]:
-        first, end = bisect_left(self._times, since), len(self._times)
+        first, end = bisect_left(self._samples.times, since), len(self._samples.times)
         step = max(1, -((first - end) // most))
         return [slice(start, start + step) for start in range(first, end, step)]
+
+
+def _percent(machine: Machine | None, resource: str) -> int:
+    if not machine:
+        return UNKNOWN
+    return max(0, min(100, round(100 * machine.used[resource] / (machine.total[resource] or 1))))
 
 
 def _mean(values: Sequence[float]) -> float:

@@ -17,9 +17,14 @@ SESSION_S = 30 * 86400
 _WELL_FORMED = re.compile(rb"[A-Za-z0-9._~+/=-]{20,200}")
 
 
-def usual_token_file(home: Path) -> Path:
+def own_folder(home: Path) -> Path:
+    """Where the server keeps its files."""
     is_own = may_write(home) or not home.exists()  # Not on a node that serves several users.
-    return (home if is_own else own_home(os.environ)) / "web-token"
+    return home if is_own else own_home(os.environ)
+
+
+def usual_token_file(home: Path) -> Path:
+    return own_folder(home) / "web-token"
 
 
 class ViewerToken:

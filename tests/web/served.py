@@ -48,7 +48,7 @@ class Web:
         finally:
             connection.close()
 
-    def page(self, name, **query):
+    def page(self, name, /, **query):
         return json.loads(self.request(f"/api/{name}?{urlencode(query)}").text)
 
     def jobs(self, **query):

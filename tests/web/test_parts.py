@@ -1,20 +1,15 @@
 """The parts of `pycondor web` that need no pool."""
 
 import threading
-from collections import Counter
 
 import pytest
 
-from pycondor.classad import ClassAd
 from pycondor.client import PoolError
 from pycondor.client.cli import main
 from pycondor.client.web.admission import is_own_host
-from pycondor.client.web.jobs import checked_graph
-from pycondor.client.web.machines import Census, Machine
-from pycondor.client.web.queues import Endings
+from pycondor.client.web.graphs import checked_graph
 from pycondor.client.web.server import _announce
 from pycondor.client.web.sharing import LatestAnswer, Shared
-from pycondor.client.web.timeline import Timeline
 from pycondor.client.web.token import SESSION_S, ViewerToken
 from pycondor.protocol.net.addresses import Address
 
@@ -26,16 +21,6 @@ def test_viewers_share_one_question_and_none_waits_long_for_it():
     gate.set()
     assert [shared.get(60) for _ in range(20)] == [LatestAnswer("answer")] * 20
     assert asked == [1]
-
-
-def test_the_timeline_keeps_a_day_and_shows_an_outage_as_a_gap():
-    timeline = Timeline()
-    census = Census([Machine("a", "Linux", {"cores": 4}, {"cores": 1})], [], [], Counter(idle=7))
-    for moment in range(6000):
-        timeline.record(moment, None if moment == 5998 else census)
-    assert [point.get("idle") for point in timeline.of_pool(5997)] == [7, None, 7]
-    assert timeline.of_machine("a", 5997) == [25, None, 25]
-    assert len(day := timeline.of_pool(0)) == 240 and day[0]["time"] > 240
 
 
 def test_a_session_ends_with_its_time_or_its_token(tmp_path):
@@ -80,13 +65,3 @@ def test_a_graph_that_its_owner_has_spoilt_is_not_drawn(source):
 def test_a_bad_flag_is_named(words, capsys):
     assert main(["web", *words]) == 1
     assert f"{words[0]} takes" in capsys.readouterr().err
-
-
-def test_the_history_is_read_only_as_far_as_it_has_grown():
-    ads = [ClassAd({"ClusterId": 1, "ProcId": n, "JobStatus": 4, "ExitCode": n % 2}) for n in range(1000)]
-    endings, asked = Endings(), []
-    for gone in (0, 990, 990, 1000):
-        history = ads[:gone][::-1]
-        endings.update({1: gone}, lambda _, most, history=history: asked.append(most) or history[:most])
-        assert endings.of(1, gone) == Counter(done=gone // 2, failed=gone // 2)
-    assert len(asked) == 2 and asked[1] < 500

@@ -1,19 +1,21 @@
 // Signing in, following the address, and asking again while the page is in view.
-import { banner, clock, dim, h, href, patch } from "./dom.js";
-import { PAGES } from "./pages.js";
+import { banner, clock, dim, href } from "./dom.js";
+import { batches, overview, search } from "./page-batches.js";
+import { job, jobs, node } from "./page-jobs.js";
+import { machine, machines } from "./page-machines.js";
+import { arrive, hasContent, show } from "./visits.js";
 
-const REFRESH_MS = 2000, TIMEOUT_MS = 15000;
+// A page is a function from the server's answer, and the query in the address, to its title and its content.
+// With it goes the tab under which it belongs.
+const PAGES = new Map(Object.entries({
+  overview: [overview, "overview"], batches: [batches, "batches"], search: [search, ""],
+  jobs: [jobs, "jobs"], job: [job, "jobs"], node: [node, "jobs"],
+  machines: [machines, "machines"], machine: [machine, "machines"],
+}));
+const REFRESH_MS = 2000, SOON_MS = 500, TIMEOUT_MS = 15000;
 const [main, alarm, login, find, pulse, refusal] =
   ["main", "#alarm", "#login", "#find", "#pulse", "#refusal"].map((name) => document.querySelector(name));
-let timer, latest = 0, shownHash, schedd;
-
-function show(...content) {
-  const fresh = h("div", {}, content);
-  if (shownHash === location.hash) return patch(main.firstChild, fresh);
-  shownHash = location.hash;
-  main.replaceChildren(fresh);
-  scrollTo(0, 0);
-}
+let timer, latest = 0;
 
 function setAlarm(words) {
   if (alarm.textContent !== words) alarm.textContent = words;
@@ -30,24 +32,30 @@ async function ask(name, search) {
   }
 }
 
+const isAwaited = (answer) =>
+  answer.pending || answer.is_awaited || Object.values(answer).some((part) => part?.value === null && !part.error);
+
 async function refresh() {
   clearTimeout(timer);
-  const [path, search = ""] = location.hash.slice(1).split(/\?(.*)/s), turn = ++latest;
-  const name = PAGES.has(path) ? path : "overview";
-  for (const tab of document.querySelectorAll("header nav a")) tab.setAttribute("aria-current", tab.hash.startsWith(`#${name}`));
-  const answer = await ask(name, search);
+  const [path, words = ""] = location.hash.slice(1).split(/\?(.*)/s), turn = ++latest;
+  const name = PAGES.has(path) ? path : "overview", [page, tabName] = PAGES.get(name);
+  for (const tab of document.querySelectorAll("header nav a")) tab.setAttribute("aria-current", tab.hash === `#${tabName}`);
+  const answer = await ask(name, words);
   if (turn !== latest) return;
   login.hidden = answer.status !== 401;
   main.hidden = !login.hidden;
   setAlarm(answer.isCutOff ? "pycondor web does not answer. This page keeps trying."
     : answer.down ? `The pool is down or out of reach, and this page keeps trying: ${answer.down}` : "");
   if (!login.hidden) return login.elements[0].focus();
-  timer = setTimeout(() => document.hidden || refresh(), REFRESH_MS);
-  if (answer.isCutOff || answer.down) return;
-  if (answer.error) return show(banner(answer.error));
-  if (answer.pending) return show(dim("Asking the pool…"));
-  schedd = answer.schedd;
-  show(PAGES.get(name)(answer, Object.fromEntries(new URLSearchParams(search))));
+  timer = setTimeout(() => document.hidden || refresh(), isAwaited(answer) ? SOON_MS : REFRESH_MS);
+  if (answer.isCutOff || answer.down) return hasContent() || show("No answer", []);
+  if (answer.error) return show("Not available", banner(answer.error));
+  // A page that shrank to a few words would lose its scroll.
+  if (isAwaited(answer) && hasContent()) return;
+  if (answer.pending) return show("Asking the pool", dim("Asking the pool…"), { isPartial: true });
+  const { title, content, goTo } = page(answer, Object.fromEntries(new URLSearchParams(words)));
+  if (goTo) return location.replace(goTo);
+  show(title, content, { isPartial: isAwaited(answer) });
   pulse.textContent = `Updated ${clock(Date.now() / 1000, { second: "2-digit" })}`;
 }
 
@@ -59,10 +67,10 @@ async function signIn(token) {
 }
 
 function follow() {
-  if (!location.hash.startsWith("#token=")) return refresh();
-  const token = location.hash.slice("#token=".length);
-  history.replaceState(null, "", location.pathname);
-  signIn(token);
+  const token = location.hash.match(/^#token=(.*)/s)?.[1];
+  if (token !== undefined) history.replaceState(null, "", location.pathname);
+  arrive();
+  token === undefined ? refresh() : signIn(token);
 }
 
 function onSubmit(form, act) {
@@ -74,9 +82,7 @@ function onSubmit(form, act) {
 }
 
 onSubmit(login, signIn);
-onSubmit(find, (words) => {
-  location.hash = /^\d+(\.\d+)?$/.test(words) ? href("job", { schedd, id: words }) : href("machines", { find: words });
-});
+onSubmit(find, (words) => words && (location.hash = href("search", { find: words })));
 addEventListener("hashchange", follow);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 follow();

@@ -1,9 +1,16 @@
-import { clock, count, h, svg } from "./dom.js";
+import { cardWidth, clock, count, h, svg } from "./dom.js";
 
-// `parts` maps tones to amounts.
-export const bar = (parts, total) =>
-  h("span", { class: "bar" }, Object.entries(parts).map(([tone, amount]) =>
-    amount > 0 && h("i", { class: tone, title: `${count(amount)} ${tone}`, style: { width: `${(100 * amount) / total}%` } })));
+export const bar = (tone, amount, total) =>
+  h("span", { class: "bar" }, amount > 0 && h("i", { class: tone, style: { width: `${(100 * amount) / total}%` } }));
+
+export function histogram(counts, label) {
+  const most = Math.max(...counts);
+  return svg("svg", { class: "histogram", viewBox: `0 0 ${counts.length * 14} 24`, role: "img", "aria-label": label },
+    counts.map((jobs, at) => {
+      const height = jobs ? Math.max(3, (24 * jobs) / most) : 1;
+      return svg("rect", { class: jobs ? "running" : "waiting", x: at * 14, y: 24 - height, width: 12, height }, svg("title", {}, `${count(jobs)} job(s)`));
+    }));
+}
 
 // A point with no height is a gap.
 function trace(points, floor, tone) {
@@ -27,20 +34,21 @@ function roundedUp(number) {
   return Math.ceil(number / unit) * unit;
 }
 
-// `series` maps tones to the points' keys.
-export function chart(points, series, label) {
-  const [left, right, top, floor] = [52, 572, 8, 122], keys = Object.values(series);
+// `series` maps tones to the points' keys. It is as wide as half the page, or all of a narrow one.
+export function chart(points, series, label, { isPercent = false, gap = "no answer" } = {}) {
+  const width = cardWidth() < 820 ? cardWidth() : Math.round(cardWidth() / 2 - 24), unit = isPercent ? "%" : "";
+  const [left, right, top, floor] = [52, width - 8, 8, 122], keys = Object.values(series);
   if (points.length < 2) return h("p", { class: "dim" }, "The chart begins with the second sample, in a few seconds.");
-  const most = roundedUp(Math.max(1, ...points.flatMap((point) => keys.map((key) => point[key] || 0))));
+  const most = isPercent ? 100 : roundedUp(Math.max(1, ...points.flatMap((point) => keys.map((key) => point[key] || 0))));
   const first = points[0].time, span = Math.max(1, points.at(-1).time - first), step = (right - left) / (points.length - 1);
   const x = (time) => left + ((right - left) * (time - first)) / span;
   const y = (value) => floor - ((floor - top) * value) / most;
   const stamp = (time) => clock(time, span < 600 ? { second: "2-digit" } : {});
-  const told = (point) => "cores" in point ? keys.map((key) => `${count(point[key])} ${key}`).join(", ") : "no answer";
-  return svg("svg", { class: "chart", viewBox: "0 0 580 142", role: "img", "aria-label": label },
+  const told = (point) => "cores" in point ? keys.map((key) => `${count(point[key])}${unit} ${key}`).join(", ") : gap;
+  return svg("svg", { class: "chart", viewBox: `0 0 ${width} 142`, role: "img", "aria-label": label },
     [0, most / 2, most].map((value) => [
       svg("line", { x1: left, x2: right, y1: y(value), y2: y(value) }),
-      svg("text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, count(value))]),
+      svg("text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, count(value) + unit)]),
     ["start", "middle", "end"].map((anchor, at) =>
       svg("text", { x: x(first + (span * at) / 2), y: 138, "text-anchor": anchor }, stamp(first + (span * at) / 2))),
     Object.entries(series).map(([tone, key]) => trace(points.map((point) => [x(point.time), y(point[key])]), floor, tone)),

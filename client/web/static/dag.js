@@ -1,12 +1,14 @@
-// A DAG in layers, from the top down. A layer that is too wide for names becomes a block of dots.
-import { svg } from "./dom.js";
+// A DAG in layers, from the top down. A layer that is too wide for one row becomes a block of rows.
+import { cardWidth, svg } from "./dom.js";
 
-const STATES = {
-  w: ["waiting", "waits for parents"], t: ["waiting", "throttled"], q: ["idle", "idle"],
+export const STATES = {
+  w: ["waiting", "waiting"], t: ["waiting", "throttled"], q: ["idle", "idle"],
   s: ["running", "PRE script"], r: ["running", "running"], p: ["running", "POST script"],
-  h: ["held", "held"], d: ["done", "done"], f: ["failed", "failed"], x: ["waiting", "will never run"],
+  h: ["held", "held"], d: ["succeeded", "done"], f: ["failed", "failed"], x: ["waiting", "cannot run"],
 };
-const WIDTH = 1120, BOX = 124, BOX_HEIGHT = 36, PITCH = 138, DOT = 14, GAP = 30, MOST_BOXES = 8, MOST_EDGES = 3000;
+// Names are in a monospaced font of 12 px, so their widths need no measuring.
+const LETTER = 7.3, LINE = 14, PADDING = 16, SPACE = 8, GAP = 30;
+const LEAST_BOX = 104, LEAST_BOX_IN_BLOCK = 72, LONGEST_LINE = 36, MOST_EDGES = 3000;
 
 function layersOf(nodes) {
   const depths = [], layers = [];
@@ -17,36 +19,44 @@ function layersOf(nodes) {
   return layers;
 }
 
+// The whole name, as names often differ in one letter. Lines end after a separator where there is one.
+const linesOf = (name) => name.match(new RegExp(`.{1,${LONGEST_LINE}}$|.{12,${LONGEST_LINE - 1}}[-_./+]|.{${LONGEST_LINE}}`, "gsu"));
+
 export function graph({ nodes, states }, hrefOf) {
-  const places = [], shapes = [], edges = new Set();
-  const draw = (at, kind, ...parts) => {
+  const room = cardWidth() - 18, places = [], shapes = [], edges = new Set();
+  const lines = nodes.map(([name]) => (name ? linesOf(name) : []));
+  const box = (at, x, y, width, height) => {
     const name = nodes[at][0], [tone, words] = STATES[states[at]] || STATES.w;
-    return svg("a", { class: `${kind} ${tone}`, href: hrefOf(name) }, svg("title", {}, `${name}: ${words}`), parts);
+    return svg("a", { class: `box ${tone}`, href: hrefOf(name) }, svg("title", {}, `${name}: ${words}`),
+      svg("rect", { x: x - width / 2, y, width, height, rx: 7 }),
+      lines[at].map((line, n) => svg("text", { class: "name", x, y: y + 16 + n * LINE }, line)),
+      svg("text", { class: "state", x, y: y + height - 7 }, words));
   };
-  let y = 4, width = 0;
+  // Each shape's x is from the middle.
+  let y = 4, widest = 0;
   for (const layer of layersOf(nodes)) {
-    const named = layer.filter((at) => nodes[at][0]);
-    let height = named.length ? BOX_HEIGHT : 6;
-    if (layer.length > MOST_BOXES) {
-      const columns = Math.max(1, Math.min(named.length, Math.floor(WIDTH / DOT) - 2)), left = (WIDTH - columns * DOT) / 2;
-      width = Math.max(width, columns * DOT + 16);
-      height = Math.ceil(named.length / columns) * DOT + 12;
-      shapes.push(svg("rect", { class: "block", x: left - 6, y, width: columns * DOT + 12, height, rx: 6 }));
-      for (const at of layer) places[at] = { x: WIDTH / 2, top: y, bottom: y + height };
-      named.forEach((at, n) => shapes.push(draw(at, "dot", svg("rect", {
-        x: left + (n % columns) * DOT + 1, y: y + 7 + Math.floor(n / columns) * DOT, width: DOT - 2, height: DOT - 2, rx: 3,
-      }))));
+    const named = layer.filter((at) => nodes[at][0]), largest = (size) => named.reduce((most, at) => Math.max(most, size(at)), 0);
+    const textWidth = PADDING + LETTER * largest((at) => Math.max(...lines[at].map((line) => line.length)));
+    const boxHeight = named.length ? 22 + LINE * largest((at) => lines[at].length) : 6;
+    let boxWidth = Math.max(LEAST_BOX, textWidth), height = boxHeight;
+    if (named.length > 1 && layer.length * (boxWidth + SPACE) > room) {
+      boxWidth = Math.max(LEAST_BOX_IN_BLOCK, textWidth);
+      const pitch = boxWidth + SPACE, columns = Math.max(1, Math.min(named.length, Math.floor((room - SPACE) / pitch)));
+      const width = columns * pitch + SPACE;
+      height = Math.ceil(named.length / columns) * (boxHeight + SPACE) + SPACE;
+      widest = Math.max(widest, width + 2);
+      shapes.push(svg("rect", { class: "block", x: -width / 2, y, width, height, rx: 9 }));
+      for (const at of layer) places[at] = { x: 0, top: y, bottom: y + height };
+      named.forEach((at, n) => shapes.push(
+        box(at, ((n % columns) - (columns - 1) / 2) * pitch, y + SPACE + Math.floor(n / columns) * (boxHeight + SPACE), boxWidth, boxHeight)));
     } else {
-      width = Math.max(width, layer.length * PITCH);
+      widest = Math.max(widest, layer.length * (boxWidth + SPACE));
       // Each under its parents, so that few edges cross.
       const pull = (at) => nodes[at][1].reduce((sum, parent) => sum + places[parent].x, 0) / (nodes[at][1].length || 1);
       layer.sort((a, b) => pull(a) - pull(b)).forEach((at, n) => {
-        const x = WIDTH / 2 + (n - (layer.length - 1) / 2) * PITCH, name = nodes[at][0], middle = y + height / 2;
-        places[at] = name ? { x, top: y, bottom: y + height } : { x, top: middle, bottom: middle };
-        shapes.push(!name ? svg("circle", { cx: x, cy: middle, r: 3 }) : draw(at, "box",
-          svg("rect", { x: x - BOX / 2, y, width: BOX, height, rx: 7 }),
-          svg("text", { x, y: y + 16 }, name.length > 16 ? `${name.slice(0, 7)}…${name.slice(-8)}` : name),
-          svg("text", { x, y: y + 29 }, (STATES[states[at]] || STATES.w)[1])));
+        const x = (n - (layer.length - 1) / 2) * (boxWidth + SPACE), middle = y + height / 2;
+        places[at] = nodes[at][0] ? { x, top: y, bottom: y + height } : { x, top: middle, bottom: middle };
+        shapes.push(nodes[at][0] ? box(at, x, y, boxWidth, height) : svg("circle", { cx: x, cy: middle, r: 3 }));
       });
     }
     y += height + GAP;
@@ -57,7 +67,7 @@ export function graph({ nodes, states }, hrefOf) {
       edges.add(`M${from.x},${from.bottom}C${from.x},${bend} ${to.x},${bend} ${to.x},${to.top}`);
     }
   });
-  const height = Math.max(0, y - GAP + 4), viewBox = `${(WIDTH - width) / 2} 0 ${width} ${height}`;
-  return svg("svg", { class: "dag", width, height, viewBox, "aria-label": "The DAG's nodes" },
+  const height = Math.max(0, y - GAP + 4);
+  return svg("svg", { class: "dag", width: widest, height, viewBox: `${-widest / 2} 0 ${widest} ${height}`, "aria-label": "The DAG's nodes" },
     svg("path", { d: [...edges].join("") }), shapes);
 }

@@ -1,0 +1,130 @@
+"""From jobs' ads to batches, with no pool."""
+
+import threading
+from types import SimpleNamespace
+
+import pytest
+
+from pycondor.classad import ClassAd
+from pycondor.client import JobId, PoolError
+from pycondor.client.web import history, jobs, reports
+from pycondor.client.web.batches import count_jobs, group
+from pycondor.client.web.clusters import add_jobs
+from pycondor.client.web.history import History
+from tests.pool.harness import until
+
+
+def ended(cluster, codes, **more):
+    shared = {"ClusterId": cluster, "Owner": "ann", "JobStatus": 4, "TotalSubmitProcs": len(codes)}
+    return [ClassAd({**shared, "ProcId": proc, "ExitCode": code, **more}) for proc, code in enumerate(codes)]
+
+
+def batches_of(*ads):
+    add_jobs(clusters := {}, [ad for some in ads for ad in some])
+    return group("cm", clusters)
+
+
+class Past:
+    """A schedd's history, the oldest job first."""
+
+    def __init__(self, ads):
+        self.ads, self.limits, self.gate, self.fault = ads, [], threading.Event(), None
+
+    def read_latest(self, limit, on_ads):
+        self.limits.append(limit)
+        if limit is None and self.gate.wait() and self.fault:
+            raise self.fault
+        on_ads(self.ads[::-1][:limit])
+
+
+def sizes(known):
+    known.update()
+    return {number: len(cluster.endings) for number, cluster in known.clusters.items()}
+
+
+def test_a_long_history_shows_its_latest_jobs_at_once_and_is_read_whole_only_once():
+    known = History((past := Past(ended(1, [0] * 10) + ended(2, [1] * 2100))).read_latest)
+    assert sizes(known) == {2: 2000} and known.is_partial
+    past.gate.set()
+    until(lambda: sizes(known) == {1: 10, 2: 2100} and not known.is_partial)
+    past.ads += ended(3, [0] * 60)
+    past.limits.clear()
+    assert sizes(known) == sizes(known) == {1: 10, 2: 2100, 3: 60}
+    assert past.limits == [50, 2000, 50]
+
+
+def test_a_long_reading_that_fails_is_tried_again(monkeypatch):
+    monkeypatch.setattr(history, "_FIRST_LIMITS", (2,))
+    known = History((past := Past(ended(1, [0] * 5))).read_latest)
+    past.fault = PoolError("the schedd stopped")
+    past.gate.set()
+    with pytest.raises(PoolError):
+        until(known.update)
+    past.fault = None
+    until(lambda: sizes(known) == {1: 5})
+
+
+def test_a_new_queue_replaces_what_was_known_and_the_oldest_clusters_are_dropped(monkeypatch):
+    monkeypatch.setattr(history, "_MOST_CLUSTERS", 2)
+    known = History((past := Past(ended(1, [0] * 3) + ended(2, [0]))).read_latest)
+    assert sizes(known) == {1: 3, 2: 1}
+    past.ads += ended(3, [0])
+    assert sizes(known) == {2: 1, 3: 1}
+    past.ads = ended(3, [0, 0], QDate=5)
+    assert sizes(known) == {3: 2}
+
+
+def test_a_rerun_counts_in_place_of_its_job_but_not_if_it_is_another_users():
+    def rerun(cluster, job, code, **more):
+        return ended(cluster, [code], RerunOf=job, RerunOfCluster=1, **more)
+
+    found = batches_of(
+        ended(1, [1, 1, 1, 0]),
+        rerun(2, "1.0", 1),
+        rerun(3, "1.0", 0),
+        rerun(4, "1.1", 2),
+        rerun(5, "1.2", 0, Owner="bob"),
+    )
+    batch = found["ann", "ID: 1"]
+    assert batch.counts == {"succeeded": 2, "failed": 2} and len(found) == 2
+    assert +count_jobs([batch]) == {"finished": 7, "failed": 2}
+    failed = [job for each in batch.clusters for job in batch.ended_jobs(each, only_failed=True)]
+    assert failed == [JobId(1, 2), JobId(4, 0)]
+
+
+def test_a_dag_counts_its_nodes_and_not_their_tries():
+    dag = {"DAG_NodesTotal": 1, "DAG_NodesDone": 1}
+    (batch,) = batches_of(
+        ended(1, [0], **dag), ended(2, [1], DAGManJobId=1), ended(3, [0], DAGManJobId=1)
+    ).values()
+    assert batch.counts == {"succeeded": 1} and not batch.has_failures
+    (aborted,) = batches_of(ended(1, [1], DAG_NodesTotal=2)).values()
+    assert aborted.counts == {"futile": 2} and aborted.has_failures
+
+
+def test_jobs_that_the_history_has_forgotten_or_a_person_removed_are_no_successes():
+    (batch,) = batches_of(ended(1, [0, 0], TotalSubmitProcs=3, JobStatus=3)).values()
+    assert batch.counts == {"removed": 2, "unknown": 1} and not batch.has_failures
+
+
+@pytest.mark.parametrize("only_failed", [False, True])
+def test_the_pages_of_ended_jobs_have_each_once(only_failed):
+    ads = [
+        ended(cluster, [proc % 2 for proc in range(size)]) for cluster, size in ((3, 130), (2, 1), (1, 70))
+    ]
+    by_id = {JobId(ad["ClusterId"], ad["ProcId"]): ad for some in ads for ad in some}
+    pool = SimpleNamespace(jobs=lambda *_, **__: [], history=lambda ids, **_: [by_id[each] for each in ids])
+    batches = list(batches_of(*ads).values())
+    pages = [jobs.ended_page(pool, batches, first, only_failed=only_failed) for first in range(0, 250, 50)]
+    wanted = [str(job) for job, ad in by_id.items() if ad["ExitCode"] or not only_failed]
+    assert [row["id"] for page in pages for row in page["jobs"]] == wanted
+
+
+def test_the_report_of_a_large_batch_has_its_failures_and_some_other_jobs(monkeypatch):
+    monkeypatch.setattr(reports, "_MOST_JOBS", 20)
+    ads = ended(1, [3 * (proc == 77) for proc in range(100)])
+    pool = SimpleNamespace(
+        jobs=lambda *_, **__: [], history=lambda ids, **_: [ads[each.proc] for each in ids]
+    )
+    report = reports.report_of(pool, batches_of(ads)["ann", "ID: 1"])
+    assert report["sample"] == 11 and [each["ids"] for each in report["failures"]] == [["1.77"]]
