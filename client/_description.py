@@ -32,7 +32,7 @@ class ExpansionInputs(NamedTuple):
     owner: str
     dry_run: bool
     is_interactive: bool = False
-    streams: Mapping[str, str] | None = None  # The usual `input`, `output` and `error` of a command's jobs.
+    streams: Mapping[str, str] | None = None  # For a command: its default `input`, `output` and `error`.
 
 
 class Description:

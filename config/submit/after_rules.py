@@ -2,10 +2,11 @@
 
 import re
 
+from ...classad.vocabulary import AFTER, AFTER_ANY
 from .job import JobCursor
 from .values import Attributes, unquoted
 
-ATTRIBUTES = {"after": "AfterJobs", "after_any": "AfterAnyJobs"}
+ATTRIBUTES = {"after": AFTER, "after_any": AFTER_ANY}
 
 
 def job_list(text: str) -> str:

@@ -218,6 +218,7 @@ class SubmitDescription:
                     items = self._items.read(macros.max_jobs)
                 else:
                     items = self._items or read_items(queue, macros, warnings)
+                items = items._replace(is_literal=True) if macros.has_command else items
                 variables.update(items.variables)
                 statements_left -= 1
                 try:

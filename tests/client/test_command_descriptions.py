@@ -24,6 +24,11 @@ def test_only_the_users_own_macros_are_replaced_in_words():
     ]
 
 
+def test_the_lines_of_a_list_are_plain_text():
+    Path("list").write_text("it's $(Process)\n")
+    assert job_arguments(jobs_of(["echo", "$(line)"], queue="line from list")[0]) == ["it's $(Process)"]
+
+
 def test_a_queue_variable_with_a_commands_name_does_not_replace_the_words():
     (job,) = jobs_of(["echo", "-n", "$(arguments)"], queue="arguments in (a)")
     assert job_arguments(job) == ["-n", "a"]

@@ -135,4 +135,4 @@ def _last_words(pool: Pool, run: CommandRun, jobs: list[ClassAd], is_temporary: 
         return lines + (failed_node_notes(jobs) or [f"{name} {ending(job)}."])
     if ending_of(job):
         return [*lines, f"{name} was removed: {text(job, 'RemoveReason', 'no reason was given')}"]
-    return [*lines, f"{name} was held, and is given up: {text(job, 'HoldReason', 'no reason was given')}"]
+    return [*lines, f"{name} is removed, as it was held: {text(job, 'HoldReason', 'no reason was given')}"]

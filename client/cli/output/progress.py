@@ -23,8 +23,11 @@ class DelayNotes:
 
     def show(self, counts: JobCounts) -> None:
         if reason := counts.idle_reason:
-            kind = re.sub(r"[0-9.]+ [KMG]iB", "", reason)  # A size that has changed is no news.
-            self.once(kind, f"Waiting for a machine: {reason}")
+            if reason.startswith("it waits for"):  # Other jobs, one after another, or a file server.
+                self.once(reason.partition(";")[0], f"Not started yet: {reason}")
+            else:
+                kind = re.sub(r"[0-9.]+ [KMG]iB", "", reason)  # A size that has changed is no news.
+                self.once(kind, f"Waiting for a machine: {reason}")
         if counts.held and counts.held < counts.total:
             self.once("held", f"A job is held: {counts.held_reason}")
         if counts.stalled_reason:
