@@ -408,6 +408,18 @@ DAGMAN_ALWAYS_RUN_POST = declare(
 DAGMAN_DEFAULT_APPEND_VARS = declare(
     "DAGMAN_DEFAULT_APPEND_VARS", boolean, "false", "Whether VARS override a submit file's own lines."
 )
+DAGMAN_NODE_JOB_FAILURE_TOLERANCE = declare(
+    "DAGMAN_NODE_JOB_FAILURE_TOLERANCE",
+    integer(0),
+    "0",
+    "How many of a node's jobs may fail while the node succeeds.",
+)
+DAGMAN_REMOVE_JOB_LIST_ON_FAILURE = declare(
+    "DAGMAN_REMOVE_JOB_LIST_ON_FAILURE",
+    boolean,
+    "true",
+    "Whether a node's other jobs are removed once too many have failed.",
+)
 
 # Sharing the pool
 PRIORITY_HALFLIFE = declare(

@@ -19,7 +19,7 @@ from ...config.submit import SubmitDescription
 from ...protocol.formats.dag_progress import read_progress
 from ...protocol.host import python_command
 from .options import DagOptions
-from .records import is_running, read_rescue, rescue_numbers, rescue_path
+from .records import Done, is_running, read_rescue, rescue_numbers, rescue_path
 
 _COPIED = "PYCONDOR_CONFIG, _CONDOR_*, PATH, PYTHONPATH, PERL*, PEGASUS_*, TZ, HOME, USER, LANG, LC_ALL"
 _MANAGER_MODULE = "pycondor.client.dagman"  # Queued jobs name it, so it cannot change.
@@ -44,7 +44,7 @@ def checked_dag(options: DagOptions, cwd: str, config: Config) -> Dag:
             raise SubmitError(
                 options.file, "this DAG has already succeeded. Use -force to run all of it again."
             )
-        done = rescued(options, path, dag) | (
+        done = rescued(options, path, dag).nodes | (
             progress.done if progress and "over" not in progress.facts else set()
         )
         check_files(dag, cwd, done, late_files=options.late_files)
@@ -53,11 +53,11 @@ def checked_dag(options: DagOptions, cwd: str, config: Config) -> Dag:
     return dag
 
 
-def rescued(options: DagOptions, path: str, dag: Dag) -> set[str]:
+def rescued(options: DagOptions, path: str, dag: Dag) -> Done:
     number = options.rescue
     if number is None and not options.force:
         number = max(rescue_numbers(path), default=0)
-    return read_rescue(rescue_path(path, number), dag) if number else set()
+    return read_rescue(rescue_path(path, number), dag) if number else Done(set(), {})
 
 
 def check_files(dag: Dag, cwd: str, done: set[str], *, late_files: bool, outer: tuple[str, ...] = ()) -> None:

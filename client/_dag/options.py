@@ -19,6 +19,8 @@ _KNOBS: dict[str, Knob[Any]] = {
     "max_post": knobs.DAGMAN_MAX_POST_SCRIPTS,
     "always_run_post": knobs.DAGMAN_ALWAYS_RUN_POST,
     "append_vars": knobs.DAGMAN_DEFAULT_APPEND_VARS,
+    "tolerated_jobs": knobs.DAGMAN_NODE_JOB_FAILURE_TOLERANCE,
+    "removes_siblings": knobs.DAGMAN_REMOVE_JOB_LIST_ON_FAILURE,
 }
 
 
@@ -29,6 +31,8 @@ class Settings(NamedTuple):
     max_post: int
     always_run_post: bool
     append_vars: bool
+    tolerated_jobs: int
+    removes_siblings: bool
 
 
 @dataclass

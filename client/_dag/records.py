@@ -11,15 +11,25 @@ import socket
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from ...config.dag import Dag
-from ...config.dag.lines import read_lines
-from ...protocol.formats.dag_progress import FORMAT, DagProgress, progress_path
+from ...config.dag.lines import Line, read_lines
+from ...protocol.formats.dag_progress import FORMAT, DagProgress, DoneJobs, progress_path
 from ...protocol.formats.home_locks import is_locked, locked
 from ...protocol.host import is_refusal, replace, sync
 from ...protocol.util.files import write_whole
 from .._display.terminal import one_line
 from .failures import DagFailure, failure_line
+
+_RANGE = re.compile(r"[0-9]{1,9}(-[0-9]{1,9})?")
+
+
+class Done(NamedTuple):
+    """What a DAG's next run need not repeat."""
+
+    nodes: set[str]
+    jobs: dict[str, DoneJobs]  # Of other nodes.
 
 
 def log_path(dag_path: str) -> str:
@@ -62,10 +72,10 @@ def _claim_on_this_machine(holder: socket.socket, dag_path: str) -> None:
         raise
 
 
-def begin_progress(dag_path: str, job: str, done: set[str]) -> DagProgress:
-    heading = json.dumps({"format": FORMAT, "job": job, "done": sorted(done)})
+def begin_progress(dag_path: str, job: str, done: Done) -> DagProgress:
+    heading = json.dumps({"format": FORMAT, "job": job, "done": sorted(done.nodes), "done_jobs": done.jobs})
     write_whole(Path(progress_path(dag_path)), heading, None)
-    return DagProgress(job, done, {}, {})
+    return DagProgress(job, done.nodes, {}, {}, done.jobs)
 
 
 def note_progress(dag_path: str, *entry: object, is_urgent: bool = True) -> None:
@@ -88,29 +98,44 @@ def rescue_numbers(dag_path: str) -> list[int]:
     return sorted(int(each[1]) for each in found if each)
 
 
-def read_rescue(path: str, dag: Dag) -> set[str]:
+def read_rescue(path: str, dag: Dag) -> Done:
     """HTCondor's own too. Its RETRY lines are passed over, so every node gets all its retries again."""
-    done = set()
+    done = Done(set(), {})
     for line in read_lines(path, os.path.basename(path), path):
-        if line.command not in ("DONE", "RETRY"):
+        if line.command not in ("DONE", "DONE_JOBS", "RETRY"):
             raise line.error(
                 f"a rescue file has no {line.command}. Remove the line, or use -force to begin afresh."
             )
-        if line.command == "DONE" and (name := line.word("a node")) in dag.nodes:
-            done.add(name)
-        elif line.command == "DONE":
+        if line.command == "RETRY":
+            continue
+        if (name := line.word("a node")) not in dag.nodes:
             dag.warnings.append(f"{line.place}: the DAG no longer has the node {name}.")
+        elif line.command == "DONE":
+            done.nodes.add(name)
+        else:
+            done.jobs[name] = _read_done_jobs(line)
     return done
 
 
-def write_rescue(
-    dag_path: str, done: list[str], failed: list[str], total: int, failures: list[DagFailure]
-) -> str:
+def _read_done_jobs(line: Line) -> DoneJobs:
+    found = re.fullmatch(r"(\S+) CLUSTER ([0-9]{1,18}) DIGEST (\w+)", " ".join(line.rest().split()))
+    if not found or not all(map(_RANGE.fullmatch, found[1].split(","))):
+        raise line.error(
+            "this is not as the DAG wrote it. Remove the line, and all the node's jobs run again."
+        )
+    return DoneJobs(found[1], int(found[2]), found[3])
+
+
+def write_rescue(dag_path: str, done: Done, failed: list[str], total: int, failures: list[DagFailure]) -> str:
     lines = [
-        f"# Submit {os.path.basename(dag_path)!a} again, and the nodes below are not run again.",
-        f"# Of {total} nodes, {len(done)} are done and {len(failed)} failed: {' '.join(failed[:100])}",
+        f"# Submit {os.path.basename(dag_path)!a} again, and the nodes and jobs below are not run again.",
+        f"# Of {total} nodes, {len(done.nodes)} are done and {len(failed)} failed: {' '.join(failed[:100])}",
         *(f"# {one_line(failure_line(each))}" for each in failures),
-        *(f"DONE {name}" for name in done),
+        *(f"DONE {name}" for name in sorted(done.nodes)),
+        *(
+            f"DONE_JOBS {name} {jobs.ranges} CLUSTER {jobs.cluster} DIGEST {jobs.digest}"
+            for name, jobs in done.jobs.items()
+        ),
     ]
     path = rescue_path(dag_path, max(rescue_numbers(dag_path), default=0) + 1)
     write_whole(Path(path), os.linesep.join(lines) + os.linesep, None)

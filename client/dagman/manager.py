@@ -114,10 +114,10 @@ class Manager:
             if (ad := await self._find(other)) and ad.get("GlobalJobId") == earlier.job:
                 raise SubmitError(path, f"job {other} is this DAG too. Release or remove that.")
             if options.rescue is None and not options.force:
-                done |= earlier.done
+                done.nodes.update(earlier.done)
                 # In another queue, that number is another job's.
                 if (ad := await self._find(other, QueryHistory)) and ad.get("GlobalJobId") == earlier.job:
-                    done |= await succeeded_under(self._schedd, dag, other.cluster)
+                    done.nodes.update(await succeeded_under(self._schedd, dag, other.cluster))
         if options.force or options.rescue:
             retire_rescues(path, options.rescue or 0)
         return begin_progress(path, own, done)
@@ -146,9 +146,7 @@ class Manager:
         scripts = Scripts(job["Iwd"], usual | self._environ, limits, log)
         ads = NodeAds(job, self._options, config, self._environ, settings.append_vars, log)
         hearing = await jobs.follow(recovers=job.get("NumShadowStarts", 1) > 1)
-        flow = Workflow(
-            dag, self._path, progress, jobs, ads, scripts, log, always_run_post=settings.always_run_post
-        )
+        flow = Workflow(dag, self._path, progress, jobs, ads, scripts, log, settings)
 
         running = asyncio.create_task(flow.run())
         others = [

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...classad import Expr, dags
+from ...classad import ClassAd, Expr, dags
 from ...classad.vocabulary import JobId, JobStatus
 from ...classad.wire import from_listing
 from ...config.dag import Dag, DagNode
@@ -22,6 +22,7 @@ from ...protocol.commands.queue import (
     SubmitJobs,
 )
 from ...protocol.errors import Cause, Refused
+from ...protocol.formats.file_notes import FILES_RENAMED
 from ...protocol.rpc.connection import Connection, Outgoing
 from ...protocol.wire.codec import decode
 from .._dag.records import log_path
@@ -45,6 +46,7 @@ class Try:
     size: int
     statuses: dict[int, int] = field(default_factory=dict)  # Of the jobs that are not over, by ProcId.
     codes: dict[int, int] = field(default_factory=dict)  # Of the others, in the order of their ends.
+    failures: int = 0
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -81,32 +83,34 @@ class NodeJobs:
         task.add_done_callback(self._in_flight.discard)
         return await asyncio.shield(task)  # So that `remove_all` can tell when nothing more will arrive.
 
-    async def outcome(self, tried: Try) -> list[int]:
-        """Each job's exit code by ProcId, and last that of the first to fail. One failure ends the others."""
-        has_failed = False
+    async def outcome(self, tried: Try, most_failures: int, *, removes_siblings: bool) -> list[int]:
+        """Each job's exit code by ProcId, and last the result: 0, or the code of the first job to fail."""
         while len(tried.codes) < tried.size:
-            if not has_failed and (has_failed := any(tried.codes.values())):
-                await self._remove(
-                    Selection(clusters=[tried.cluster]), f"another job of node {tried.node.name} failed"
+            if removes_siblings and tried.failures > most_failures:
+                name, removes_siblings = tried.node.name, False
+                reason = (
+                    f"another job of node {name} failed. `TOLERANCE {name} 0 WAIT` lets the others finish"
                 )
+                await self._remove(Selection(clusters=[tried.cluster]), reason)
                 continue
             tried.changed.clear()
             await tried.changed.wait()
         return [
             *(code for _, code in sorted(tried.codes.items())),
-            next(filter(None, tried.codes.values()), 0),
+            next(filter(None, tried.codes.values())) if tried.failures > most_failures else 0,
         ]
 
     async def error_files(self, jobs: list[JobId]) -> dict[JobId, str]:
         """Of those that are in the queue or the history. That of a sub-DAG is its .dagman.out."""
-        paths: dict[JobId, str] = {}
-        for query in (QueryJobs, QueryHistory):  # In this order, as a job may leave the queue meanwhile.
-            with self._schedd.open(query(Selection(jobs), _FILE_ATTRIBUTES)) as call:
-                async for item in call:
-                    for ad in from_listing(item):
-                        is_dag = dags.DAG_FILE in ad
-                        paths[job_id(ad)] = log_path(ad[dags.DAG_FILE]) if is_dag else error_file(ad)
-        return paths
+        return {
+            job_id(ad): log_path(ad[dags.DAG_FILE]) if dags.DAG_FILE in ad else error_file(ad)
+            for ad in await self._find(Selection(jobs), _FILE_ATTRIBUTES)
+        }
+
+    async def has_name_clashes(self, cluster: int) -> bool:
+        """Whether its jobs returned files of one name, which a job of another cluster would replace."""
+        renamed = Selection(clusters=[cluster], constraint=Expr.parse(f"{FILES_RENAMED} isnt undefined"))
+        return bool(await self._find(renamed, ["ProcId"], 1))
 
     async def remove_all(self, reason: str) -> None:
         """But FINAL's. Returns when they have stopped."""
@@ -158,6 +162,13 @@ class NodeJobs:
             self._throttle.count(node, -1)  # Its jobs count it from when they are first heard of.
             self._admit_soon()
 
+    async def _find(self, selection: Selection, names: list[str], limit: int | None = None) -> list[ClassAd]:
+        ads: list[ClassAd] = []
+        for query in (QueryJobs, QueryHistory):  # In this order, as a job may leave the queue meanwhile.
+            with self._schedd.open(query(selection, names, limit)) as call:
+                ads += [ad async for item in call for ad in from_listing(item)]
+        return ads
+
     async def _size(self, cluster: int) -> int:
         """0 if it is not in the queue."""
         with self._schedd.open(QueryJobs(Selection(clusters=[cluster]), _NEWS_ATTRIBUTES, 1)) as call:
@@ -206,6 +217,7 @@ class NodeJobs:
         self._set_status(tried, proc, news.status if news.code is None else None)
         if news.code is not None:
             tried.codes[proc] = news.code
+            tried.failures += bool(news.code)
         tried.changed.set()
 
     async def _search_history(self, queued: set[JobId]) -> None:

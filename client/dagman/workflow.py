@@ -13,12 +13,15 @@ from typing import Any, NamedTuple
 
 from ...classad.vocabulary import JobId
 from ...config.dag import Dag, DagNode
+from ...config.dag.model import Tolerance
 from ...config.errors import SourceError
 from ...protocol.commands.dags import NOT_RUN, NOT_SUBMITTED, REMOVED
 from ...protocol.errors import Cause, Refused
-from ...protocol.formats.dag_progress import DagProgress
+from ...protocol.formats.dag_progress import DagProgress, DoneJobs
 from .._dag.failures import MOST_FAILURES, DagFailure, failure_line
-from .._dag.records import log_path, note_progress, write_rescue
+from .._dag.options import Settings
+from .._dag.records import Done, log_path, note_progress, write_rescue
+from .done_jobs import Plans
 from .node_ads import NodeAds
 from .node_jobs import NodeJobs
 from .node_states import DagStatus, NodeState, NodeStates
@@ -36,6 +39,14 @@ class _Result(NamedTuple):
     job_codes: Sequence[int] = ()  # By ProcId.
 
 
+class _Jobs(NamedTuple):
+    """The jobs of one try of a node."""
+
+    retry: int
+    cluster: int
+    codes: list[int | None]  # By ProcId. None if it has not ended.
+
+
 class Workflow:
     def __init__(
         self,
@@ -46,12 +57,12 @@ class Workflow:
         ads: NodeAds,
         scripts: Scripts,
         log: logging.Logger,
-        *,
-        always_run_post: bool,
+        settings: Settings,
     ) -> None:
         self.node_states, self.changed = NodeStates(dag, progress.done), asyncio.Event()
         self._dag, self._path, self._progress, self._log = dag, path, progress, log
-        self._jobs, self._ads, self._scripts, self._always_run_post = jobs, ads, scripts, always_run_post
+        self._jobs, self._ads, self._scripts, self._settings = jobs, ads, scripts, settings
+        self._plans = Plans(path, progress, log)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._hold_scripts: set[asyncio.Task[Any]] = set()
         self._settled = asyncio.Event()
@@ -94,12 +105,42 @@ class Workflow:
             succeeded = await self._run_final(final)
             code = 2 if node_states.status is DagStatus.REMOVED else int(not succeeded)
         if code and "over" not in facts:
-            done = [name for name in node_states.names(NodeState.DONE) if self._dag.nodes[name] is not final]
             failed, total = node_states.names(NodeState.FAILED), len(self._dag.nodes)
-            path = write_rescue(self._path, done, failed, total, node_states.failures())
-            self._log.info("Wrote %s. Submit the DAG again to run the nodes that are not done", path)
+            path = write_rescue(self._path, await self._done(), failed, total, node_states.failures())
+            self._log.info("Wrote %s. Submit the DAG again to run what is not done", path)
         self._note_fact("over", code)
         return code
+
+    async def _done(self) -> Done:
+        """What the rescue file is to record."""
+        done, last_tries = Done(set(), {}), self._last_tries()
+        for name, node in self._dag.nodes.items():
+            if node is self._dag.final:
+                continue
+            if self.node_states.states[node] is NodeState.DONE:
+                done.nodes.add(name)
+            elif jobs := await self._done_jobs(node, last_tries.get(name)):
+                done.jobs[name] = jobs
+        return done
+
+    def _last_tries(self) -> dict[str, _Jobs]:
+        """Of each node that has had jobs. The progress file has those that the history may have forgotten."""
+        tries = {
+            (name, retry): _Jobs(retry, tried.cluster, list(map(tried.codes.get, range(tried.size))))
+            for (name, retry), tried in self._jobs.tries.items()
+        }
+        for (name, retry, step), result in self._progress.steps.items():
+            if step == "JOB" and result[0]:
+                tries[name, retry] = _Jobs(retry, result[0], result[1:-1])
+        return {name: tries[name, retry] for name, retry in sorted(tries)}
+
+    async def _done_jobs(self, node: DagNode, last: _Jobs | None) -> DoneJobs | None:
+        """The node's jobs that succeeded in its last try, or in earlier runs of the DAG."""
+        if not last:
+            return self._progress.done_jobs.get(node.name)
+        retry, cluster, codes = last
+        jobs = plan.done_jobs(codes) if (plan := self._plans.of(node, retry)) else None
+        return jobs if jobs and not await self._jobs.has_name_clashes(cluster) else None
 
     async def _run_final(self, node: DagNode) -> bool:
         result = await self._try(node, 0)
@@ -187,14 +228,19 @@ class Workflow:
             if before == node.pre_skip:
                 return _Result("PRE", 0)
             is_abort = node.abort_on and before == node.abort_on[0] and before
-            if before and (is_abort or not self._always_run_post or "POST" not in node.scripts):
+            if before and (is_abort or not self._settings.always_run_post or "POST" not in node.scripts):
                 return _Result("PRE", before)
         if not before:
             cluster, *codes = await self._step(node, retry, "JOB", self._run_jobs(node, retry))
+        *job_codes, code = codes
         if "POST" not in node.scripts:
-            return _Result("JOB", codes[-1], cluster, codes[:-1] or codes)
-        after = await self._script(node, retry, "POST", _post_macros(before, cluster, codes[:-1], codes[-1]))
-        return _Result("POST", after, cluster, codes[:-1] or codes)
+            return _Result("JOB", code, cluster, job_codes or codes)
+        macros = _post_macros(before, cluster, job_codes, code)
+        if cluster and (plan := self._plans.of(node, retry)):  # The script sees the jobs left out too.
+            macros = _post_macros(
+                before, plan.cluster, [each or 0 for each in plan.all_codes(job_codes)], code
+            )
+        return _Result("POST", await self._script(node, retry, "POST", macros), cluster, job_codes or codes)
 
     async def _script(self, node: DagNode, retry: int, kind: str, macros: dict[str, object]) -> int:
         self.node_states.enter(node, NodeState.PRERUN if kind == "PRE" else NodeState.POSTRUN)
@@ -218,8 +264,9 @@ class Workflow:
                 "DAG_STATUS": int(self.node_states.status),
                 "FAILED_COUNT": self.node_states.counts[NodeState.FAILED],
             }
+            expand = partial(self._ads.expand, node, retry, macros)
             try:
-                await self._jobs.submit(node, retry, partial(self._ads.expand, node, retry, macros))
+                await self._jobs.submit(node, retry, partial(self._plans.submission, node, retry, expand))
             except (SourceError, Refused) as error:
                 if not isinstance(error, Refused) or error.cause is not Cause.UNAVAILABLE:
                     self._log.error("Node %s cannot be submitted: %s", node.name, error)
@@ -233,7 +280,17 @@ class Workflow:
         self._log.info("Node %s is cluster %d", node.name, tried.cluster)
         self.node_states.enter(node, NodeState.QUEUED)
         self.changed.set()
-        return [tried.cluster, *await self._jobs.outcome(tried)]
+        tolerance = node.tolerance or Tolerance(self._settings.tolerated_jobs)
+        most = tolerance.most_failures(plan.size if (plan := self._plans.of(node, retry)) else tried.size)
+        removes = tolerance.removes_siblings
+        codes = await self._jobs.outcome(
+            tried, most, removes_siblings=self._settings.removes_siblings if removes is None else removes
+        )
+        if tried.failures and not codes[-1]:
+            self._log.warning("Node %s tolerates its %d failed job(s)", node.name, tried.failures)
+            for failure in await self._failures(node, _Result("JOB", 0, tried.cluster, codes[:-1])):
+                self._log.warning("%s", failure_line(failure))
+        return [tried.cluster, *codes]
 
     def _held(self, node: DagNode, retry: int) -> None:
         self._log.warning("A job of node %s is held; `pycondor q -hold` says why", node.name)

@@ -21,6 +21,17 @@ class Variable(NamedTuple):
     is_appended: bool | None  # None for the configured default.
 
 
+class Tolerance(NamedTuple):
+    """How many of a node's jobs may fail, and what becomes of the others when more do."""
+
+    amount: int = 0
+    is_percent: bool = False
+    removes_siblings: bool | None = None  # None for the configured default.
+
+    def most_failures(self, jobs: int) -> int:
+        return jobs * self.amount // 100 if self.is_percent else self.amount
+
+
 @dataclass(eq=False)
 class DagNode:
     name: str
@@ -38,6 +49,7 @@ class DagNode:
     retries: int = 0
     unless_exit: int | None = None
     pre_skip: int | None = None
+    tolerance: Tolerance | None = None
     priority: int = 0
     category: str = ""
     abort_on: tuple[int, int] | None = None  # At this exit code the DAG ends, with that one.

@@ -9,14 +9,14 @@ from ...classad.arguments import split_old_arguments
 from ..errors import SourceError, SubmitError, shown, suggestion
 from ..job_text import parse_variables
 from .lines import Line, read_lines
-from .model import Dag, DagNode, Script, Variable
+from .model import Dag, DagNode, Script, Tolerance, Variable
 
 MAX_NESTING = 50
 MAX_NODES = 1_000_000
 _MAX_FILES = 100_000
 _ALL_NODES = "ALL_NODES"
 _WITHOUT_EFFECT = ("NODE_STATUS_FILE", "JOBSTATE_LOG", "SAVE_POINT_FILE")
-_UNSUPPORTED = ("SERVICE", "PROVISIONER", "CONNECT", "PIN_IN", "PIN_OUT", "TOLERANCE", "WEAK", "DATA")
+_UNSUPPORTED = ("SERVICE", "PROVISIONER", "CONNECT", "PIN_IN", "PIN_OUT", "WEAK", "DATA")
 Property = tuple[str, Callable[[DagNode], object]]
 
 _NOT_FOR_FINAL = ("RETRY", "ABORT-DAG-ON", "ABORT_DAG_ON", "PRIORITY", "CATEGORY", "DONE")
@@ -253,6 +253,18 @@ def _abort(line: Line) -> Property:
     return _assigning(name, abort_on=(code, result))
 
 
+def _tolerance(line: Line) -> Property:
+    name, amount = line.word("a node"), line.word("how many jobs may fail, such as 0, 3 or 10%")
+    if not (found := re.fullmatch(r"([0-9]{1,9})(%?)", amount)) or (found[2] and int(found[1]) > 100):
+        raise line.error(
+            f"the tolerance is {shown(amount)}. Write how many jobs may fail, such as 0 or 3, or up to 100%."
+        )
+    mode = (line.takes("FAIL_FAST") or line.choice("WAIT", "FAIL-FAST")) if line.has_more else None
+    return _assigning(
+        name, tolerance=Tolerance(int(found[1]), bool(found[2]), mode != "WAIT" if mode else None)
+    )
+
+
 def _script(line: Line) -> Property:
     defer = (line.integer("the exit code"), line.integer("the delay", 0)) if line.takes("DEFER") else None
     debug = (line.word("a file"), line.choice("STDOUT", "STDERR", "ALL")) if line.takes("DEBUG") else None
@@ -282,6 +294,7 @@ _PROPERTIES: dict[str, Callable[[Line], Property]] = {
     "RETRY": _retry,
     "ABORT-DAG-ON": _abort,
     "ABORT_DAG_ON": _abort,
+    "TOLERANCE": _tolerance,
     "SCRIPT": _script,
     "VARS": _variables,
     "DONE": lambda line: _assigning(line.word("a node"), is_done=True),

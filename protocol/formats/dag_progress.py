@@ -7,14 +7,23 @@ from typing import Any, NamedTuple
 from ...classad.vocabulary import JobId
 from ...config.errors import SubmitError
 
-FORMAT = 1
+FORMAT = 2  # The first had neither "done_jobs" nor the step PLAN.
+
+
+class DoneJobs(NamedTuple):
+    """The jobs that have succeeded, of a node that has not."""
+
+    ranges: str  # Of $(Process), such as 0-2,5.
+    cluster: int  # The value that $(Cluster) had.
+    digest: str  # Of their programs, arguments and files.
 
 
 class DagProgress(NamedTuple):
     job: str  # Its GlobalJobId.
     done: set[str]
-    steps: dict[tuple[str, int, str], Any]  # By node, retry, and PRE, JOB or POST.
+    steps: dict[tuple[str, int, str], Any]  # By node, retry, and PRE, PLAN, JOB or POST.
     facts: dict[str, int]  # "aborted" and "over", each with an exit code.
+    done_jobs: dict[str, DoneJobs]  # By node, from earlier runs.
 
     @property
     def job_id(self) -> JobId:
@@ -32,7 +41,8 @@ def read_progress(dag_path: str) -> DagProgress | None:
         header = json.loads(first)
         if header["format"] > FORMAT:
             raise SubmitError(path, "a later pycondor wrote this. Upgrade, or use -force to begin afresh.")
-        progress = DagProgress(header["job"], set(header["done"]), {}, {})
+        done_jobs = {node: DoneJobs(*each) for node, each in dict(header.get("done_jobs", {})).items()}
+        progress = DagProgress(header["job"], set(header["done"]), {}, {}, done_jobs)
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError):

@@ -8,7 +8,8 @@ import pytest
 
 from pycondor.classad import ClassAd
 from pycondor.client import SubmitError
-from pycondor.client._dag.records import begin_progress, note_progress
+from pycondor.client._dag.failures import DagFailure, failure_line, failures_of
+from pycondor.client._dag.records import Done, begin_progress, note_progress
 from pycondor.client.dagman.node_states import NodeState, NodeStates
 from pycondor.config import knobs, load_config
 from pycondor.config.dag import read_dag
@@ -72,6 +73,9 @@ def test_every_command_is_read_however_the_file_was_saved(save):
     ("lines", "line", "words"),
     [
         ("PARENT A CHILD B\nPARENT B CHILD C\nPARENT C CHILD A", 6, "cycle, A -> B -> C -> A"),
+        ("TOLERANCE A WAIT", 4, "how many jobs may fail"),
+        ("TOLERANCE A 101%", 4, "up to 100%"),
+        ("TOLERANCE A 1 WAITS", 4, "WAIT"),
         ("PARENT A CHILD A", 4, "cycle, A -> A"),
         ("PARENT A CHILD D", 4, "no node 'D'"),
         ("PARENT A B", 4, "CHILD"),
@@ -138,7 +142,7 @@ def test_a_node_begins_once_and_only_when_all_its_parents_are_done(seed):
 
 
 def test_progress_outlasts_a_torn_line_and_a_later_format_is_refused():
-    begin_progress("t.dag", "job", {"A"})
+    begin_progress("t.dag", "job", Done({"A"}, {}))
     with open("t.dag.progress", "ab") as file:
         file.write(b'\n["done", "')
     note_progress("t.dag", "done", "B")
@@ -159,3 +163,15 @@ def test_waiting_parents_leave_room_for_their_sub_dags():
     busy = ClassAd({"TotalSchedulerJobsRunning": 220, "OwnerJobsRunning": 220, "PlacesKeptForOthers": 0})
     jobs = ClassAd(), ClassAd({"DAG_Depth": 1}), ClassAd({"DAG_Depth": 2})
     assert [start.evaluate(busy, job) for job in jobs] == [False, False, True]
+
+
+@pytest.mark.parametrize("text", [3, "", "{}", "[" * 10**5, '[1, {"node": "A"}, {"step": []}]'], ids=range(5))
+def test_failures_that_are_garbage_are_left_out(text):
+    assert failures_of(ClassAd({"DAG_Failures": text})) == []
+
+
+def test_a_failure_is_worded_in_a_line():
+    assert failure_line(DagFailure("A", "PRE", "", -9, "")) == (
+        "Node A: its PRE script was killed by signal 9 (SIGKILL)"
+    )
+    assert failure_line(DagFailure("A", "JOB", "3.1", -1002, "/e")) == "Node A: job 3.1 was removed. See /e"

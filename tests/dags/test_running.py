@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from pycondor.client import Description
+from pycondor.client import Description, JobsHeldError
 from pycondor.client._dag.failures import failures_of
+from pycondor.protocol.formats.file_notes import suffix_for
 from tests.dags.steps import codes, finish, signs, start, write, write_step_files
 from tests.pool.harness import until
 
@@ -58,7 +59,8 @@ def test_a_failed_dag_goes_on_from_its_rescue_file_and_force_begins_afresh(cli, 
     ]
     ((node, step, job, code, _),) = failures_of(ad)
     assert (node, step, code) == ("B", "JOB", 3) and live.history(job)[0]["DAGManNodeRetry"] == 1
-    assert cli("watch", dag).out == f"t.dag+{dag}: 4 of 4 done (2 failed)\n"
+    assert cli("watch", dag).out == f"t.dag+{dag}: 4 of 4 done (1 failed, 1 not run)\n"
+    assert cli("watch", f"t.dag+{dag}") == cli("watch", dag)
     assert finish(live, start(cli))["ExitCode"] == 0
     assert sorted(signs()) == ["A", "B", "B", "B", "C", "D"]
     finish(live, start(cli, "-f"))
@@ -80,8 +82,37 @@ def test_one_failed_job_fails_its_node_and_a_bad_description_does_too(cli, live)
         "SCRIPT POST many step post $RETURN",
         "JOB bad {\nexecutable = absent\n}\nJOB late late.sub\nSCRIPT PRE late /bin/cp step.sub late.sub",
     )
-    assert finish(live, start(cli))["DAG_NodesFailed"] == 1 and {"post 6", "late"} <= set(signs())
+    ad = finish(live, start(cli))
+    assert ad["DAG_NodesFailed"] == 1 and {"post 6", "late"} <= set(signs())
+    assert failures_of(ad) == [("bad", "SUBMIT", "", -1001, f"{Path.cwd()}/t.dag.dagman.out")]
     assert "Node bad cannot be submitted: t.dag:7, inline:1" in Path("t.dag.dagman.out").read_text()
+
+
+def test_siblings_may_finish_and_a_rescue_runs_only_the_jobs_that_failed(cli, live):
+    def run():
+        Path("signs").write_text("")
+        return finish(live, start(cli)), sorted(signs())
+
+    def declare(items):
+        write(
+            "JOB many {\nexecutable = step\narguments = $(Item) $(Process)\nerror = e.$(Cluster)\n"
+            f"queue in {items}\n}}\nTOLERANCE many 25% WAIT\nSCRIPT POST many post $RETURN $EXIT_CODE_LIST"
+        )
+
+    Path("post").write_text('#!/bin/sh\necho "post $2" >> signs; exit $1'), Path("post").chmod(0o755)
+    declare("a b c d"), codes(b=[3, 4], d=[3, 5, 6])
+    ad, signed = run()
+    post, first, second = failures_of(ad)
+    assert signed == ["a 0", "b 1", "c 2", "d 3", "post 0,3,0,3"] and post[:4] == ("many", "POST", "", 3)
+    error_file = f"{Path.cwd()}/e.{first.job.split('.')[0]}{suffix_for(1)}"
+    line = f"Node many: job {first.job} failed with exit code 3. See {error_file}"
+    assert line in Path("t.dag.dagman.out").read_text() and line in Path("t.dag.rescue001").read_text()
+    ad, signed = run()
+    assert signed == ["b 1", "d 3", "post 0,4,0,5"]
+    assert {each.error_file for each in failures_of(ad)[1:]} == {error_file, second.error_file}
+    declare("a mended c d")
+    ad, signed = run()
+    assert signed == ["d 3", "mended 1", "post 0,0,0,6"] and ad["ExitCode"] == 0
 
 
 @pytest.mark.parametrize(
@@ -159,3 +190,24 @@ def test_the_example_runs(cli, live, monkeypatch):
     assert cli("submit-dag", "words.dag").status == cli("wait", "words.dag.dagman.log").status == 0
     words = [word for path in Path("../folders/texts").iterdir() for word in path.read_text().split()]
     assert int(Path("total.out").read_text()) == len(words)
+
+
+def test_a_job_waits_for_a_dag_and_goes_on_when_its_rescue_succeeds(cli, live):
+    write(nodes="A"), codes(A=[1]), Path("A.stop").touch()
+    dag = start(cli)
+    job = live.submit({"executable": "step", "arguments": "next", "+AfterJobs": f'"t.dag+{dag}"'})
+    Path("A.stop").unlink()
+    with pytest.raises(JobsHeldError, match=f"job {dag}.0, which exited with code 1"):
+        live.wait(job, timeout_s=60)
+    start(cli), live.wait(timeout_s=60)
+    assert signs() == ["A", "A", "next"]
+
+
+def test_watch_counts_a_batch_by_its_latest_runs(cli, live):
+    batch = {"executable": "step", "arguments": "$(Process)", "batch_name": "fit"}
+    codes(**{"0": [1], "1": [1]}), Path("2.stop").touch()
+    cluster = live.submit(batch, count=3).cluster
+    live.remove(f"{cluster}.2"), live.wait(timeout_s=60)
+    assert cli("watch", "fit").out == "fit: 3 of 3 done (2 failed, 1 removed)\n"
+    live.wait(live.submit(batch | {"+RerunOf": f'"{cluster}.0"', "+RerunOfCluster": cluster}), timeout_s=60)
+    assert cli("watch", "fit").out == "fit: 3 of 3 done (1 failed, 1 removed)\n"

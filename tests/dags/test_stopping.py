@@ -8,7 +8,8 @@ from types import SimpleNamespace
 
 from pycondor.classad import ClassAd
 from pycondor.classad.vocabulary import JobId, JobStatus
-from pycondor.client._dag.records import begin_progress, read_rescue
+from pycondor.client._dag.options import Settings
+from pycondor.client._dag.records import Done, begin_progress, read_rescue
 from pycondor.client.dagman import workflow
 from pycondor.client.dagman.node_jobs import NodeJobs
 from pycondor.client.dagman.throttle import Throttle
@@ -20,6 +21,9 @@ from pycondor.protocol.wire.codec import encode
 from pycondor.protocol.wire.frames import pack, unpack
 
 DAG = 1
+
+
+SETTINGS = Settings(0, 0, 0, 0, False, False, tolerated_jobs=0, removes_siblings=True)
 
 
 class Schedd:
@@ -53,7 +57,7 @@ class Schedd:
         return SimpleNamespace(count=1)
 
     async def __aiter__(self):
-        if isinstance(self._request, QueryJobs) and self._request.selection.clusters[0] in self.queued:
+        if isinstance(self._request, QueryJobs) and self.queued.keys() & self._request.selection.clusters:
             yield [{"TotalSubmitProcs": 1}]
 
 
@@ -68,8 +72,8 @@ def run(text, schedd, news):
 
     async def play():
         jobs, ads = NodeJobs(schedd, dag, DAG, Throttle(0, 0, {})), SimpleNamespace(expand=expand)
-        progress, log = begin_progress("t.dag", "job", set()), logging.getLogger("dag")
-        flow = workflow.Workflow(dag, "t.dag", progress, jobs, ads, None, log, always_run_post=False)
+        progress, log = begin_progress("t.dag", "job", Done(set(), {})), logging.getLogger("dag")
+        flow = workflow.Workflow(dag, "t.dag", progress, jobs, ads, None, log, SETTINGS)
         running = asyncio.create_task(flow.run())
         while len(jobs.tries) < len(dag.nodes) and not running.done():
             await asyncio.sleep(0)
@@ -93,4 +97,4 @@ def test_a_submit_that_is_taken_but_not_yet_saved_is_not_repeated(monkeypatch):
 def test_a_node_that_ends_as_its_dag_is_removed_is_in_the_rescue_file():
     text = "JOB A a.sub\nJOB B a.sub\nJOB C a.sub\nSCRIPT POST C check"
     dag, code = run(text, Schedd(), {"the DAG": REMOVED, "A": 0, "B": REMOVED, "C": 0})
-    assert code == 2 and read_rescue("t.dag.rescue001", dag) == {"A"}
+    assert code == 2 and read_rescue("t.dag.rescue001", dag).nodes == {"A"}

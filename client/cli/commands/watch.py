@@ -2,10 +2,12 @@
 
 import re
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from ....classad import ClassAd, Expr, dags
+from ....classad import ClassAd, Expr, dags, endings
+from ....classad.endings import Ending
 from ....classad.printing import quote
 from ....classad.vocabulary import JobId, JobStatus
 from ....protocol.commands.queue import QueryJobs
@@ -31,10 +33,9 @@ from ..args.flags import Flag, Options, Subcommand, UsageError
 from ..args.selectors import NAME, constraint, schedd_name, selectors
 from ..output.queue_tables import NOTE_ATTRIBUTES, PROJECTIONS, count_statuses, reason_notes
 
-_ATTRIBUTES = PROJECTIONS["batch"] + NOTE_ATTRIBUTES + [dags.FAILED, dags.FUTILE, dags.RUNNING, dags.HELD]
-_FAILED = (
-    "JobStatus == 3 || JobStatus == 4 && (ExitBySignal =?= true || ExitCode =!= (JobSuccessExitCode ?: 0))"
-)
+_DAG_COUNTS = [dags.FAILED, dags.FUTILE, dags.RUNNING, dags.HELD]
+_ATTRIBUTES = PROJECTIONS["batch"] + NOTE_ATTRIBUTES + _DAG_COUNTS + [endings.RERUN_OF_CLUSTER]
+_FELL_SHORT = f"({endings.HAS_FAILED}) || JobStatus == {JobStatus.REMOVED}"
 _LEAST_INTERVAL_S = 0.25
 _REST_PER_QUERY = 4  # A long queue is asked for less often, so that watching never keeps the schedd busy.
 _EXIT_RULE = re.compile(r"(all|any|none),(active|done|idle|held)(?:,([0-9]{1,3}))?", re.IGNORECASE)
@@ -49,7 +50,10 @@ class Batch:
     running: int = 0
     idle: int = 0
     held: int = 0
-    failed: int = 0  # Or removed. These are among the done.
+    # These are among the done.
+    failed: int = 0
+    removed: int = 0  # By a person.
+    not_run: int = 0  # A DAG's nodes that never will be.
 
     @property
     def active(self) -> int:
@@ -67,7 +71,11 @@ class _Cluster:
     total: int
     is_dag: bool
     counted_done: int = 0  # How many were done when the failures were last counted.
-    failed: int = 0
+    failed: int = 0  # Of a DAG's nodes, as is the next.
+    not_run: int = 0
+    # By the job that first had each one's work: those that failed or were removed, and those that are reruns.
+    short: dict[JobId, Ending | None] = field(default_factory=dict)
+    reruns: set[JobId] = field(default_factory=set)
 
 
 class _Batches:
@@ -86,6 +94,18 @@ class _Batches:
             for find in (self._pool.jobs, self._pool.history)
         )
 
+    def recall_batch(self, name: str) -> None:
+        """Has the finished clusters of the caller's batch of that name shown too, if there is one."""
+        request = QueryJobs(select(name, self._constraint), _ATTRIBUTES, is_summary=True)
+        queued = run_blocking(collect(self._pool._node, Service.SCHEDD, request))
+        if any(text(job, "JobBatchName") != name for job in queued):
+            return  # It names an owner.
+        is_in_batch = f"JobBatchName =?= {quote(name)}" + (
+            f" && ({self._constraint})" if self._constraint else ""
+        )
+        past = self._pool.history(name, constraint=is_in_batch, attributes=_ATTRIBUTES)
+        self._meet(sorted([*queued, *past], key=lambda job: whole(job, "ClusterId")))
+
     def refresh(self) -> list[Batch]:
         request = QueryJobs(select(self._named, self._constraint), _ATTRIBUTES, is_summary=True)
         request.selection.with_nodes = True
@@ -94,16 +114,18 @@ class _Batches:
         self.notes = reason_notes(jobs, JobStatus.IDLE) + reason_notes(jobs, JobStatus.HELD)
         has_many_owners = len({cluster.owner for cluster in self._clusters.values()}) > 1
         batches: dict[str, Batch] = {}
+        members: dict[str, dict[int, _Cluster]] = {}
         for number, cluster in sorted(self._clusters.items()):
             count = self._count_nodes if cluster.is_dag else self._count_jobs
             running, idle, held = count(number, cluster, queued.get(number, []))
             name = f"{cluster.owner}: {cluster.name}" if has_many_owners else cluster.name
             batch = batches.setdefault(name, Batch(name))
-            batch.total += cluster.total
+            members.setdefault(name, {})[number] = cluster
             batch.running += running
             batch.idle += idle
             batch.held += held
-            batch.failed += cluster.failed
+        for name, clusters in members.items():
+            _count_endings(batches[name], clusters)
         return list(batches.values())
 
     def _count_jobs(self, number: int, cluster: _Cluster, jobs: list[ClassAd]) -> tuple[int, int, int]:
@@ -112,21 +134,24 @@ class _Batches:
         idle = statuses[JobStatus.IDLE] + unmaterialized(jobs)
         cluster.total = max(cluster.total, running + idle + held)
         if (done := cluster.total - running - idle - held) != cluster.counted_done:
-            cluster.counted_done, cluster.failed = done, min(self._failures(number), done)
+            short = self._find(number, _FELL_SHORT)
+            cluster.counted_done = done
+            cluster.short = {first: endings.ending_of(job) for first, job in short.items()}
         return running, idle, held
 
     def _count_nodes(self, number: int, cluster: _Cluster, jobs: list[ClassAd]) -> tuple[int, int, int]:
-        """A node that will never run counts as failed."""
         if not jobs and cluster.counted_done:
             return 0, 0, 0
         ad = next(iter(jobs or self._pool.history(number, attributes=_ATTRIBUTES)), ClassAd())
         cluster.total = whole(ad, dags.TOTAL) or cluster.total
         left = max(0, cluster.total - whole(ad, dags.DONE))
-        if not jobs:
-            cluster.counted_done, cluster.failed = cluster.total, left
-            return 0, 0, 0
-        cluster.failed = min(left, whole(ad, dags.FAILED) + whole(ad, dags.FUTILE))
+        cluster.failed = min(left, whole(ad, dags.FAILED))
         left -= cluster.failed
+        if not jobs:
+            cluster.counted_done, cluster.not_run = cluster.total, left
+            return 0, 0, 0
+        cluster.not_run = min(left, whole(ad, dags.FUTILE))
+        left -= cluster.not_run
         held = left if whole(ad, "JobStatus") == JobStatus.HELD else min(left, whole(ad, dags.HELD))
         running = min(left - held, whole(ad, dags.RUNNING))
         return running, left - held - running, held
@@ -141,18 +166,34 @@ class _Batches:
                 self._clusters[number] = _Cluster(
                     text(first, "Owner"), name, whole(first, "TotalSubmitProcs"), dags.TOTAL in first
                 )
+                if endings.RERUN_OF_CLUSTER in first and dags.TOTAL not in first:
+                    self._clusters[number].reruns = set(self._find(number, None))
             self._in_dags.update([number] if dags.TOTAL in first else [])
         return by_cluster
 
-    def _failures(self, cluster: int) -> int:
+    def _find(self, cluster: int, constraint: str | None) -> dict[JobId, ClassAd]:
+        """Its jobs, by the job that first had each one's work."""
         # The queue first: a job that leaves it meanwhile is then in the history.
-        return len(
-            {
-                whole(job, "ProcId")
-                for find in (self._pool.jobs, self._pool.history)
-                for job in find(cluster, constraint=_FAILED, attributes=["ProcId"])
-            }
-        )
+        return {
+            endings.first_job(job): job
+            for find in (self._pool.jobs, self._pool.history)
+            for job in find(cluster, constraint=constraint, attributes=endings.ATTRIBUTES)
+        }
+
+
+def _count_endings(batch: Batch, clusters: dict[int, _Cluster]) -> None:
+    """Sets its total and its failures. A rerun takes the place of the job that it runs again."""
+    short, rerun = dict[JobId, Ending | None](), set[JobId]()
+    for cluster in clusters.values():
+        batch.total += cluster.total - sum(job.cluster in clusters or job in rerun for job in cluster.reruns)
+        batch.failed += cluster.failed
+        batch.not_run += cluster.not_run
+        rerun |= cluster.reruns
+        short |= dict.fromkeys(cluster.reruns) | cluster.short
+    batch.total = max(batch.total, batch.active)
+    ended = Counter(short.values())  # Some may have ended since the queue was counted.
+    batch.failed = min(batch.failed + ended[Ending.FAILED], batch.done)
+    batch.removed = min(ended[Ending.REMOVED], batch.done - batch.failed)
 
 
 class _ExitRule:
@@ -186,11 +227,11 @@ def _watch(options: Options) -> int:
     by_name = " || ".join(f"JobBatchName =?= {quote(name)}" for name in options.values("batches"))
     whose = None if "allusers" in options else named or OwnJobs()
     batches = _Batches(Pool(schedd=schedd_name(options)), whose, constraint(options, by_name))
-    for cluster in named:
-        if isinstance(cluster, int) and not batches.recall(cluster):
-            raise UsageError(
-                f"{cluster} is in neither the queue nor the history. `pycondor q` lists your jobs."
-            )
+    for each in named:
+        if isinstance(each, str):
+            batches.recall_batch(each)
+        elif not batches.recall(each):
+            raise UsageError(f"{each} is in neither the queue nor the history. `pycondor q` lists your jobs.")
     return _follow(batches, rules, _Screen().show if takes_escapes() else _Lines().show)
 
 
@@ -210,8 +251,13 @@ def _follow(batches: _Batches, rules: list[_ExitRule], show: Callable[[list[Batc
 
 def _counts(batch: Batch) -> str:
     others = {"running": batch.running, "idle": batch.idle, "held": batch.held}
-    done = f"{batch.done} of {batch.total} done" + (f" ({batch.failed} failed)" if batch.failed else "")
-    return ", ".join([done, *(f"{count} {state}" for state, count in others.items() if count)])
+    short = _listed({"failed": batch.failed, "removed": batch.removed, "not run": batch.not_run})
+    done = f"{batch.done} of {batch.total} done" + (f" ({', '.join(short)})" if short else "")
+    return ", ".join([done, *_listed(others)])
+
+
+def _listed(counts: dict[str, int]) -> list[str]:
+    return [f"{count} {state}" for state, count in counts.items() if count]
 
 
 class _Lines:
@@ -265,8 +311,9 @@ def picture(batches: list[Batch], notes: list[str], width: int, height: int) -> 
 
 def _bar(batch: Batch, width: int) -> str:
     parts = [
-        (batch.done - batch.failed, "#", Style.GREEN),
+        (batch.done - batch.failed - batch.removed - batch.not_run, "#", Style.GREEN),
         (batch.failed, "x", Style.RED),
+        (batch.removed + batch.not_run, ".", Style.DIM),
         (batch.running, "=", Style.CYAN),
         (batch.idle, "-", Style.DIM),
         (batch.held, "!", Style.RED),
@@ -282,10 +329,10 @@ def _bar(batch: Batch, width: int) -> str:
 WATCH = Subcommand(
     "watch",
     _watch,
-    arguments="[CLUSTER | OWNER]...",
-    about="By default it shows your own. In a bar, # is succeeded, x failed or removed, = running, - idle "
-    "and ! held. It exits 0 when all have finished; Ctrl-C leaves them running. Piped, it prints a line for "
-    "each change.",
+    arguments="[CLUSTER | BATCH | OWNER]...",
+    about="By default it shows your own. In a bar, # is succeeded, x failed, . removed or not run, "
+    "= running, - idle and ! held. It exits 0 when all have finished; Ctrl-C leaves them running. Piped, it "
+    "prints a line for each change.",
     flags=[
         Flag("clusters CLUSTER...", "Those clusters.", repeats=True),
         Flag("users OWNER...", "Those owners' jobs.", repeats=True),

@@ -1,1 +1,1 @@
-from tests.client.conftest import cli, workplace  # noqa: F401
+from tests.client.conftest import cli, live, module_pool, workplace  # noqa: F401
