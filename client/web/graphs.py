@@ -19,8 +19,12 @@ def dag_of(ad: ClassAd) -> dict[str, Any] | None:
     return {key: whole(ad, name) for key, name in names.items()} | {
         "nodes": checked_graph(text(ad, dags.GRAPH)),
         "states": text(ad, dags.NODE_STATES),
-        "failures": list(map(_failure_row, failures_of(ad))),
+        "failures": failure_rows(ad),
     }
+
+
+def failure_rows(dag_job: ClassAd) -> list[dict[str, Any]]:
+    return list(map(_failure_row, failures_of(dag_job)))
 
 
 def _failure_row(failure: DagFailure) -> dict[str, Any]:

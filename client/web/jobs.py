@@ -9,11 +9,12 @@ from ...classad import ClassAd, dags, endings
 from ...classad.endings import RERUN_OF, Ending, ending_of
 from ...classad.printing import format_value
 from ...classad.vocabulary import WAIT_REASON, JobId, JobStatus
+from ...protocol.commands.queue import Selection
 from ...protocol.commands.spool import SUBMIT_IWD
 from .._display.job_columns import ACTIVE, job_id, run_time, shown_command
 from .._display.table import text, whole
 from .._jobs.operations import find_job
-from .._jobs.report import cause_of_failure, error_file
+from .._jobs.report import cause_of_failure, error_file, from_queue_and_history
 from .._pool import Pool
 from .._rpc.transport import run_blocking
 from . import graphs
@@ -94,10 +95,9 @@ def ended_page(pool: Pool, batches: list[Batch], first: int, *, only_failed: boo
 
 def find_jobs(pool: Pool, jobs: list[JobId], attributes: list[str]) -> list[ClassAd]:
     """In the order given, from the queue or the history. Those that neither has are left out."""
-    found: dict[JobId, ClassAd] = {}
-    for find in (pool.jobs, pool.history):  # A job that leaves the queue meanwhile is then in the history.
-        if missing := [job for job in jobs if job not in found]:
-            found |= {job_id(ad): ad for ad in find(missing, attributes=attributes, limit=len(missing))}
+    # A selection that names no job is of all.
+    ads = run_blocking(from_queue_and_history(pool._node, Selection(jobs), attributes)) if jobs else []
+    found = {job_id(ad): ad for ad in ads}
     return [found[job] for job in jobs if job in found]
 
 

@@ -2,12 +2,14 @@
 
 import dataclasses
 
+from ...classad import dags
 from ...classad.endings import ERROR_LINE
 from ...classad.vocabulary import JobId
 from ...protocol.commands.queue import Selection
 from .._jobs.report import ATTRIBUTES, latest_jobs, summarise
 from .._pool import Pool
 from .._rpc.transport import run_blocking
+from . import graphs
 from .batches import Batch
 from .jobs import LONGEST_TEXT, Json, find_jobs
 
@@ -33,9 +35,13 @@ def report_of(pool: Pool, batch: Batch) -> Json:
         selection = Selection(clusters=[each.number for each in clusters])
         ads, forgotten = run_blocking(latest_jobs(pool._node, selection, _ATTRIBUTES))
     report = summarise(ads)
+    dag_jobs = find_jobs(
+        pool, [JobId(batch.dag, 0)] if batch.dag else [], ["ClusterId", "ProcId", dags.FAILURES]
+    )
     return {
         "sample": len(ads) if is_sample else 0,
         "forgotten": forgotten,
+        "failed_nodes": [row for ad in dag_jobs for row in graphs.failure_rows(ad)],
         "failures": [
             {
                 "cause": each.cause[:LONGEST_TEXT],

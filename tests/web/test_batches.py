@@ -37,6 +37,16 @@ class Past:
         on_ads(self.ads[::-1][:limit])
 
 
+def pool_with(ads, monkeypatch):
+    by_id = {JobId(ad["ClusterId"], ad["ProcId"]): ad for ad in ads}
+
+    async def find(node, selection, attributes):
+        return [by_id[job] for job in sorted(selection.jobs)]
+
+    monkeypatch.setattr(jobs, "from_queue_and_history", find)
+    return SimpleNamespace(_node=None)
+
+
 def sizes(known):
     known.update()
     return {number: len(cluster.endings) for number, cluster in known.clusters.items()}
@@ -108,23 +118,20 @@ def test_jobs_that_the_history_has_forgotten_or_a_person_removed_are_no_successe
 
 
 @pytest.mark.parametrize("only_failed", [False, True])
-def test_the_pages_of_ended_jobs_have_each_once(only_failed):
+def test_the_pages_of_ended_jobs_have_each_once(only_failed, monkeypatch):
     ads = [
         ended(cluster, [proc % 2 for proc in range(size)]) for cluster, size in ((3, 130), (2, 1), (1, 70))
     ]
-    by_id = {JobId(ad["ClusterId"], ad["ProcId"]): ad for some in ads for ad in some}
-    pool = SimpleNamespace(jobs=lambda *_, **__: [], history=lambda ids, **_: [by_id[each] for each in ids])
+    every = [ad for some in ads for ad in some]
+    pool = pool_with(every, monkeypatch)
     batches = list(batches_of(*ads).values())
     pages = [jobs.ended_page(pool, batches, first, only_failed=only_failed) for first in range(0, 250, 50)]
-    wanted = [str(job) for job, ad in by_id.items() if ad["ExitCode"] or not only_failed]
+    wanted = [f"{ad['ClusterId']}.{ad['ProcId']}" for ad in every if ad["ExitCode"] or not only_failed]
     assert [row["id"] for page in pages for row in page["jobs"]] == wanted
 
 
 def test_the_report_of_a_large_batch_has_its_failures_and_some_other_jobs(monkeypatch):
     monkeypatch.setattr(reports, "_MOST_JOBS", 20)
     ads = ended(1, [3 * (proc == 77) for proc in range(100)])
-    pool = SimpleNamespace(
-        jobs=lambda *_, **__: [], history=lambda ids, **_: [ads[each.proc] for each in ids]
-    )
-    report = reports.report_of(pool, batches_of(ads)["ann", "ID: 1"])
+    report = reports.report_of(pool_with(ads, monkeypatch), batches_of(ads)["ann", "ID: 1"])
     assert report["sample"] == 11 and [each["ids"] for each in report["failures"]] == [["1.77"]]

@@ -2,7 +2,7 @@
 import { graph, STATES } from "./dag.js";
 import { awaited, badge, card, count, date, dim, facts, h, head, href, legend, link, pager, table, tabs } from "./dom.js";
 import { reportCard } from "./report.js";
-import { explanation, jobLink, jobTable, notices, otherStates, progress, reasons, unlessUnknown } from "./tables.js";
+import { explanation, failureTable, jobLink, jobTable, notices, otherStates, progress, reasons, unlessUnknown } from "./tables.js";
 
 const FILTERS = ["queued", "running", "idle", "held", "failed", "finished"];
 
@@ -30,19 +30,11 @@ export function jobs(answer, query) {
   return { title: title + (query.state ? `: ${query.state}` : ""), content };
 }
 
-// The words begin with "job 12.3" if a job failed.
-const failureTable = (schedd, failures, nodeLink) => table([
-  nodeLink && ["Node", (failure) => nodeLink(failure.node), "name"],
-  ["What failed", ({ job, what }) => (job && what.startsWith(`job ${job} `) ? ["job ", jobLink(schedd, job), what.slice(job.length + 4)] : what), "text"],
-  ["Error file", (failure) => failure.error_file, "text minor"],
-], failures);
-
 function dagCards(schedd, { id, dag }) {
   const { total, succeeded, failed, futile } = dag, nodeHref = (name) => href("node", { schedd, dag: id, name });
   const heading = `${count(succeeded)} of ${count(total)} nodes done${failed ? `, ${count(failed)} failed` : ""}${futile ? `, ${count(futile)} cannot run` : ""}`;
   return [
-    dag.failures.length > 0 && card("failures", "Failures", null,
-      h("div", { class: "scroll limited" }, failureTable(schedd, dag.failures, (name) => h("a", { href: nodeHref(name) }, name)))),
+    dag.failures.length > 0 && card("failures", "Failures", null, failureTable(schedd, dag.failures, id)),
     card("graph", heading, legend({ succeeded: "done", running: "running", idle: "idle", held: "held", failed: "failed", waiting: "waiting" }),
       dag.nodes ? h("div", { class: "scroll graph" }, graph(dag, nodeHref))
         : [progress({ succeeded, others: total - succeeded }), h("p", { class: "dim" }, "It has no graph: it is too large, or has yet to start.")]),

@@ -28,7 +28,8 @@ export function machine(answer, query) {
     })),
     h("div", { class: "pair" }, use("cores", "Cores"), use("memory", "Memory")),
     card("running", "Its jobs", null, awaited(answer.running, ({ jobs }) => jobTable(jobs, null, unlessUnknown(answer, "It runs none.")))),
-    card("why", "Why it takes no more", null, explanation(answer.why)),
+    // It would say that no job is waiting, when some queue's are only not known.
+    (answer.has_all_queues || !["free", "busy"].includes(machine.state)) && card("why", "What it is doing", null, explanation(answer.why)),
   ];
   return { title: machine.name, content };
 }

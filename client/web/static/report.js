@@ -1,7 +1,7 @@
 // A batch's report: why its jobs failed, and what they used.
 import { histogram } from "./charts.js";
 import { awaited, card, count, dim, h, table } from "./dom.js";
-import { jobLink } from "./tables.js";
+import { failureTable, jobLink } from "./tables.js";
 
 const UNITS = { time: [[3600, " h"], [60, " min"], [1, " s"]], cores: [[1, ""]], size: [[1024, " GiB"], [1, " MiB"]] };
 
@@ -37,6 +37,7 @@ export const reportCard = (schedd, batch, answer) => card("report", "Report", nu
   return [
     report.sample > 0 && h("p", { class: "dim" }, `The batch is large, so this is of ${count(report.sample)} of its jobs. pycondor report reads them all.`),
     report.forgotten > 0 && h("p", { class: "dim" }, `${count(report.forgotten)} of its jobs are no longer in the history.`),
+    report.failed_nodes.length > 0 && failureTable(schedd, report.failed_nodes, `${batch.dag}.0`),
     report.failures.length > 0 && failures(schedd, report),
     remark(report.reruns, "were rerun, and count by their latest run"),
     remark(report.restarts, "started more than once"),

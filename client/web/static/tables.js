@@ -67,6 +67,13 @@ export const jobTable = (jobs, schedd, ifEmpty) => table([
   ["Run time", (job) => job.ran, "minor labelled"],
 ], jobs, ifEmpty, (job) => `${job.schedd} ${job.id}`);
 
+// With the id of their `dag`, each names its node. The words begin with "job 12.3" if a job failed.
+export const failureTable = (schedd, failures, dag) => h("div", { class: "scroll limited" }, table([
+  dag && ["Node", ({ node }) => link(node, "node", { schedd, dag, name: node }), "name"],
+  ["What failed", ({ job, what }) => (job && what.startsWith(`job ${job} `) ? ["job ", jobLink(schedd, job), what.slice(job.length + 4)] : what), "text"],
+  ["Error file", (failure) => failure.error_file, "text minor"],
+], failures));
+
 export const claimed = (key, shown) => ({ used, total }) =>
   total[key] > 0 && h("span", { class: "progress" }, bar("running", used[key], total[key]), `${shown(used[key])} of ${shown(total[key])}`);
 

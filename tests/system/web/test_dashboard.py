@@ -204,7 +204,9 @@ def test_counts_outlast_a_submit_and_only_successes_fill_a_bar(web, page):
 
 def test_a_failed_node_names_its_step_and_every_node_has_its_whole_name(web, page):
     visit(page, web, "overview", "broken.dag")
-    page.locator(row("broken.dag")).get_by_role("link", name="graph").click()
+    page.get_by_role("link", name="broken.dag").click()
+    shows(page, "[data-key=report]", re.compile(r"before\s+its PRE script failed"))
+    click(page, "See the graph")
     shows(page, "main", "3 failed, 12 cannot run")
     names = page.locator(".box.waiting").evaluate_all(
         "boxes => boxes.map(box => [...box.querySelectorAll('.name')].map(line => line.textContent).join(''))"
