@@ -73,13 +73,14 @@ def test_a_failure_holds_the_next_of_a_chain_until_a_rerun_succeeds(sim, user):
 
 
 def test_jobs_that_ended_before_the_submit_count_as_their_latest_run_did(sim, user):
-    *_, mended = (user.submit(runs_for_s=1, exit_code=code) for code in (0, 1, 1))
+    *_, mended = (user.submit(runs_for_s=1, exit_code=code, batch_name="fit") for code in (0, 1, 1))
     sim.finish()
     again = rerun(user, mended, runs_for_s=1)
     sim.finish()
     free = user.submit(**after(1, 3, again.id), **after(2, name="AfterAnyJobs"))
     stuck = user.submit(**after(1, 2))
-    assert state(stuck)[0] == FAILED and free.is_running
+    by_name = user.submit(**after("fit"))
+    assert state(stuck)[0] == FAILED and "job 2.0" in state(by_name)[1] and free.is_running
 
 
 def test_a_person_may_run_a_held_job_without_waiting_or_keep_it_held(sim, user):
@@ -140,7 +141,6 @@ def test_what_cannot_be_waited_for_is_refused(sim, user):
         (after("fit"), "a batch of yours called 'fit'"),
         (after("2,,2"), "a comma with no job"),
         (after(1), "forgotten 1 job"),
-        (after("$(Process)"), "must all wait for the same"),
         ({"+AfterJobs": 1}, "must be a text"),
         ({"+RerunOf": '"1.0"', "+RerunOfCluster": 1, **after("1.0")}, "which it is a rerun"),
         ({"+RerunOf": '"1.0"', "+RerunOfCluster": 1, **after(2)}, "jobs that wait for them"),

@@ -177,8 +177,7 @@ class After:
                 if text(ad, "JobBatchName") == name and caller.is_user_of(owner)
             }
 
-        selection = with_batches(Selection(owners=[name]), self._queue, caller, self._domain)
-        jobs = in_batch(await self._find(awaited, selection))
+        jobs = in_batch(await self._find(awaited, Selection(owners=[name])))
         samples = {id.cluster: (source_of(owner, ad), ad) for id, (owner, ad, _) in jobs.items()}
         clusters = [
             cluster
@@ -238,7 +237,10 @@ class After:
 
     async def _find(self, awaited: Awaited, selection: Selection) -> _Found:
         """The queue comes first: a job that leaves it meanwhile is then in the history."""
-        queued = named_jobs(self._queue, selection, with_unmaterialized=True)
+        known = selection
+        if selection.owners:  # Not for `reruns_of`, as this looks at every cluster.
+            known = with_batches(selection, self._queue, awaited.caller, self._domain)
+        queued = named_jobs(self._queue, known, with_unmaterialized=True)
         jobs: _Found = {job.id: (job.cluster.owner, job.ad, job) async for job in in_turns(queued)}
         if not self._is_all_queued(selection, queued):
             await self._await_commit()
