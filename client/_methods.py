@@ -36,7 +36,7 @@ if TYPE_CHECKING:
         UsageReport,
     )
     from ._backup.restore import Folders
-    from ._description import Describable, Items
+    from ._description import Describable, Description, Items, PathName
     from ._report_results import Report, Rerun
 
 
@@ -75,6 +75,23 @@ class PoolMethods(BasePool):
         from ._jobs.submit import submit
 
         return await submit(self._node, description, count, items, spool)
+
+    async def run(
+        self,
+        command: Sequence[PathName] | Description,
+        *,
+        input: bytes = b"",
+        on_output: Callable[[int, bytes], object] | None = None,
+        spool: bool | None = None,
+    ) -> Executed:
+        """Runs a program with its arguments, or `Description.from_command`'s jobs, as `pycondor run --` does.
+
+        `on_output` gets 1 or 2 and the bytes as they come, in place of the result's `stdout` and `stderr`.
+        Raises JobsHeldError or PoolError if a job does not get to exit. Any exception removes the jobs.
+        """
+        from ._jobs.run_command import run_command
+
+        return await run_command(self._node, command, input, on_output, spool)
 
     async def dry_run(
         self, description: Describable, *, count: int | None = None, items: Items | None = None

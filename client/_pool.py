@@ -86,6 +86,7 @@ class Pool(BasePool):
 
     is_running = _blocking(PoolMethods.is_running)
     submit = _blocking(PoolMethods.submit)
+    run = _blocking(PoolMethods.run)
     dry_run = _blocking(PoolMethods.dry_run)
     jobs = _blocking(PoolMethods.jobs)
     history = _blocking(PoolMethods.history)

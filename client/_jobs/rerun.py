@@ -32,6 +32,7 @@ from .._rpc.connect import LocalNode
 from .._spool.path_signature import PathSigner
 from .operations import collect
 from .report import error_file, from_queue_and_history, latest_jobs
+from .run_files import kept_streams
 from .submit import submit
 
 _KEPT = {UMASK, "DiskUsage", "ImageSize", FILES_RETURNED}  # Of those that a job may gain after its submit.
@@ -157,6 +158,7 @@ def _as_new(job: ClassAd, *, is_whole: bool, is_for_all: bool) -> list[ClassAd]:
         facts[RERUN_SINCE] = since
     if job.get("NumJobStarts"):  # What it waited for has happened.
         facts |= dict.fromkeys(("AfterJobs", "AfterAnyJobs"), UNDEFINED)
+    facts |= kept_streams(job)
     if dags.DAG_FILE in job:
         *words, text = job_arguments(job)
         options = replace(DagOptions.from_text(text), force=is_for_all, rescue=None)

@@ -8,8 +8,6 @@ from pathlib import Path
 import pytest
 
 from pycondor.client import JobsHeldError
-from pycondor.client._jobs.run_command import run_command
-from pycondor.client._rpc.transport import run_blocking
 from tests.client.commands import COMMAND, in_child
 
 WORDS = ["a b", "", "it's", '"q"', "$HOME", "#x", "one\ntwo", "$$(Name)", "$(date)", " é\\"]
@@ -63,10 +61,10 @@ def test_run_takes_a_script_and_its_arguments(live, cli):
 
 
 def test_the_api_returns_or_raises(live):
-    ran = run_blocking(run_command(live._node, ["sh", "-c", "cat; kill $$"], b"in", None, None))
+    ran = live.run(["sh", "-c", "cat; kill $$"], input=b"in")
     assert (ran.exit_code, ran.stdout, ran.stderr) == (-signal.SIGTERM, b"in", b"")
     with pytest.raises(JobsHeldError, match="/no/such"):
-        run_blocking(run_command(live._node, ["/no/such"], b"", None, None))
+        live.run(["/no/such"])
     for kept in (live.home / "streams").iterdir():  # The input of the job that failed.
         kept.unlink()
 
@@ -95,3 +93,11 @@ def test_a_frozen_executable_outlasts_its_original_and_old_copies_go_unless_in_u
     live.release([first, second])
     live.wait([first, second])
     assert (Path("one").read_text(), Path("two").read_text(), unused.exists()) == ("one\n", "two\n", False)
+
+
+def test_a_rerun_of_a_command_has_its_input_and_writes_files(live):
+    assert live.run(["sh", "-c", "cat; test -e mended"], input=b"in").exit_code == 1
+    cluster = live.history(limit=1)[0]["ClusterId"]
+    Path("mended").touch()
+    live.wait(live.rerun(cluster).submitted)
+    assert Path(f"pycondor-{cluster}.0.out").read_text() == "in"

@@ -11,7 +11,7 @@ _UNSUPPORTED = {
     "addr", "compact", "dag", "debug", "direct", "global", "interactive",
     "name", "remote", "spool", "xml",
 }  # fmt: skip
-_MOST_SECONDS = 1e9
+_MOST_SECONDS = 9e9
 
 
 class UsageError(Exception):

@@ -23,7 +23,6 @@ from ...glidein.factory import Factory
 from ...glidein.order import PilotSpec
 from ..args.flags import Flag, Options, Subcommand, UsageError
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _MIB = {"": 1, "m": 1, "mb": 1, "g": 1024, "gb": 1024}
 
 
@@ -34,6 +33,15 @@ def _amount(options: Options, flag: str, units: dict[str, int], usual: int, leas
     if not written or written[2] not in units or int(written[1]) * units[written[2]] < least:
         raise UsageError(f"-{flag} takes {like}, not {shown(text)}.")
     return int(written[1]) * units[written[2]]
+
+
+def _time_s(options: Options, flag: str, usual: int, least: int, like: str) -> int:
+    if (seconds := options.seconds(flag)) is None:
+        return usual
+    text = options.values(flag)[0]
+    if seconds < least or text.replace(".", "").isdigit():  # To Slurm a bare number is minutes.
+        raise UsageError(f"-{flag} takes {like}, not {shown(text)}.")
+    return round(seconds)
 
 
 def _words(flag: str, text: str) -> list[str]:
@@ -72,8 +80,8 @@ def _order(options: Options, kind: str) -> PilotSpec:
             options, "memory", _MIB, 2048 * cpus + RESERVED_MIB, 512, "512M or more, such as 8G"
         ),
         gpus=options.count("gpus") or 0,
-        wall_s=_amount(options, "time", _SECONDS, PilotSpec.wall_s, 30, "30s or more, such as 90m or 12h"),
-        idle_s=_amount(options, "idle", _SECONDS, PilotSpec.idle_s, 1, "a time such as 30s or 10m"),
+        wall_s=_time_s(options, "time", PilotSpec.wall_s, 30, "30s or more, such as 90m or 12h"),
+        idle_s=_time_s(options, "idle", PilotSpec.idle_s, 1, "a time such as 30s or 10m"),
         start=start,
         python=options.value("python") or sys.executable,
         setup=tuple(options.values("setup")),

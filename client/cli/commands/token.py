@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from ....config.errors import shown
 from ..._admin_results import RestoredRecord, Token
 from ..._display.terminal import say, say_on_stderr, write
 from ..._errors import PoolError
@@ -15,7 +14,6 @@ from ..args.actions import Actions, flags_of, run_action
 from ..args.flags import Flag, Options, Subcommand, UsageError, as_usage_errors
 from ..output.records import moment, write_json, write_table
 
-_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 _HEADINGS = ("ID", "ROLE", "STATE", "NODE", "USES", "EXPIRES", "KEY", "DETAILS")
 _MOST_NAMES_SHOWN = 20
 _LIVE = ("valid", "connected", "disabled")
@@ -27,7 +25,7 @@ def _create(options: Options, words: list[str]) -> None:
     with as_usage_errors():
         token = Pool().create_token(
             ",".join(roles),
-            lifetime_s=_lifetime_s(options.value("expires")),
+            lifetime_s=_lifetime_s(options),
             max_uses=options.count("uses"),
             subnets=_split(options.values("subnet")),
             user=options.value("user") or "",
@@ -63,15 +61,8 @@ def _split(values: list[str]) -> list[str]:
     return [word for value in values for word in value.replace(",", " ").split() or [value]]
 
 
-def _lifetime_s(text: str | None) -> float | None:
-    if text is None:
-        return None
-    if text.lower() == "never":
-        return math.inf
-    written = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([smhdwy]?)", text.strip().lower())
-    if not written:
-        raise UsageError(f"-expires takes a time such as 90m, 12h, 30d or 1y, or never; not {shown(text)}.")
-    return float(written[1]) * _UNITS_S[written[2] or "s"]
+def _lifetime_s(options: Options) -> float | None:
+    return math.inf if (options.value("expires") or "").lower() == "never" else options.seconds("expires")
 
 
 def _list(options: Options, words: list[str]) -> None:
@@ -139,7 +130,7 @@ def _renew(options: Options, words: list[str]) -> None:
     if not words:
         raise UsageError("name the join token by its id. `pycondor token list -all` shows them.")
     for word in words:
-        token = Pool().renew_token(_token_id(word), lifetime_s=_lifetime_s(options.value("expires")))
+        token = Pool().renew_token(_token_id(word), lifetime_s=_lifetime_s(options))
         say(f"The token {token.id} is valid {_until(token)}.")
 
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from ....classad.vocabulary import JobId
+from ..._jobs.run_files import is_run_file
 from ..._report_results import Report, ResourceUse, Trouble
 
 _MOST_GROUPS, _MOST_GROUPS_IN_SHORT = 20, 5
@@ -80,6 +81,8 @@ def _troubles(state: str, groups: list[Trouble], most: int) -> Iterator[str]:
         yield from (f"    {line}" for line in group.nodes[:most])
         if group.error_line:
             yield f"    {group.error_line}"
+        if is_run_file(group.error_file):
+            continue  # `run` has shown it, and deleted it.
         if group.error_file:
             yield f"    See {group.error_file.removeprefix(os.getcwd() + os.sep)}"
         elif state == "failed" and not group.nodes and not group.cause.startswith("removed"):

@@ -46,17 +46,14 @@ def shortfall(
 ) -> list[str]:
     """The report's short form, for jobs that have not all succeeded.
 
-    A command's jobs have no error files to see. Its held jobs, like a temporary pool's, cannot be released.
+    A command's held jobs, like a temporary pool's, cannot be released.
     """
     from dataclasses import replace  # Like the report, it is slow to import.
 
-    from ..._jobs.run_files import is_run_file
     from .report_text import counts_line, short_form
 
     report, words = pool.report(submitted), "-wait " * is_temporary + words_for(pool, submitted)
     lines = short_form(replace(report, held=0) if is_temporary or is_command else report, words)
-    if is_command:
-        lines = [line for line in lines if not is_run_file(line.rpartition(" ")[2])]
     if unmatched_reason:
         idle = sum(job.get("JobStatus") == JobStatus.IDLE for job in jobs)
         lines.append(f"Gave up on {idle} job(s) that this machine cannot run: {unmatched_reason}")

@@ -5,7 +5,6 @@ import subprocess
 from pathlib import Path
 
 from pycondor.client import AsyncPool, Description, Pool
-from pycondor.client._jobs.run_command import run_command
 from tests.client.commands import COMMAND, in_child
 from tests.client.conftest import live, module_pool  # noqa: F401
 
@@ -50,7 +49,7 @@ def test_much_output_comes_whole_from_many_sandboxes_under_asyncio(live):  # noq
     sweep = Description.from_command(
         ["seq", "$(Process)", 100_000], {"should_transfer_files": "YES"}, count=30
     )
-    ran = asyncio.run(run_command(AsyncPool()._node, sweep, b"", None, None))
+    ran = asyncio.run(AsyncPool().run(sweep))
     assert ran.stdout.decode() == "".join(f"{n}\n" for first in range(30) for n in range(first, 100_001))
 
 
