@@ -25,6 +25,12 @@ def awaited_jobs(job: JobCursor) -> Attributes:
     return {ATTRIBUTES[name]: listed for name in given if (listed := job.read(name, job_list))}
 
 
+def waits_for_others(job: JobCursor) -> bool:
+    """Whether it starts after other jobs, which may yet make its inputs."""
+    as_attributes = (f"my.{name.lower()}" for name in ATTRIBUTES.values())
+    return bool(job.derive(awaited_jobs)) or any(key in job.sources for key in as_attributes)
+
+
 def _is_macro(job: JobCursor, name: str) -> bool:
     """HTCondor has no such command, so a file that was written for it may have a macro of that name."""
     reference = rf"(?i)\$\w*\({job.sources[name].name}[):,]"

@@ -10,6 +10,7 @@ from ..job_text import URL_SCHEMES, parse_arguments, parse_remaps, split_file_li
 from ..paths import HERE, NULL_FILE
 from ..transfer_names import with_choices_listed
 from . import values
+from .after_rules import waits_for_others
 from .command_words import named_files
 from .container_rules import image
 from .job import JobCursor
@@ -53,7 +54,8 @@ def _input_size(job: JobCursor, command: str, name: str) -> int:
     if _is_known_later(job, name):
         return 0
     folder = job.derive(initial_dir)
-    if not job.derive(_checks_files) and not may_read(os.path.join(folder, name)):
+    may_be_missing = not job.derive(_checks_files) or job.derive(waits_for_others)
+    if may_be_missing and not may_read(os.path.join(folder, name)):
         return 0
     try:
         return job.context.files.input_size(folder, name)

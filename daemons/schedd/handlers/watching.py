@@ -175,8 +175,6 @@ class Watchers:
         async for job in in_turns(job for cluster in with_policy for job in census.jobs_of(cluster)):
             if job.is_unmaterialized or job.is_kept:
                 continue
-            if job.is_held_for_others:  # No policy releases it.
-                continue
             if job.status is not JobStatus.HELD or will_be_released(job.ad, self._rules, self._now()):
                 tally.to_be_released = True
                 return

@@ -31,6 +31,7 @@ _DURATIONS = (
     ("job", "AllowedJobDuration", "JobCurrentStartDate", HoldCode.JOB_DURATION_EXCEEDED),
     ("execute", "AllowedExecuteDuration", "JobCurrentStartExecutingDate", HoldCode.JOB_EXECUTE_EXCEEDED),
 )
+_NOT_RELEASED_BY_POLICY = (HoldCode.USER_REQUEST, HoldCode.PREREQUISITE_FAILED)
 _APPLIES_TO = {
     JobAction.HOLD: (JobStatus.IDLE, *ON_A_MACHINE),
     JobAction.RELEASE: (JobStatus.HELD,),
@@ -149,8 +150,8 @@ def _periodic_decisions(
     if status is JobStatus.IDLE and (hold := missed_deferral(ad, now)):
         yield Decision(JobAction.HOLD, hold.reason, hold.code)
     for action, statuses in _APPLIES_TO.items():
-        is_held_by_hand = action is JobAction.RELEASE and ad.get("HoldReasonCode") == HoldCode.USER_REQUEST
-        if status not in statuses or is_held_by_hand:
+        stays_held = action is JobAction.RELEASE and ad.get("HoldReasonCode") in _NOT_RELEASED_BY_POLICY
+        if status not in statuses or stays_held:
             continue
         if decision := _own_decision(ad, action, f"Periodic{action.capitalize()}", now):
             yield decision

@@ -306,9 +306,8 @@ class JobQueue:
 
     @_transition
     def release_by_rule(self, job: Job, reason: str, now: float) -> None:
-        """Releases a held job with no person having asked, unless it is unconfirmed or held for others."""
-        if not job.is_held_for_others:
-            self._release_unless_unconfirmed(job, reason, now)
+        """Releases a held job with no person having asked, unless it is unconfirmed."""
+        self._release_unless_unconfirmed(job, reason, now)
 
     @_transition
     def release_dependant(self, job: Job, reason: str, now: float) -> None:
