@@ -68,7 +68,7 @@ _FACTS = (
     *("CheckpointNumber", "LastCheckpointError", "LastCheckpointPlatform", "RestoreFailedOn"),
     *("FailedOnMachines", "OriginalRequestMemory", MEMORY_EDITED, DATES_IN_DOUBT, UNCONFIRMED),
     *("FilesLeft", "FilesRenamed", "NumFilesRenamed", "StreamsLeft", "StoppedByPolicy"),
-    *(endings.REMOVED_BY_POLICY, endings.ERROR_LINE),
+    *(endings.REMOVED_BY_POLICY, endings.ERROR_LINE, "PycondorAwaited", "PycondorDoesNotWait"),
 )
 # The schedd alone sets these, so what a submitter sends for them is dropped.
 RECORDED = (*INITIAL, *DATES, *_COUNTERS, *_DURATIONS, *_MEASUREMENTS, *EXIT, *_FACTS)

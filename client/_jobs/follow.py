@@ -94,7 +94,7 @@ class Follower:
                     return stuck.idle_reason
             except PoolError as error:
                 # Short waits must together outlast an outage as long as a single one does.
-                is_lasting = time.monotonic() > heard_at + operations._LONGEST_OUTAGE_S
+                is_lasting = time.monotonic() > heard_at + operations.LONGEST_OUTAGE_S
                 if isinstance(error, NoPoolError) or not looks_often or is_lasting:
                     raise
                 await node.transport.sleep(_PAUSE_AFTER_FAULT_S)

@@ -33,7 +33,7 @@ from .selection import Constraint, Jobs, as_expr, select
 # Even a wait with no time left hears the schedd's first answer.
 _LEAST_TIMEOUT_S = 2.0
 _LONGEST_PAUSE_S = 5.0
-_LONGEST_OUTAGE_S = 600.0  # A laptop changes networks while it waits.
+LONGEST_OUTAGE_S = 600.0  # A laptop changes networks while it waits.
 
 
 async def query(
@@ -218,8 +218,8 @@ async def wait(
     pause_s = RETRY_INTERVAL_S
     with as_pool_errors(Service.SCHEDD):
         while True:
-            left_s = _LONGEST_OUTAGE_S if deadline is None else deadline - time.monotonic()
-            outage_s = max(RESTART_TIMEOUT_S, min(left_s, _LONGEST_OUTAGE_S) if latest else 0)
+            left_s = LONGEST_OUTAGE_S if deadline is None else deadline - time.monotonic()
+            outage_s = max(RESTART_TIMEOUT_S, min(left_s, LONGEST_OUTAGE_S) if latest else 0)
             with closing(await node.connect(Service.SCHEDD, outage_s)) as channel:
                 try:
                     await channel.call(request, on_item=report, next_timeout_s=next_timeout_s)

@@ -16,7 +16,7 @@ from ...config.submit import Submission
 from ...config.submit.amendments import Amendments
 from ...protocol.commands.interactive import is_interactive
 from ...protocol.commands.queue import UMASK, QueryJobs, Selection
-from ...protocol.commands.spool import FETCHED, SEAL, SPOOL_NAME, SUBMIT_IWD, SUBMIT_LOG
+from ...protocol.commands.spool import FETCHED, INPUT_SEAL, SEAL, SPOOL_NAME, SUBMIT_IWD, SUBMIT_LOG
 from ...protocol.formats.file_notes import FILES_RETURNED
 from ...protocol.identity import Service
 from ...protocol.transfer.earlier_errors import keep_error_file
@@ -36,7 +36,9 @@ from .run_files import kept_streams
 from .submit import submit
 
 _KEPT = {UMASK, "DiskUsage", "ImageSize", FILES_RETURNED}  # Of those that a job may gain after its submit.
-_DROPPED = frozenset(map(str.lower, {*SET_LATER, SPOOL_NAME, SUBMIT_IWD, SUBMIT_LOG, SEAL} - _KEPT))
+_DROPPED = frozenset(
+    map(str.lower, {*SET_LATER, SPOOL_NAME, SUBMIT_IWD, SUBMIT_LOG, SEAL, INPUT_SEAL} - _KEPT)
+)
 _OF_THE_DAG_FILE = (dags.DAG_FILE, dags.DEPTH, dags.TOTAL)
 _CLOCK_ERROR_S = 2
 

@@ -10,6 +10,7 @@ from ...classad import ClassAd, lazy_re
 from ...classad.dags import DAG_FILE
 from ...classad.parallel import is_parallel
 from ...classad.sharing import inherit_all
+from ...classad.vocabulary import AFTER, AFTER_ANY
 from ...classad.wire import WireAd, own_to_wire
 from ...config.errors import SubmitError, shown
 from ...config.job_text import split_file_list
@@ -59,6 +60,10 @@ async def submit(
         if DAG_FILE in submission.cluster_ad and (spool or node.schedd):
             raise SubmitError(
                 "nothing was queued", "a DAG runs where its files are. Submit it on a submit node."
+            )
+        if not reserved.honours_after and any(AFTER in job or AFTER_ANY in job for job in submission.jobs):
+            raise SubmitError(
+                "nothing was queued", "the submit node is too old to make jobs wait for others. Upgrade it."
             )
 
         request: Command[JobsSubmitted] = SubmitJobs(cluster, submission.cluster_ad)

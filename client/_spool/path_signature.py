@@ -1,4 +1,4 @@
-"""Signs where a spooled job's outputs go.
+"""Signs where a spooled job's inputs come from, and where its outputs go.
 
 Those paths are read back from an ad that another machine has kept. So the submitter signs them with a key
 that never leaves here, and believes only what bears the signature.
@@ -11,12 +11,13 @@ import os
 import tempfile
 from pathlib import Path
 
-from ...classad import ClassAd
+from ...classad import UNDEFINED, ClassAd
+from ...classad.printing import format_value
 from ...config.home import own_home
 from ...config.host import IS_WINDOWS, may_write
-from ...protocol.commands.spool import SEAL
+from ...protocol.commands.spool import INPUT_SEAL, SEAL
 from ...protocol.host import is_refusal, make_private, sync
-from ...protocol.transfer.job_files import JobFiles
+from ...protocol.transfer.job_files import FILE_SWITCHES, PATH_ATTRIBUTES, JobFiles
 from ...protocol.util.private_folders import ensure_private_folder
 from .._errors import PoolError
 
@@ -31,7 +32,7 @@ def users_home(home: Path) -> Path:
 
 
 class PathSigner:
-    """Signs and verifies a job's output paths with this user's key. It blocks."""
+    """Signs and verifies a job's paths with this user's key. It blocks."""
 
     def __init__(self, home: Path, *, create: bool) -> None:
         path = users_home(home) / _FILE
@@ -45,27 +46,40 @@ class PathSigner:
                 f"put it right, or set {_STATE_VARIABLE} to a folder of your own."
             ) from None
 
-    def sign(self, job: ClassAd, files: JobFiles) -> str:
-        assert self._key
+    def sign(self, job: ClassAd, files: JobFiles) -> None:
+        job[SEAL] = self._of_outputs(job, files)
+        job[INPUT_SEAL] = self._of_inputs(job)
+
+    def verifies(self, job: ClassAd) -> bool:
+        """Whether the places of the outputs are as they were signed."""
+        try:
+            return bool(self._key) and hmac.compare_digest(
+                self._of_outputs(job, JobFiles.of(job)), job.get(SEAL, "")
+            )
+        except (ValueError, TypeError):
+            return False
+
+    def verifies_all(self, job: ClassAd) -> bool:
+        """Whether those of the inputs are too."""
+        found = str(job.get(INPUT_SEAL)).encode("ascii", "replace")
+        return self.verifies(job) and hmac.compare_digest(self._of_inputs(job).encode(), found)
+
+    def _of_outputs(self, job: ClassAd, files: JobFiles) -> str:
         log = job.get("UserLog", "")
-        places = [
+        return self._digest(
             files.iwd,
             files.at_home(log) if log and isinstance(log, str) else "",
             [file.path if file.is_transferred else "" for file in (files.stdout, files.stderr)],
             [files.outputs, files.remaps, files.keeps_folders],
-        ]
-        return hmac.digest(self._key, json.dumps(places).encode(), "sha256").hex()[:32]
+        )
 
-    def verifies_all(self, job: ClassAd) -> bool:
-        return self.verifies(job)
+    def _of_inputs(self, job: ClassAd) -> str:
+        names = (*PATH_ATTRIBUTES, *FILE_SWITCHES, SEAL)
+        return self._digest(*(format_value(job.get(name, UNDEFINED)) for name in names))
 
-    def verifies(self, job: ClassAd) -> bool:
-        try:
-            return bool(self._key) and hmac.compare_digest(
-                self.sign(job, JobFiles.of(job)), job.get(SEAL, "")
-            )
-        except (ValueError, TypeError):
-            return False
+    def _digest(self, *parts: object) -> str:
+        assert self._key
+        return hmac.digest(self._key, json.dumps(parts).encode(), "sha256").hex()[:32]
 
 
 def _create(path: Path) -> None:

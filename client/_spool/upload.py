@@ -8,7 +8,6 @@ from typing import Any
 from ...classad import ClassAd, Expr
 from ...classad.parallel import NodeGroup, node_count, numbered
 from ...config.errors import SubmitError
-from ...protocol.commands.spool import SEAL
 from ...protocol.transfer import Source, send_files
 from ...protocol.transfer.job_files import FILE_SWITCHES, PATH_ATTRIBUTES, JobFiles
 from ...protocol.transfer.spooling import input_key
@@ -34,7 +33,7 @@ class Upload:
                 nodes += size
             except ValueError as error:
                 raise SubmitError(f"job {proc}", f"it cannot be spooled: {error}.") from None
-            job[SEAL] = signer.sign(job, files)
+            signer.sign(job, files)
         if any(job.get(name) is True for job in jobs for name in ("StreamOut", "StreamErr")):
             self.warnings.append(
                 "stream_output and stream_error have no effect on a spooled job. Use `pycondor tail -f`."

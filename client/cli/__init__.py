@@ -13,8 +13,8 @@ from .args.flags import Subcommand, UsageError
 
 # Name: module, and what it is for.
 COMMANDS = {
-    "run": ("run", "Submit a file, show progress and wait. Starts a temporary pool if none is running."),
-    "submit": ("submit", "Queue the jobs that a submit file describes."),
+    "run": ("run", "Run a command, a submit file or a DAG, and wait. It needs no running pool."),
+    "submit": ("submit", "Queue a command, or the jobs that a submit file describes."),
     "submit-dag": ("submit_dag", "Run a workflow that a DAGMan file describes."),
     "q": ("queue", "List the jobs in the queue."),
     "status": ("status", "List the pool's slots or daemons."),

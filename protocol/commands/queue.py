@@ -41,6 +41,7 @@ class ClusterReserved:
     cluster: int
     owner: str
     must_spool: bool = False  # The caller is on this node, which cannot act as them.
+    honours_after: bool = False  # An older schedd would start such jobs at once.
 
 
 @command(Access.WRITE)

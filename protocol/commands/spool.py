@@ -10,7 +10,8 @@ from .queue import Excerpt, JobsSubmitted
 # The schedd sets these three, and no submit or edit can.
 SPOOL_NAME = "PycondorSpool"  # Of the cluster's folder in its owner's spool.
 SUBMIT_IWD, SUBMIT_LOG = "SUBMIT_Iwd", "SUBMIT_UserLog"
-SEAL = "PycondorSeal"  # The submitter's own mark on the places of the outputs.
+SEAL = "PycondorSeal"  # The submitter's own signature on the places of the outputs.
+INPUT_SEAL = "PycondorInputSeal"  # The same for the inputs, which a rerun sends again.
 FETCHED = "StageOutFinish"
 # True for a job that a policy has removed after it had started. It stays until its outputs have been fetched.
 STOPPED_BY_POLICY = "StoppedByPolicy"

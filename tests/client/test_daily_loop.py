@@ -10,10 +10,12 @@ from pycondor.classad import ClassAd, Expr
 from pycondor.classad.endings import HAS_FAILED, Ending, ending_of
 from pycondor.classad.privacy import public_view
 from pycondor.client import Description, JobId, JobsFailedError, RefusedError, ResourceUse, SubmitError
+from pycondor.client._jobs import rerun
 from pycondor.client._jobs.report import summarise
 from tests.client.commands import COLOUR, on_terminal
 
-# It fails as its argument says, until the file `mended` exists.
+# It fails as its argument says, until the file `mended` exists.from pycondor.client._jobs import rerun
+
 SCRIPT = """#!/bin/sh
 echo "ran $1" > "result.$1"
 [ -e "$MENDED" ] && exit 0
@@ -89,6 +91,23 @@ def test_a_rerun_replaces_its_own_files_and_none_of_a_siblings(live, spool):
         "sum": "0\n",
         "sum.proc1": "1\n",
     }
+
+
+@pytest.mark.parametrize("name", ["TransferInput", "In", "Cmd", "Out", "SUBMIT_Iwd"])
+def test_a_rerun_sends_no_file_that_the_submit_node_chose(live, name, monkeypatch):
+    cluster = submit(live, "#!/bin/sh\nexit 1\n", 1, True)
+    live.transfer_data(cluster)
+    Path("secret").touch()
+    read = rerun.from_queue_and_history
+
+    async def altered(*arguments):
+        ads = await read(*arguments)
+        ads[0][name] = os.path.abspath("secret")
+        return ads
+
+    monkeypatch.setattr(rerun, "from_queue_and_history", altered)
+    with pytest.raises(RefusedError, match="cannot be shown to have got its files from here"):
+        live.rerun(cluster)
 
 
 @pytest.mark.parametrize("how", ["NO", "YES", "spooled"])

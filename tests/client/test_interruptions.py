@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from pycondor.client import AsyncPool, ConnectionLostError, JobCounts, Pool, RefusedError
+from pycondor.client import AsyncPool, ConnectionLostError, JobCounts, Pool, RefusedError, SubmitError
 from pycondor.client._rpc.connect import LocalNode
 from pycondor.protocol.commands.queue import ClusterReserved, ScheddInfo, Tally
 from pycondor.protocol.errors import Cause, Refused
@@ -61,6 +61,19 @@ def test_a_submit_that_is_cut_off_names_the_cluster_to_check(ask):
     with pytest.raises(ConnectionLostError, match="check with `pycondor q 7`") as caught:
         asyncio.run(scenario())
     assert caught.value.cluster == 7
+
+
+def test_a_schedd_that_would_ignore_after_gets_no_jobs(ask):
+    async def script(name, fields, call):
+        assert name == "ReserveCluster"
+        return ClusterReserved(7, "tester")
+
+    async def scenario():
+        async with listening(script):
+            await ask("submit", {"executable": "/bin/true", "after": "6"})
+
+    with pytest.raises(SubmitError, match="too old to make jobs wait"):
+        asyncio.run(scenario())
 
 
 def test_a_query_waits_for_a_schedd_that_is_starting(ask, monkeypatch):

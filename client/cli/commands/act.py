@@ -41,14 +41,14 @@ def _act(
         for cluster, result in _by_cluster(clusters, apply(clusters)).items():
             succeeded.append(_report_group(f" in cluster {cluster}{matching}", result, wording))
     for owner in dict.fromkeys(selector for selector in named if isinstance(selector, str)):
-        kind = "in batch" if _is_batch(_pool(options), owner) else "of user"
+        kind = "in batch" if _is_queued_batch(_pool(options), owner) else "of user"
         succeeded.append(_report_group(f' {kind} "{owner}"{matching}', apply(owner), wording))
     if not named:
         succeeded.append(_report_group(matching, apply(), wording))
     return 0 if all(succeeded) else 1
 
 
-def _is_batch(pool: Pool, name: str) -> bool:
+def _is_queued_batch(pool: Pool, name: str) -> bool:
     first = pool.jobs(name, attributes=["JobBatchName", "Owner"], limit=1)
     return any(job.get("JobBatchName") == name != job.get("Owner") for job in first)
 

@@ -3,9 +3,12 @@
 import os
 
 from ..._display.terminal import one_line, say
-from ..._jobs.rerun import carry_out, plan_rerun
+from ..._errors import NoPoolError
+from ..._jobs.rerun import Plan, carry_out, plan_rerun
 from ..._jobs.selection import select
+from ..._pool import Pool
 from ..._report_results import Rerun
+from ..._rpc.connect import LocalNode
 from ..._rpc.transport import run_blocking
 from ..args.flags import Flag, Options, Subcommand, UsageError
 from ..args.selectors import CONSTRAINT, NAME, constraint, schedd_name, selectors
@@ -28,11 +31,23 @@ def _rerun(options: Options) -> int:
     if not plan.clusters:
         say(f"No job has {'ended' if is_for_all else 'failed'}, so none was queued.{unfinished}")
         return 0
-    _tell(run_blocking(carry_out(node, plan)), unfinished)
+    if "wait" in options:
+        from .run import in_some_pool, wait_and_report
+
+        def work(pool: Pool, is_temporary: bool) -> int:
+            return wait_and_report(pool, _queue(pool._node, plan, unfinished).submitted, is_temporary)
+
+        return in_some_pool(Pool(schedd=node.schedd), work)
+    if not (node.has_role or node.schedd or node.is_running()):
+        raise NoPoolError(
+            "no pool is running. Start `pycondor-master`, or add -wait to run the jobs in a temporary pool."
+        )
+    _queue(node, plan, unfinished)
     return 0
 
 
-def _tell(rerun: Rerun, unfinished: str) -> None:
+def _queue(node: LocalNode, plan: Plan, unfinished: str) -> Rerun:
+    rerun = run_blocking(carry_out(node, plan))
     warn(map(one_line, rerun.warnings))
     for each in rerun.submitted:
         old = [old for old, new in rerun.jobs.items() if new.cluster == each.cluster]
@@ -42,6 +57,7 @@ def _tell(rerun: Rerun, unfinished: str) -> None:
         say(f"The earlier standard error is kept in {kept[0].removeprefix(os.getcwd() + os.sep)}{more}.")
     if unfinished:
         say(unfinished.strip())
+    return rerun
 
 
 RERUN = Subcommand(
@@ -51,6 +67,11 @@ RERUN = Subcommand(
     about="It queues the failed jobs again, with the arguments and file names that they had. A NAME=VALUE "
     "is a submit command that changes them. A job that has been rerun counts by its latest run, so the same "
     "command can be repeated until all have succeeded.",
-    flags=[Flag("all", "Also the jobs that succeeded or were removed."), NAME, CONSTRAINT],
+    flags=[
+        Flag("all", "Also the jobs that succeeded or were removed."),
+        Flag("wait", "Wait for them as `run` does, in a temporary pool if none is running."),
+        NAME,
+        CONSTRAINT,
+    ],
     examples=["12", "sweep request_memory=8GB", "-all 12.3"],
 )

@@ -326,7 +326,7 @@ WAIT = Subcommand(
     "ended or been removed, whatever their exit codes.",
     flags=[
         Flag("check", "Exit 1 unless every job succeeded. Do not wait on once only held jobs remain."),
-        Flag("wait SECONDS", "Give up after this long, and exit 1."),
+        Flag("wait TIME", "Give up after this long, and exit 1."),
         Flag("num N", "Wait only until N jobs in the log have finished."),
         Flag("status", "Print a line at each change."),
         Flag("echo", "Print the log's events."),

@@ -14,10 +14,6 @@ _MOST_RANGES = 8
 _BARS, _PLAIN_BARS = " ▁▂▃▄▅▆▇█", " .:-=+*%#"
 
 
-def counts_line(report: Report) -> str:
-    return report.counts
-
-
 def short_form(report: Report, jobs: str) -> list[str]:
     """What went wrong, and what to do next. `jobs` are the words that select them in a command."""
     lines = [
@@ -30,7 +26,7 @@ def short_form(report: Report, jobs: str) -> list[str]:
 def long_form(report: Report, jobs: str) -> list[str]:
     names = f"{', '.join(report.names[:_MOST_RANGES])}: " if report.names else ""
     clusters = f"cluster{'s' * (len(report.clusters) > 1)} {_ranges(report.clusters)}"
-    heading = [f"{names}{report.total} job(s) in {clusters}: {counts_line(report)}."]
+    heading = [f"{names}{report.total} job(s) in {clusters}: {report.counts}."]
     if report.reruns:
         heading.append(
             f"{len(report.reruns)} were rerun, and count by their latest run: {ids(report.reruns)}"

@@ -50,14 +50,14 @@ def shortfall(
     """
     from dataclasses import replace  # Like the report, it is slow to import.
 
-    from .report_text import counts_line, short_form
+    from .report_text import short_form
 
     report, words = pool.report(submitted), "-wait " * is_temporary + words_for(pool, submitted)
     lines = short_form(replace(report, held=0) if is_temporary or is_command else report, words)
     if unmatched_reason:
         idle = sum(job.get("JobStatus") == JobStatus.IDLE for job in jobs)
         lines.append(f"Gave up on {idle} job(s) that this machine cannot run: {unmatched_reason}")
-    return [*failed_node_notes(jobs), *lines, f"{report.total} job(s): {counts_line(report)}."]
+    return [*failed_node_notes(jobs), *lines, f"{report.total} job(s): {report.counts}."]
 
 
 def dag_shortfall(job: ClassAd) -> list[str]:
