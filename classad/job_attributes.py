@@ -2,6 +2,7 @@
 
 from . import dags, endings
 from .parallel import FAILED_NODES, NODES, RENAMED_OUTPUTS
+from .vocabulary import AWAITED, NOT_WAITING
 
 # Every job starts with these. As in HTCondor, the others are undefined until there is something to tell.
 INITIAL = {
@@ -68,7 +69,7 @@ _FACTS = (
     *("CheckpointNumber", "LastCheckpointError", "LastCheckpointPlatform", "RestoreFailedOn"),
     *("FailedOnMachines", "OriginalRequestMemory", MEMORY_EDITED, DATES_IN_DOUBT, UNCONFIRMED),
     *("FilesLeft", "FilesRenamed", "NumFilesRenamed", "StreamsLeft", "StoppedByPolicy"),
-    *(endings.REMOVED_BY_POLICY, endings.ERROR_LINE, "PycondorAwaited", "PycondorDoesNotWait"),
+    *(endings.REMOVED_BY_POLICY, endings.ERROR_LINE, AWAITED, NOT_WAITING),
 )
 # The schedd alone sets these, so what a submitter sends for them is dropped.
 RECORDED = (*INITIAL, *DATES, *_COUNTERS, *_DURATIONS, *_MEASUREMENTS, *EXIT, *_FACTS)

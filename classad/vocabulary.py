@@ -90,6 +90,8 @@ STATED_REQUESTS = {"Memory": "RequestMemoryStated", "Disk": "RequestDiskStated"}
 RETRY_MEMORY = "RetryRequestMemory"  # Sizes, or false. With `Max` or `Increase` added, those commands.
 # The clusters, jobs and batches that must succeed, or only end, before a job starts. Commas part them.
 AFTER, AFTER_ANY = "AfterJobs", "AfterAnyJobs"
+AWAITED = "PycondorAwaited"  # In a cluster's ad while it waits for other jobs.
+NOT_WAITING = "PycondorDoesNotWait"  # In the ad of such a cluster's job that may start all the same.
 WAIT_REASON = "WaitReason"  # Every idle or held job has one.
 ON_TRIAL = (
     "ProgramsOnTrial"  # In a slot's ad, until it is known whether they work: Apptainer, CRIU or an MPI.

@@ -15,6 +15,7 @@ class Trouble:
     error_line: str = ""  # The first job's. Those of the others may differ in their numbers.
     error_file: str = ""  # The first job's, as a full path.
     nodes: tuple[str, ...] = ()  # For a DAG: a line on each node that failed.
+    hold_code: int | None = None  # For held jobs: their HoldReasonCode.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -34,7 +34,7 @@ _SIZES = ["ClusterId", "ProcId", "TotalSubmitProcs", "JobMaterializeNextProcId"]
 ATTRIBUTES = [
     *endings.ATTRIBUTES,
     *_SIZES,
-    *(dags.FAILURES, "JobBatchName", "HoldReason", "NumJobStarts"),
+    *(dags.FAILURES, "JobBatchName", "HoldReason", "HoldReasonCode", "NumJobStarts"),
     *("Iwd", SUBMIT_IWD, "Err", ERROR_LINE, "MemoryUsage", "DiskUsage", "CpusUsage"),
     *("LastRemoteWallClockTime", "RemoteWallClockTime", "AllowedExecuteDuration", "AllowedJobDuration"),
     *("RequestMemory", "RequestDisk", "RequestCpus", "NumInputTransferStarts", *STATED_REQUESTS.values()),
@@ -174,7 +174,8 @@ def _grouped(jobs: Iterable[ClassAd], cause_of: Callable[[ClassAd], str]) -> lis
         key = cause if has_exited(job) else re.sub(r"\d+", "0", cause), re.sub(r"\d+", "0", line)
         if key not in groups:
             path = error_file(job) if job.get("NumJobStarts") else ""
-            groups[key] = Trouble(cause=cause, jobs=[], error_line=line, error_file=path)
+            code = whole(job, "HoldReasonCode") if job.get("JobStatus") == JobStatus.HELD else None
+            groups[key] = Trouble(cause=cause, jobs=[], error_line=line, error_file=path, hold_code=code)
         groups[key].jobs.append(job_id(job))
     return sorted(groups.values(), key=lambda group: -len(group.jobs))
 

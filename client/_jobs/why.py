@@ -7,7 +7,16 @@ from typing import Any
 from ...classad import ClassAd
 from ...classad.endings import ERROR_LINE
 from ...classad.privacy import public_view
-from ...classad.vocabulary import WAIT_REASON, AdType, JobId, JobStatus, Universe
+from ...classad.vocabulary import (
+    AWAITED,
+    NOT_WAITING,
+    WAIT_REASON,
+    AdType,
+    HoldCode,
+    JobId,
+    JobStatus,
+    Universe,
+)
 from ...protocol.commands.inquiries import AnalyseJob, AnalyseMachine
 from ...protocol.commands.queue import QueryJobs, Selection, Tally, WatchJobs
 from ...protocol.errors import PeerError
@@ -56,12 +65,15 @@ async def explain_job(node: LocalNode, ad: ClassAd) -> Explanation:
     details += map(failure_line, failures_of(ad))
     if line := ad.get(ERROR_LINE):
         details.append(f"The last line of its standard error: {line}")
-    if status is JobStatus.HELD:
+    if status is JobStatus.HELD and ad.get("HoldReasonCode") == HoldCode.PREREQUISITE_FAILED:
+        details.append(f"`pycondor release {job}` runs it without waiting.")
+    elif status is JobStatus.HELD:
         details.append(f"Once that is put right, `pycondor release {job}` lets it run again.")
     elif status is JobStatus.IDLE and ad.get("JobUniverse") not in (Universe.LOCAL, Universe.SCHEDULER):
         try:
             analysis = await node.call(Service.NEGOTIATOR, AnalyseJob(public_view(ad)))  # As it is matched.
-            details, changes = details + analysis.lines, analysis.changes
+            if analysis.changes or AWAITED not in ad or NOT_WAITING in ad:  # Else machines are not the cause.
+                details, changes = details + analysis.lines, analysis.changes
         except PoolError as error:
             details.append(f"The negotiator could say no more: {error}")
         with suppress(PoolError):

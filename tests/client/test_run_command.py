@@ -1,6 +1,7 @@
 """`run -- COMMAND`, `submit -- COMMAND` and `copy_to_spool`, in a real pool."""
 
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -101,3 +102,18 @@ def test_a_rerun_of_a_command_has_its_input_and_writes_files(live):
     Path("mended").touch()
     live.wait(live.rerun(cluster).submitted)
     assert Path(f"pycondor-{cluster}.0.out").read_text() == "in"
+
+
+@pytest.mark.parametrize(
+    ("queue", "items"),
+    [
+        (["x in a b", "request_memory=77MB", "unused=1"], ["a", "b"]),
+        (["x", "in", "a=1", "b=2", "request_memory=77MB"], ["a=1", "b=2"]),
+        (["x in", "a=1", "REQUEST_MEMORY = 77MB"], ["a=1"]),
+        (["2", "x=c", "request_memory=77MB"], ["c", "c"]),
+    ],
+)
+def test_settings_may_follow_the_queue_statement(cli, queue, items):
+    ads = cli("submit", "-dry-run", "-", "-queue", *queue, "--", "echo", "$(x)").out
+    assert re.findall(r'(?m)^Arg\w* = "(.+)"', ads) == items
+    assert ads.count("RequestMemory = 77\n") == len(items)

@@ -59,8 +59,7 @@ def test_a_failure_holds_the_next_of_a_chain_until_a_rerun_succeeds(sim, user):
     sim.run_for(70)
     assert len(bad.runs) == 2 and state(second) == (
         FAILED,
-        "It waits for job 1.1, which exited with code 1. It goes on when `pycondor rerun 1` succeeds. "
-        "`pycondor release 2` runs it without waiting.",
+        "It waits for job 1.1, which exited with code 1. It goes on when `pycondor rerun 1` succeeds.",
     )
     assert state(third) == (IDLE, "it waits for 2 to succeed; job 2.0 is held")
     again = rerun(user, bad, runs_for_s=2, exit_code=7)

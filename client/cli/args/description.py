@@ -15,6 +15,7 @@ from .flags import Flag, Options, UsageError, as_usage_errors
 from .given_file import Kind, kind_of, script_command
 
 _ASSIGNMENT = re.compile(r"\+?[A-Za-z_][\w.]*\s*=")
+_WHOLE_QUEUE = r"(?is)[0-9]+|.*\b(in|from|matching)\s+\S.*"
 _ITEMS_FROM_STDIN = r"(?i)\bfrom\s*(\[[^]]*\])?\s*-\s*$"
 
 DESCRIPTION_ARGUMENTS = "[FILE] [NAME=VALUE]... [-- COMMAND...]"
@@ -36,9 +37,10 @@ class Request:
         if self.command and _is_only_end_of_flags(self.command):
             self.command = None
         words = options.words[: len(options.words) - len(self.command or ())]
-        self.settings = [word for word in words if _ASSIGNMENT.match(word) and not os.path.isfile(word)]
+        queue, late_settings = _without_settings(options.values("queue"))
+        self.settings = [*filter(_is_assignment, words), *late_settings]
         self.files = [word for word in words if word not in self.settings] + options.values("file")
-        self.queue = " ".join(options.values("queue")) if "queue" in options else None
+        self.queue = " ".join(queue) if queue else None
         if self.command is not None and self.files:
             raise UsageError(
                 f"{self.files[0]!r} comes before the `--`, and is not NAME=VALUE. "
@@ -133,6 +135,25 @@ class Request:
             raise UsageError(
                 f"{first!r} and {others[0]!r} are both taken for submit files. Submit one at a time."
             )
+
+
+def _is_assignment(word: str) -> bool:
+    return bool(_ASSIGNMENT.match(word)) and not os.path.isfile(word)
+
+
+def _without_settings(words: list[str]) -> tuple[list[str], list[str]]:
+    """Parts the words after `-queue` into its statement, and the NAME=VALUE words that follow that.
+
+    In `-queue x in a=1 b=2` they are items, unless they name a submit command.
+    """
+    is_whole = bool(words and re.fullmatch(_WHOLE_QUEUE, words[0]))
+    end = len(words)
+    while end > 1 and _is_assignment(last := words[end - 1]):
+        name = last.partition("=")[0].strip().lower()
+        if not (is_whole or name in BY_SPELLING or name.startswith(("+", "my.", "request_"))):
+            break
+        end -= 1
+    return words[:end], words[end:]
 
 
 def _is_only_end_of_flags(words: list[str]) -> bool:

@@ -90,6 +90,8 @@ def _ask_schedd(pool: Pool, ids: list[JobId | int], options: Options) -> str:
         if "status" in options:
             say(describe_counts(counts))
         reasons = {"held": counts.held_reason, "idle": counts.idle_reason, "stalled": counts.stalled_reason}
+        if "check" in options and not (counts.idle or counts.running):
+            return  # The report is about to say it.
         for state, reason in reasons.items():
             if reason and (on_terminal() or state == "held") and state not in noted:
                 noted.add(state)

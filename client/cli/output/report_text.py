@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 
-from ....classad.vocabulary import JobId
+from ....classad.vocabulary import HoldCode, JobId
 from ..._jobs.run_files import is_run_file
 from ..._report_results import Report, ResourceUse, Trouble
 
@@ -90,7 +90,7 @@ def _troubles(state: str, groups: list[Trouble], most: int) -> Iterator[str]:
 def _advice(report: Report, jobs: str) -> Iterator[str]:
     if report.failed:
         yield f"`pycondor rerun {jobs}` runs the failed jobs again."
-    if report.held:
+    if report.held and any(each.hold_code != HoldCode.PREREQUISITE_FAILED for each in report.holds):
         yield f"`pycondor release {jobs}` tries the held jobs again, and `pycondor rm {jobs}` removes them."
     if report.forgotten:
         yield "To remember more jobs, raise MAX_HISTORY_LOG on the submit node."

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ....classad import UNDEFINED, ClassAd, dags
 from ....classad.endings import RERUN_OF_CLUSTER
 from ....classad.sharing import inherit_all
-from ....classad.vocabulary import AFTER, AFTER_ANY, JobId
+from ....classad.vocabulary import AFTER, AFTER_ANY, NOT_WAITING, JobId
 from ....protocol.commands.queue import Selection
 from ....protocol.commands.spool import FETCHED, SPOOL_NAME
 from ....protocol.errors import Cause, Refused
@@ -23,7 +23,7 @@ from ...core.pool.queries import in_turns
 from ...core.runtime.context import CannotRun
 from ..authorization import Caller
 from ..holds.dependants import Dependants
-from ..queue.model import NOT_WAITING, Cluster, Job
+from ..queue.model import Cluster, Job
 from ..queue.prerequisites import Gate, Source, Task, bits_of, fault_of, source_of, task_number
 from ..services import Services
 from ..storage.repair import Repairs

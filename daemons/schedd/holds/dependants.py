@@ -8,12 +8,12 @@ import asyncio
 from collections.abc import Callable, Iterator
 
 from ....classad.sharing import remove
-from ....classad.vocabulary import AFTER, AFTER_ANY, HoldCode, JobStatus
+from ....classad.vocabulary import AFTER, AFTER_ANY, AWAITED, HoldCode, JobStatus
 from ....protocol.commands.attempts import Hold
 from ...core.jobs.attributes import text
 from ...core.pool.queries import in_turns
 from ...core.runtime.context import Context
-from ..queue.model import AWAITED, Cluster, Job
+from ..queue.model import Cluster, Job
 from ..queue.prerequisites import Gate, Prerequisites
 from ..queue.state import JobQueue
 from ..storage.group_commit import Journal
@@ -140,14 +140,13 @@ class Dependants:
     def _apply(self, job: Job) -> None:
         gate, now = self.prerequisites.gates.get(job.cluster), self._context.world.now()
         fault = gate.fault if gate and job.waits_for_others else ""
-        reason = f"{fault} `pycondor release {job.id.cluster}` runs it without waiting."
         if job.is_held_for_others and not fault:
             cause = "a failed job that it waits for is being run again" if gate else "its wait is over"
             self._queue.release_dependant(job, f"as {cause}", now)
-        elif job.is_held_for_others and job.ad.get("HoldReason") != reason:
-            self._queue.record(job, {"HoldReason": reason})
+        elif job.is_held_for_others and job.ad.get("HoldReason") != fault:
+            self._queue.record(job, {"HoldReason": fault})
         elif job.status is JobStatus.IDLE and fault:
-            self._queue.hold(job, Hold(HoldCode.PREREQUISITE_FAILED.value, 0, reason), now)
+            self._queue.hold(job, Hold(HoldCode.PREREQUISITE_FAILED.value, 0, fault), now)
         elif job.status is JobStatus.IDLE and not job.attempt:
             self._queue.recheck_bar(job)
 

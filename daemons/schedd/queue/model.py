@@ -8,7 +8,7 @@ from random import Random
 from typing import TYPE_CHECKING, NamedTuple
 
 from ....classad import ClassAd, dags
-from ....classad.vocabulary import HoldCode, JobId, JobStatus
+from ....classad.vocabulary import NOT_WAITING, HoldCode, JobId, JobStatus
 from ....protocol.commands.attempts import Assignment, Hold, Outcome, Post, means_suspended
 from ....protocol.commands.claims import ClaimKey
 from ....protocol.commands.spool import SPOOL_NAME, SUBMIT_LOG
@@ -21,8 +21,6 @@ from .meter import Meter
 if TYPE_CHECKING:
     from .autoclusters import Autocluster
 
-AWAITED = "PycondorAwaited"  # In a cluster's ad while it waits for other jobs. See prerequisites.py.
-NOT_WAITING = "PycondorDoesNotWait"  # In the ad of such a cluster's job that may start all the same.
 CHECKPOINT_MARK = "PycondorUsesCheckpoints"
 FAILED_ON = "FailedOnMachines"
 FIRST_MEMORY = "OriginalRequestMemory"

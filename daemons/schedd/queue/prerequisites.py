@@ -20,10 +20,10 @@ from typing import Any, NamedTuple, TypeVar
 from ....classad import ClassAd, dags
 from ....classad.endings import RERUN_OF_CLUSTER, Ending, ending_of, first_job, has_exited
 from ....classad.parallel import FAILED_NODES
-from ....classad.vocabulary import JobId
+from ....classad.vocabulary import AWAITED, JobId
 from ....protocol.commands.attempts import Exit
 from ...core.jobs.attributes import text
-from .model import AWAITED, Cluster, Job
+from .model import Cluster, Job
 
 T = TypeVar("T")
 

@@ -35,7 +35,7 @@ from ....classad.endings import REMOVED_BY_POLICY
 from ....classad.job_attributes import UNCONFIRMED
 from ....classad.parallel import is_parallel
 from ....classad.sharing import names_set_by
-from ....classad.vocabulary import HoldCode, JobId, JobStatus
+from ....classad.vocabulary import AWAITED, NOT_WAITING, HoldCode, JobId, JobStatus
 from ....protocol.commands.attempts import Exit, Hold, Outcome, Progress
 from ....protocol.formats import event_log
 from ....protocol.formats.event_log import JobEvent
@@ -43,12 +43,10 @@ from ....protocol.transfer.checkpoints import CheckpointPlan
 from ...core.jobs.attributes import number, text
 from . import events, job_attributes, policy, spooled_ads
 from .model import (
-    AWAITED,
     CHECKPOINT_MARK,
     FIRST_MEMORY,
     MAIL_NAMES,
     MATERIALIZE_LIMITS,
-    NOT_WAITING,
     ON_A_MACHINE,
     UNMATERIALIZED_MARK,
     Allowance,

@@ -16,6 +16,8 @@ from ....classad.sharing import factored, inherit_all, without
 from ....classad.vocabulary import (
     AFTER,
     AFTER_ANY,
+    AWAITED,
+    NOT_WAITING,
     STATED_REQUESTS,
     WAIT_REASON,
     HoldCode,
@@ -36,7 +38,7 @@ from ...core.jobs.job_files import LOCAL_UNIVERSES, PATH_ATTRIBUTES, JobFiles
 from ..claims import claim_backoff
 from ..claims.parallel.node_ads import edit_every_group, fold_groups
 from ..queue import spooled_ads
-from ..queue.model import AWAITED, CHECKPOINT_MARK, NOT_WAITING, UNMATERIALIZED_MARK, Cluster, Job
+from ..queue.model import CHECKPOINT_MARK, UNMATERIALIZED_MARK, Cluster, Job
 
 _UNIVERSES = (Universe.VANILLA, Universe.STANDARD, Universe.PARALLEL, *LOCAL_UNIVERSES)
 _FIRST_STATUSES = {status.value: status for status in (JobStatus.IDLE, JobStatus.HELD)}
