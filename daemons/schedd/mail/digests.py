@@ -7,6 +7,7 @@ from enum import IntEnum
 
 from ....classad import ClassAd
 from ....classad.dags import NODE_NAME
+from ....classad.endings import Ending, ending_of
 from ....classad.parallel import FAILED_NODES
 from ....classad.privacy import public_text
 from ....classad.vocabulary import HoldCode, JobStatus
@@ -70,7 +71,8 @@ class Digest:
     def hear(self, job: Job, notification: Notification) -> None:
         """The job has just started for the first time, been held, completed or been removed."""
         is_own = job.id.cluster == self.cluster and job.ad.get("TotalSubmitProcs") == 1
-        what, why, has_failed = _news(job)
+        (what, why), ending = _news(job), ending_of(job.ad)
+        has_failed = ending is Ending.FAILED
         is_held, has_ended = job.status is JobStatus.HELD, job.status in _ENDS
         if is_own:
             self.headline, self.details = what, _details(job.ad, "" if is_held else why)
@@ -82,8 +84,8 @@ class Digest:
                 self.more_troubles += 1
         if not (is_own and self.is_dag):
             self.failed += has_failed
-            self.succeeded += job.status is JobStatus.COMPLETED and not has_failed
-            self.removed += job.status is JobStatus.REMOVED
+            self.succeeded += ending is Ending.SUCCEEDED
+            self.removed += ending is Ending.REMOVED
         is_alarm = (has_failed or is_held) and notification is not Notification.COMPLETE
         self.is_starting |= notification is Notification.START and not self.was_sent
         self.has_news |= is_alarm or (has_ended and notification is not Notification.ERROR)
@@ -116,21 +118,21 @@ def is_of_interest(job: Job, notification: Notification) -> bool:
     return notification is not Notification.NEVER and not is_held_by_hand
 
 
-def _news(job: Job) -> tuple[str, str, bool]:
-    """What has happened, in none of the user's words; why; and whether the job has failed."""
+def _news(job: Job) -> tuple[str, str]:
+    """What has happened, in none of the user's words, and why."""
     ad = job.ad
     match job.status:
         case JobStatus.RUNNING:
-            return "has started", f"it runs on {text(ad, 'RemoteHost')}", False
+            return "has started", f"it runs on {text(ad, 'RemoteHost')}"
         case JobStatus.HELD:
-            return "was held", text(ad, "HoldReason"), False
+            return "was held", text(ad, "HoldReason")
         case JobStatus.REMOVED:
-            return "was removed", text(ad, "RemoveReason"), False
+            return "was removed", text(ad, "RemoveReason")
     if ad.get("ExitBySignal"):
-        return f"was killed by signal {number(ad, 'ExitSignal')}", "", True
+        return f"was killed by signal {number(ad, 'ExitSignal')}", ""
     if (code := number(ad, "ExitCode")) != number(ad, "JobSuccessExitCode"):
-        return f"failed with exit code {code}", "", True
-    return ("had a node that failed", "", True) if ad.get(FAILED_NODES) else ("succeeded", "", False)
+        return f"failed with exit code {code}", ""
+    return "had a node that failed" if ad.get(FAILED_NODES) else "succeeded", ""
 
 
 def _details(ad: ClassAd, why: str) -> list[str]:

@@ -57,6 +57,7 @@ def test_each_kind_of_notification_mails_what_it_names(sim, server, user):
         user.submit(runs_for_s=1, exit_code=3, success_exit_code=3, **asked)
         user.submit(requirements=False, **asked).remove()
         user.submit(requirements=False, **asked).hold()
+        user.submit(requirements=False, periodic_remove=True, **asked)
     sim.run_for(60)
     told = {}
     for mail in server.mails:
@@ -64,10 +65,10 @@ def test_each_kind_of_notification_mails_what_it_names(sim, server, user):
         told.setdefault(mail.recipients[0].removesuffix("@example.org"), []).extend(
             line.partition("(program) ")[2] for line in lines
         )
-    ends = ["failed with exit code 3", "succeeded", "succeeded", "was removed"]
+    ends = ["failed with exit code 3", "succeeded", "succeeded", "was removed", "was removed"]
     assert {wish: sorted(news) for wish, news in told.items()} == {
         "complete": ends,
-        "error": ["failed with exit code 3", "was held"],
+        "error": ["failed with exit code 3", "was held", "was removed"],
         "always": sorted([*ends, "was held"]),
         "start": ["has started"] * 4,
     }
