@@ -68,7 +68,7 @@ def _runs(numbers: list[int]) -> Iterator[str]:
 
 
 def _cut(words: list[str], gap: str) -> str:
-    return gap.join(words[:_MOST_RANGES]) + (f"{gap}..." if words[_MOST_RANGES:] else "")
+    return gap.join(words[:_MOST_RANGES]) + (" and more" if words[_MOST_RANGES:] else "")
 
 
 def _troubles(state: str, groups: list[Trouble], most: int) -> Iterator[str]:
