@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 from ..classad import UNDEFINED, ClassAd
+from ..classad.vocabulary import JobId
 from ..classad.wire import to_wire
 from ..config import Config, knobs
 from ..config.submit import Submission, SubmitDescription, complete_job_ad
 from ..config.submit.python_values import Supply
+from ._results import Submitted
 
 if TYPE_CHECKING:
     from ._dag.options import DagOptions
@@ -250,7 +252,15 @@ def _of_mapping(
         raise TypeError("a ClassAd holds attributes, not submit commands: use Description.from_ads([ad])")
     if isinstance(items, str | Mapping):
         raise TypeError("items is a list with an entry for each job, such as [{'n': 1}, {'n': 2}]")
+    commands = {name: _with_cluster_numbers(value) for name, value in commands.items()}
     return SubmitDescription.from_mapping(commands, cwd=_folder(cwd), count=count, items=items)
+
+
+def _with_cluster_numbers(value: object) -> object:
+    """For `after`, which takes what a submit has returned."""
+    if isinstance(value, JobId | Submitted):
+        return str(value.cluster if isinstance(value, Submitted) else value)
+    return list(map(_with_cluster_numbers, value)) if type(value) is list else value
 
 
 def _folder(cwd: PathName | None) -> str:

@@ -262,9 +262,23 @@ class PoolMethods(BasePool):
         With `check`, it raises JobsFailedError unless every job has succeeded.
         """
         jobs = list(jobs) if isinstance(jobs, Iterator) else jobs
-        await operations.wait(self._node, jobs, constraint, timeout_s, progress, through_holds)
-        if check and (report := await self.report(jobs, constraint=constraint)).succeeded < report.total:
+        await operations.wait(
+            self._node,
+            jobs,
+            constraint,
+            timeout_s,
+            progress,
+            through_holds,
+            is_check=check and not through_holds,
+        )
+        if not check:
+            return
+        if (report := await self.report(jobs, constraint=constraint)).succeeded < report.total:
             raise JobsFailedError(f"not every job succeeded: {report.counts}")
+        if jobs and constraint is None and not report.total:
+            raise JobsFailedError(
+                "no such job is in the queue or the history, so none is known to have succeeded"
+            )
 
     async def events(
         self, log: str | os.PathLike[str], *, timeout_s: float | None = None

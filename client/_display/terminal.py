@@ -56,6 +56,11 @@ def _size() -> os.terminal_size:
         return os.terminal_size((0, 0))
 
 
+def is_piped_shim() -> bool:
+    """Some callers of the shims take any word on standard error for a fault. Shims start Python with -P."""
+    return sys.orig_argv[1:2] == ["-P"] and not on_terminal()
+
+
 def one_line(text: str) -> str:
     """With escapes for whatever is not printable."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -20,14 +20,17 @@ from .selection import Constraint, Jobs
 
 # Their attributes count only through OnExitRemove, which the commands also set.
 _RETRIES = ("jobmaxretries", "jobsuccessexitcode")
+_IN_LOWER_CASE = ("arguments", "args", "environment", "env")  # Spelt otherwise, they are attributes.
+_AMOUNTS = {f"request{each}": f"request_{each}" for each in ("memory", "disk", "cpus", "gpus")}
+_HIDDEN_BY = {"args": "Arguments", "env": "Environment"}
 _ONE_LETTER_OFF = 0.9
 _HAS_ENDED = "not edited, because it has ended. `pycondor rerun` runs it again, with other settings"
 
 
 def is_submit_name(name: str) -> bool:
-    """Whether the name stands for a submit command. Of those that are attributes too, the attribute wins."""
+    """Whether the name stands for a submit command. If it is an attribute too, that mostly wins."""
     key = name.lower()
-    if key in _RETRIES or key.startswith("request_"):
+    if key in _RETRIES or name in _IN_LOWER_CASE or key.startswith("request_"):
         return True
     if not name.islower() and "_" not in name:  # Most edits are spared the slow import.
         return False
@@ -44,6 +47,12 @@ async def edit(
     if not changes:
         raise ValueError("there are no attributes to set")
     selection = chosen(jobs, constraint)
+    changes = {
+        _AMOUNTS.get(name.lower(), name) if isinstance(value, str) else name: value  # As in "4GB".
+        for name, value in changes.items()
+    }
+    if "hold" in changes:
+        raise SubmitError("hold", "it is read only at submit. Use `pycondor hold` or `pycondor release`.")
     commands = {name: value for name, value in changes.items() if is_submit_name(name)}
     given = {name: value for name, value in changes.items() if name not in commands}
     await _refuse_misspelt(node, selection, [name for name in given if not name.startswith("+")])
@@ -61,8 +70,13 @@ async def edit(
 
 async def _refuse_misspelt(node: LocalNode, selection: Selection, names: list[str]) -> None:
     """A job may have any attribute. But a new one that is nearly a known name would only be ignored."""
-    if not names or not (first := await collect(node, Service.SCHEDD, QueryJobs(selection, names, 1))):
+    hidden = {name: _HIDDEN_BY[name.lower()] for name in names if name.lower() in _HIDDEN_BY}
+    request = QueryJobs(selection, [*names, *hidden.values()], 1)
+    if not names or not (first := await collect(node, Service.SCHEDD, request)):
         return
+    for name, other in hidden.items():
+        if isinstance(first[0].get(other), str) and other.lower() not in map(str.lower, names):
+            raise SubmitError(name, f"the job reads {other} in its place, so the edit would have no effect.")
     if not (new := [name for name in names if name not in first[0]]):
         return
     from ...config.submit.commands import COMMANDS
@@ -70,7 +84,8 @@ async def _refuse_misspelt(node: LocalNode, selection: Selection, names: list[st
     known = [*COMMANDS, *filter(None, (command.attribute for command in COMMANDS.values()))]
     lowered = set(map(str.lower, (*known, *SET_LATER)))
     for name in new:
-        if name.lower() not in lowered and (meant := closest(name, known, _ONE_LETTER_OFF)):
+        meant = _AMOUNTS.get(f"request{name.lower()}") or closest(name, known, _ONE_LETTER_OFF)
+        if name.lower() not in lowered and meant:
             raise SubmitError(
                 name,
                 f"no job reads this, so the edit would have no effect. Did you mean {meant}? "
@@ -82,11 +97,11 @@ async def _edit_by_commands(
     node: LocalNode, selection: Selection, commands: Mapping[str, object], attributes: ClassAd
 ) -> ActionResult:
     """What a command sets depends on the job, so each kind of job gets an edit of its own."""
-    from ...config.submit.amendments import CONTEXT, Amendments
+    from ...config.submit.amendments import Amendments
 
     config = await node.transport.offload(node.config)
     amendments = Amendments(commands, config, os.environ)
-    request = QueryJobs(selection, ["ClusterId", "ProcId", "JobStatus", *CONTEXT])
+    request = QueryJobs(selection, ["ClusterId", "ProcId", "JobStatus", *amendments.context])
     total = ActionResult(changed=[], refused={})
     alike: dict[int, tuple[ClassAd, list[JobId]]] = {}
     for job in await collect(node, Service.SCHEDD, request):

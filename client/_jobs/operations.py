@@ -180,6 +180,10 @@ async def change(node: LocalNode, request: Command[Any]) -> ActionResult:
     return result
 
 
+class Stranded(JobsHeldError):
+    """The only jobs that are not held wait for others that are, because of a failure."""
+
+
 async def wait(
     node: LocalNode,
     jobs: Jobs | None,
@@ -187,8 +191,11 @@ async def wait(
     timeout_s: float | None,
     progress: Callable[[JobCounts], object] | None,
     through_holds: bool,
+    *,
+    is_check: bool = False,
 ) -> None:
-    request = WatchJobs(select(jobs, constraint), wants_progress=progress is not None)
+    """A check also ends, with Stranded, when the jobs can go on only after a rerun."""
+    request = WatchJobs(select(jobs, constraint), wants_progress=is_check or progress is not None)
     request.selection.reruns_of = request.selection.clusters
     deadline = None if timeout_s is None else time.monotonic() + timeout_s
     latest: JobCounts | None = None
@@ -210,6 +217,8 @@ async def wait(
         is_news, latest = counts != latest, counts
         if progress and is_news:
             progress(counts)
+        if is_check and tally.stranded_reason and not (tally.leaving or tally.to_be_released):
+            raise Stranded(f"{tally.idle} job(s) wait behind one that is held. {tally.stranded_reason}")
         can_move = tally.idle or tally.running or tally.leaving or tally.to_be_released
         if tally.held and not can_move and not through_holds:
             others = f"keep {tally.unborn} more waiting" if tally.unborn else "no others remain"

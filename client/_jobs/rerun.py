@@ -32,6 +32,7 @@ from .._rpc.connect import LocalNode
 from .._spool.path_signature import PathSigner
 from .operations import collect
 from .report import error_file, from_queue_and_history, latest_jobs
+from .rerun_order import Awaited, awaited_jobs, set_lists
 from .run_files import kept_streams
 from .submit import submit
 
@@ -51,12 +52,15 @@ class Plan:
     commands: Mapping[str, object]
     unfinished: int
     is_for_all: bool
+    awaited: Awaited
 
 
 async def plan_rerun(
     node: LocalNode, selection: Selection, commands: Mapping[str, object], *, is_for_all: bool
 ) -> Plan:
     """Chooses the jobs, and reads their ads. Raises RefusedError if one of them cannot be run again."""
+    if not isinstance(commands, Mapping):
+        raise TypeError('commands maps names to values, as in {"request_memory": "4GB"}')
     found, _ = await latest_jobs(node, selection, [*endings.ATTRIBUTES, dags.PARENT_JOB, dags.DAG_FILE])
     if not found:
         raise RefusedError(
@@ -73,7 +77,8 @@ async def plan_rerun(
                 f"job {job_id(job)} was interactive. Use `pycondor submit -interactive` again."
             )
         clusters.setdefault(first.cluster, []).append(job)
-    return Plan(list(clusters.values()), commands, len(found) - len(ended), is_for_all)
+    awaited = await awaited_jobs(node, ads)
+    return Plan(list(clusters.values()), commands, len(found) - len(ended), is_for_all, awaited)
 
 
 def _without_nodes(chosen: list[ClassAd], selected: list[ClassAd]) -> list[ClassAd]:
@@ -111,7 +116,7 @@ async def carry_out(node: LocalNode, plan: Plan) -> Rerun:
     jobs: dict[JobId, JobId] = {}
     kept: list[str] = []
     for old in plan.clusters:
-        description = Description._expanding(partial(_expand, old, plan, kept, node.schedd is None))
+        description = Description._expanding(partial(_expand, old, plan, jobs, kept, node.schedd is None))
         try:
             submitted.append(new := await submit(node, description, None, None, SPOOL_NAME in old[0]))
         except PoolError as error:
@@ -126,13 +131,19 @@ async def carry_out(node: LocalNode, plan: Plan) -> Rerun:
 
 
 def _expand(
-    old: list[ClassAd], plan: Plan, kept: list[str], is_here: bool, inputs: ExpansionInputs
+    old: list[ClassAd],
+    plan: Plan,
+    queued: dict[JobId, JobId],
+    kept: list[str],
+    is_here: bool,
+    inputs: ExpansionInputs,
 ) -> Submission:
     """Makes the new jobs' ads, and then copies the old jobs' standard error, adding to `kept`."""
     if (owner := old[0].get("Owner")) != inputs.owner:
         raise RefusedError(f"job {job_id(old[0])} belongs to {owner}, who alone can run it again.")
     is_whole = plan.is_for_all and len(old) == whole(old[0], "TotalSubmitProcs") and RERUN_OF not in old[0]
     ads = [each for job in old for each in _as_new(job, is_whole=is_whole, is_for_all=plan.is_for_all)]
+    set_lists(ads, old, plan.awaited, queued)
     amendments = Amendments(plan.commands, inputs.config, os.environ) if plan.commands else None
     if amendments and dags.DAG_FILE in ads[0]:
         raise RefusedError("a DAG's nodes take their settings from their submit files. Change those.")
@@ -158,12 +169,10 @@ def _as_new(job: ClassAd, *, is_whole: bool, is_for_all: bool) -> list[ClassAd]:
     facts: dict[str, object] = {"JobStatus": JobStatus.IDLE.value, RERUN_OF: str(first)}
     if not is_whole and (since := _shared_folder_since(job)):
         facts[RERUN_SINCE] = since
-    if job.get("NumJobStarts"):  # What it waited for has happened.
-        facts |= dict.fromkeys(("AfterJobs", "AfterAnyJobs"), UNDEFINED)
     facts |= kept_streams(job)
     if dags.DAG_FILE in job:
-        *words, text = job_arguments(job)
-        options = replace(DagOptions.from_text(text), force=is_for_all, rescue=None)
+        *words, last = job_arguments(job)
+        options = replace(DagOptions.from_text(last), force=is_for_all, rescue=None)
         facts["Arguments"] = join_words([*words, options.as_text()])
     ads = []
     for group in node_groups(job):

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +25,7 @@ from ...protocol.commands.queue import (
 from ...protocol.errors import Cause, Refused
 from ...protocol.formats.file_notes import FILES_RENAMED
 from ...protocol.rpc.connection import Connection, Outgoing
+from ...protocol.transfer.earlier_errors import keep_error_file
 from ...protocol.wire.codec import decode
 from .._dag.records import log_path
 from .._display.job_columns import job_id
@@ -106,6 +108,13 @@ class NodeJobs:
             job_id(ad): log_path(ad[dags.DAG_FILE]) if dags.DAG_FILE in ad else error_file(ad)
             for ad in await self._find(Selection(jobs), _FILE_ATTRIBUTES)
         }
+
+    async def keep_error_files(self, jobs: list[JobId]) -> None:
+        """A retry or a rescue would write over them. One that cannot be copied does not stop the DAG."""
+        for ad in await self._find(Selection(jobs), [*_FILE_ATTRIBUTES, "NumJobStarts"]):
+            if ad.get("NumJobStarts") and dags.DAG_FILE not in ad and (path := error_file(ad)):
+                with suppress(OSError):
+                    await asyncio.to_thread(keep_error_file, path, ad)
 
     async def has_name_clashes(self, cluster: int) -> bool:
         """Whether its jobs returned files of one name, which a job of another cluster would replace."""

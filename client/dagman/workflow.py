@@ -286,6 +286,11 @@ class Workflow:
         codes = await self._jobs.outcome(
             tried, most, removes_siblings=self._settings.removes_siblings if removes is None else removes
         )
+        failed = [
+            JobId(tried.cluster, proc) for proc, code in tried.codes.items() if code not in (0, REMOVED)
+        ]
+        if failed and (codes[-1] or "POST" in node.scripts):
+            await self._jobs.keep_error_files(failed)
         if tried.failures and not codes[-1]:
             self._log.warning("Node %s tolerates its %d failed job(s)", node.name, tried.failures)
             for failure in await self._failures(node, _Result("JOB", 0, tried.cluster, codes[:-1])):

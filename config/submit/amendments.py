@@ -7,6 +7,7 @@ from ...classad import UNDEFINED, ClassAd, Expr
 from ...classad.matching import conjuncts, references
 from ...classad.printing import format_value
 from ..errors import SubmitError, closest
+from ..job_text import job_environment, join_words
 from ..settings import Config
 from ..statements import MacroAssignment, Queue, Statement
 from .commands import BY_SPELLING, Support
@@ -14,11 +15,14 @@ from .description import SubmitDescription
 from .expansion import Submission
 from .python_values import as_text
 
-CONTEXT = ("Requirements", "ShouldTransferFiles", "JobMaxRetries", "JobSuccessExitCode", "OnExitRemove")
+_CONTEXT = ("Requirements", "ShouldTransferFiles", "JobMaxRetries", "JobSuccessExitCode", "OnExitRemove")
 
 _PLACE = "the command line"
 # A job's other attributes were worked out from these.
-_FIXED = ("universe", "executable", "shell", "initialdir", "machine_count", "mpi", "skip_filechecks")
+_FIXED = (
+    *("universe", "executable", "shell", "initialdir", "machine_count", "mpi", "skip_filechecks"),
+    *("transfer_executable", "copy_to_spool"),
+)
 _PLATFORM = {"arch", "opsys"}
 
 
@@ -29,14 +33,18 @@ class Amendments:
         self.warnings: dict[str, None] = {}
         self._commands = {name: as_text(name, value) for name, value in commands.items()}
         self._config, self._environ, self._now = config, environ, time.time()
-        self._known: dict[str, ClassAd] = {}
+        self._known: dict[tuple[str, ...], ClassAd] = {}
         for name, value in self._commands.items():
             _check(name, value)
+        names = {BY_SPELLING[key].name for key in map(str.lower, commands) if key in BY_SPELLING}
+        self._sets_variables = not names.isdisjoint(("environment", "getenv"))
+        # The attributes of a job that `of` reads.
+        self.context = [*_CONTEXT, *(("Environment", "Env", "EnvDelim") if self._sets_variables else ())]
         self.of(ClassAd())
 
     def of(self, job: ClassAd) -> ClassAd:
-        """The attributes to set. Jobs that are alike in the `CONTEXT` get the same object."""
-        key = repr([str(job.get(name)) for name in CONTEXT])
+        """The attributes to set. Jobs that are alike in the `context` get the same object."""
+        key = tuple(str(job.get(name)) for name in self.context)
         if key not in self._known:
             self._known[key] = self._work_out(job)
         return self._known[key]
@@ -54,6 +62,8 @@ class Amendments:
         )
         if "Requirements" in changed:
             changed["Requirements"] = _requirements(job, old, new, is_replaced="Requirements" in named)
+        if self._sets_variables:
+            changed["Environment"] = _environment(job, new)
         return changed
 
     def _expand(self, commands: dict[str, str]) -> Submission:
@@ -93,6 +103,19 @@ def _context(job: ClassAd) -> dict[str, str]:
     if "max_retries" not in own and "OnExitRemove" in job:  # Or that is part of what max_retries has written.
         own["on_exit_remove"] = format_value(job["OnExitRemove"], old_syntax=True)
     return {"executable": "program", "transfer_executable": "false", "skip_filechecks": "true", **own}
+
+
+def _environment(job: ClassAd, after: ClassAd) -> str:
+    """The job's variables with the new ones. Many came from `getenv`, so nobody could list them again."""
+    if not (added := job_environment(after)):
+        raise SubmitError(
+            _PLACE,
+            "this sets no variable, and the job keeps those that it has. Write environment=NAME=VALUE.",
+        )
+    try:
+        return join_words(f"{name}={value}" for name, value in (job_environment(job) | added).items())
+    except ValueError as error:
+        raise SubmitError(_PLACE, f"the job's Environment cannot be added to: {error}.") from None
 
 
 def _requirements(job: ClassAd, before: ClassAd, after: ClassAd, *, is_replaced: bool) -> Expr:

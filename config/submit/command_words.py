@@ -41,12 +41,15 @@ def is_own_program(name: str, cwd: str) -> bool:
 def named_files(words: list[str], folder: str) -> list[str]:
     """The files in or below the folder that are a word, or the value in one such as `--data=FILE`."""
     names = (os.path.normpath(name) for word in words for name in (word, word.partition("=")[2]) if name)
-    return [name for name in dict.fromkeys(names) if _can_be_listed(name) and _is_readable(folder, name)]
+    return [name for name in dict.fromkeys(names) if _is_inside(name) and _is_readable(folder, name)]
 
 
-def _can_be_listed(name: str) -> bool:
-    is_inside = not os.path.splitdrive(name)[0] and name.split(os.sep)[0] not in ("", os.pardir)
-    return is_inside and name.isprintable() and name == name.strip() and "," not in name and "$$(" not in name
+def _is_inside(name: str) -> bool:
+    return not os.path.splitdrive(name)[0] and name.split(os.sep)[0] not in ("", os.pardir)
+
+
+def can_be_listed(name: str) -> bool:
+    return name.isprintable() and name == name.strip() and "," not in name and "$$(" not in name
 
 
 def _is_readable(folder: str, name: str) -> bool:

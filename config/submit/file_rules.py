@@ -11,7 +11,7 @@ from ..paths import HERE, NULL_FILE
 from ..transfer_names import with_choices_listed
 from . import values
 from .after_rules import waits_for_others
-from .command_words import named_files
+from .command_words import can_be_listed, named_files
 from .container_rules import image
 from .job import JobCursor
 from .program_rules import program, universe
@@ -197,6 +197,14 @@ def _files_in_command(job: JobCursor) -> list[str]:
     if not job.context.macros.has_command or job.derive(transfer_mode) == "NO":
         return []
     names = named_files(job.read("arguments", parse_arguments) or [], job.derive(initial_dir))
+    for name in [name for name in names if not can_be_listed(name)]:
+        names.remove(name)
+        job.warn(
+            "arguments",
+            "unsent",
+            f"a file with a name such as {shown(name)} cannot be sent to a job's sandbox. "
+            "Rename it, or add should_transfer_files=NO.",
+        )
     keeps_folders = job.read("preserve_relative_paths", values.boolean)
     return [HERE.with_slashes(name) for name in names if keeps_folders or not os.path.dirname(name)]
 

@@ -28,6 +28,7 @@ UNIVERSES = {
     "container": 5,
 }
 _IMAGES = {"docker": ("docker_image", "WantDocker"), "container": ("container_image", "WantContainer")}
+_INTERPRETER = r"(python[0-9.]*|(ba|da|z)?sh|Rscript|perl|ruby|julia|node)(\.exe)?"
 # A join token in the submitter's shell would be readable by everyone who can list the queue.
 _NEVER_COPIED = ("PYCONDOR_JOIN",)
 
@@ -155,6 +156,14 @@ def _frozen(job: JobCursor, command: str, *, is_here: bool) -> str:
             "absent",
             "copy_to_spool has no effect, because the executable is not one file that is sent from here.",
         )
+    elif re.fullmatch(_INTERPRETER, name := os.path.basename(command)):
+        message = (
+            f"copy_to_spool freezes {name}, and not the script that it runs. "
+            "Give the script a #! line, and name it as the program."
+        )
+        if job.context.macros.has_command:
+            raise job.fault("copy_to_spool", message)
+        job.warn("copy_to_spool", "interpreter", message)
     if not is_here or job.context.dry_run:
         return command
     try:

@@ -182,6 +182,7 @@ class Schedd:
             self._file_waits,
             outbox,
             self._system_rules,
+            self._dependants.prerequisites,
         )
         self._mutations = Mutations(
             services,

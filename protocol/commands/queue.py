@@ -87,6 +87,7 @@ class Tally:
     is_hopeless: bool = False  # Time alone will not end `idle_reason`.
     is_judged: bool = True  # The negotiator has seen all of its owners' idle jobs.
     stalled_reason: str | None = None  # Which file server one of the running jobs waits for.
+    stranded_reason: str | None = None  # The failure that all the idle jobs wait behind, through other jobs.
 
     @property
     def total(self) -> int:

@@ -31,9 +31,7 @@ def keep_error_file(path: str, job: ClassAd) -> str | None:
     def create(name: str, flags: int) -> int:
         return os.open(name, flags, stat.S_IMODE(status.st_mode) | stat.S_IWUSR)
 
-    part = f"{kept}.part"
-    if os.path.lexists(part):
-        os.unlink(part)
+    part = f"{kept}.{os.urandom(4).hex()}.part"  # Two reruns may be copying it at once.
     with open(path, "rb", opener=open_promptly) as source:
         try:
             with open(part, "xb", opener=create) as copy:

@@ -9,13 +9,22 @@ import pytest
 from pycondor.classad import ClassAd, Expr
 from pycondor.classad.endings import HAS_FAILED, Ending, ending_of
 from pycondor.classad.privacy import public_view
-from pycondor.client import Description, JobId, JobsFailedError, RefusedError, ResourceUse, SubmitError
+from pycondor.client import (
+    Description,
+    JobId,
+    JobsFailedError,
+    JobsHeldError,
+    RefusedError,
+    ResourceUse,
+    SubmitError,
+)
 from pycondor.client._jobs import rerun
 from pycondor.client._jobs.report import summarise
+from pycondor.client._jobs.selection import select
+from pycondor.client._rpc.transport import run_blocking
 from tests.client.commands import COLOUR, on_terminal
 
-# It fails as its argument says, until the file `mended` exists.from pycondor.client._jobs import rerun
-
+# It fails as its argument says, until the file `mended` exists.
 SCRIPT = """#!/bin/sh
 echo "ran $1" > "result.$1"
 [ -e "$MENDED" ] && exit 0
@@ -185,6 +194,8 @@ def test_a_batch_name_selects_only_that_batch(live, cli):
             "OnExitRemove",
             "NumJobCompletions > JobMaxRetries || ExitCode =?= 0 || ExitCode == 7",
         ),
+        (["arguments", "a b"], "Args", "a b"),
+        (["environment=A=1"], "Environment", "A=1"),
         (["+RequestMemry", "5"], "RequestMemry", "5"),
     ],
 )
@@ -208,14 +219,89 @@ def test_an_edited_request_for_a_gpu_keeps_the_jobs_own_requirements(live):
         ("request_memroy", "Did you mean request_memory?"),
         ("next_job_start_delay", "would have no effect"),
         ("universe", "cannot be changed"),
+        ("copy_to_spool", "cannot be changed"),
+        ("cpus", "Did you mean request_cpus?"),
+        ("getenv", "sets no variable"),
+        ("hold", "pycondor release"),
+        ("Args", "reads Arguments in its place"),
     ],
 )
 def test_an_edit_that_would_have_no_effect_is_refused(live, name, cause):
-    job = live.submit({"executable": "/bin/true", "hold": True})
+    job = live.submit({"executable": "/bin/true", "hold": True, "arguments": ["a b"]})
     before = live.jobs(job)
     with pytest.raises(SubmitError, match=cause.replace("?", "")):
         live.edit(job, {name: 5})
     assert [ad["Requirements"] for ad in live.jobs(job)] == [before[0]["Requirements"]]
+
+
+def test_an_amount_that_python_gives_as_text_is_read_with_its_unit(live):
+    live.edit(job := live.submit({"executable": "/bin/true", "hold": True}), {"RequestMemory": "4GB"})
+    assert live.jobs(job)[0]["RequestMemory"] == 4096
+
+
+def test_a_rerun_adds_variables_to_those_that_the_job_had(live, monkeypatch):
+    monkeypatch.setenv("KEPT", "it's here")
+    live.wait(first := live.submit(Description.from_command(["sh", "-c", "echo $KEPT $NEW; exit 1"])))
+    monkeypatch.delenv("KEPT")
+    live.wait(live.rerun(first, {"environment": "NEW=too"}).submitted)
+    assert Path(f"pycondor-{first.cluster}.0.out").read_text() == "it's here too\n"
+
+
+def test_of_two_reruns_at_once_only_one_is_queued(live):
+    cluster, node = submit(live, "#!/bin/sh\nexit 1\n", 2), live._node
+    slower = run_blocking(rerun.plan_rerun(node, select(cluster, None), {}, is_for_all=False))
+    (quicker,) = live.rerun(JobId(cluster, 1), {"hold": True}).submitted
+    with pytest.raises(RefusedError, match=f"job {quicker.cluster}.0 is already running this work again"):
+        run_blocking(rerun.carry_out(node, slower))
+    assert list(live.rerun(cluster).jobs) == [JobId(cluster, 0)]
+
+
+def test_reruns_keep_the_order_of_after_however_often_they_are_made(live):
+    first = live.submit({"executable": "/bin/true"})
+    live.wait(second := live.submit({"executable": "/bin/false", "after": first}))
+    live.wait(alone := live.rerun(second).submitted)
+    assert "AfterJobs" not in live.history(alone)[0]
+    one, two = live.rerun([first, second], all_jobs=True).submitted
+    live.wait(two)
+    assert live.history(two)[0]["AfterJobs"] == str(one.cluster)
+    (one,) = live.rerun(first, {"hold": True}, all_jobs=True).submitted
+    assert live.jobs(live.rerun(second).submitted)[0]["AfterJobs"] == str(one.cluster)
+
+
+def test_a_check_ends_when_its_jobs_wait_behind_a_failure(live, cli):
+    step = {"executable": "/usr/bin/test", "arguments": "-e mended", "log": "log"}
+    chain = [live.submit(step)]
+    for _ in range(3):
+        chain.append(live.submit(step | {"after": [chain[-1]]}))
+    cause = f"It waits for job {chain[0].cluster}.0, which exited with code 1"
+    with pytest.raises(JobsHeldError, match=cause):
+        live.wait(chain[-1], check=True)
+    for words in ([each.cluster for each in chain], ["log"]):
+        assert (waited := cli("wait", "-check", *words)).status == 1 and cause in waited.err
+    Path("mended").touch()
+    live.rerun(chain[0])
+    assert cli("wait", "-check", chain[-1].cluster).status == 0
+
+
+def test_a_check_of_jobs_that_nobody_knows_does_not_pass(live):
+    live.wait([], check=True)
+    with pytest.raises(JobsFailedError, match="no such job"):
+        live.wait("a mistyped batch", check=True)
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "said"),
+    [
+        (["-batch-name", "12", "--", "true"], 0, "will not take '12' for a batch's name"),
+        (["-batch-name", "lr=0.1", "--", "true"], 0, "will not take 'lr=0.1' for a batch's name"),
+        (["--", "wc", "a,b"], 0, "'a,b' cannot be sent"),
+        (["copy_to_spool=true", "--", "sh", "a,b"], 1, "freezes sh, and not the script"),
+    ],
+)
+def test_a_submit_says_what_will_not_work_as_it_seems_to(cli, words, status, said):
+    Path("a,b").touch()
+    ran = cli("submit", "-dry-run", "-", *words)
+    assert ran.status == status and said in ran.err
 
 
 def test_a_rerun_can_replace_the_requirements(live):
@@ -260,6 +346,13 @@ def test_a_rerun_of_a_dag_runs_only_the_nodes_that_are_not_done(live, cli):
     live.rerun(name := f"work.dag+{dag}")
     live.wait(name, check=True)
     assert [ad.get("DAGNodeName") for ad in live.history(name)] == [None, "b", None, "b", "a"]
+
+
+def test_a_nodes_standard_error_outlasts_its_retry_and_its_rescue(live):
+    node = "executable = /bin/sh\narguments = \"-c 'echo try $(RETRY) >&2; exit 1'\"\nerror = err"
+    Path("work.dag").write_text(f"JOB a {{\n{node}\n}}\nRETRY a 1\n")
+    live.wait(dag := live.submit(Description.from_dag("work.dag")).cluster)
+    assert [Path(f"err.{dag + number}.0-1").read_text() for number in (1, 2)] == ["try 0\n", "try 1\n"]
 
 
 def job(proc, seconds, memory_mib, **more):

@@ -56,6 +56,17 @@ def test_a_program_that_is_missing_ends_as_in_a_shell(live, cli):
     assert (status, "does not exist" in err, live.jobs()) == (127, True, [])
 
 
+def test_a_command_after_a_failure_is_given_up_and_promised_nothing(live, cli):
+    live.wait(failed := live.submit({"executable": "/bin/false"}).cluster)
+    status, _, err = cli("run", "-after", failed, "--", "true")
+    assert status == 1 and f"job {failed}.0, which exited with code 1" in err and "goes on" not in err
+
+
+def test_after_starts_no_temporary_pool(cli, monkeypatch):
+    monkeypatch.setenv("PYCONDOR_HOME", os.path.abspath("home"))
+    assert "a temporary one has no jobs to wait for" in cli("run", "-after", "1", "--", "true").err
+
+
 def test_run_takes_a_script_and_its_arguments(live, cli):
     Path("fit.sh").write_text('#!/bin/sh\necho "$@"\n')
     assert cli("run", "fit.sh", "a", "request_cpus=1", "b") == (0, "a b\n", "")

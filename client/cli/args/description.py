@@ -10,6 +10,8 @@ from ....config.reading import read_standard_input
 from ....config.submit.after_rules import ATTRIBUTES, job_list
 from ....config.submit.commands import BY_SPELLING
 from ..._description import Description
+from ..._display.terminal import is_piped_shim, say_on_stderr
+from ..._jobs.selection import parse_selector
 from ..._pool import Pool
 from .flags import Flag, Options, UsageError, as_usage_errors
 from .given_file import Kind, kind_of, script_command
@@ -49,6 +51,12 @@ class Request:
         if self.command is not None and not (self.command and self.command[0]):
             raise UsageError("no program follows the `--`. Name one, as in `-- gzip a.dat`.")
         self.kind = kind_of(self.files[0]) if self.files else None
+        for name in options.values("batch-name"):
+            if not _can_select(name) and not is_piped_shim():
+                say_on_stderr(
+                    f"WARNING: commands will not take {name[:80]!r} for a batch's name, so use the "
+                    'cluster. Next time, start it with a letter, and leave out =<>!&|".'
+                )
 
     def take_script_as_command(self) -> None:
         """The words after the script are then its arguments."""
@@ -135,6 +143,13 @@ class Request:
             raise UsageError(
                 f"{first!r} and {others[0]!r} are both taken for submit files. Submit one at a time."
             )
+
+
+def _can_select(batch_name: str) -> bool:
+    try:
+        return isinstance(parse_selector(batch_name), str) and not batch_name.startswith("-")
+    except ValueError:
+        return not batch_name
 
 
 def _is_assignment(word: str) -> bool:

@@ -74,6 +74,11 @@ def _run(options: Options) -> int:
             warn(["#SBATCH lines have no effect. Give submit commands, as in request_memory=4GB."])
         request.take_script_as_command()
     pool, spool = destination(options)
+    if ("after" in options or "after-any" in options) and not _is_standing(pool):
+        raise NoPoolError(
+            "no pool is running, and a temporary one has no jobs to wait for. "
+            "Start `pycondor-master`, or join the commands with && in place of -after."
+        )
     if request.command is not None:
         from .run_command import command_runner
 
@@ -88,6 +93,10 @@ def _dag_description(request: Request, options: Options) -> Description:
     return Description.from_dag(request.files[0], force="force" in options, append=request.appended_lines)
 
 
+def _is_standing(pool: Pool) -> bool:
+    return bool(pool.is_running() or local_node().has_role or pool._node.schedd)
+
+
 def in_some_pool(pool: Pool, work: Callable[[Pool, bool], int], *, is_quiet: bool = False) -> int:
     """Does the work in `pool` or, if a personal one is not running, in a temporary one. Gives its status.
 
@@ -99,7 +108,7 @@ def in_some_pool(pool: Pool, work: Callable[[Pool, bool], int], *, is_quiet: boo
 
     on_interruption(stop)
     try:
-        if pool.is_running() or local_node().has_role or pool._node.schedd:
+        if _is_standing(pool):
             return work(pool, False)
         if not is_quiet or os.isatty(2):
             tell = say_on_stderr if is_quiet else say

@@ -1,6 +1,7 @@
 """`pycondor run -- COMMAND`. Its stdout is the jobs' alone, so all else goes to stderr."""
 
 import os
+import re
 import sys
 import threading
 import time
@@ -30,6 +31,8 @@ from .submit import warn
 
 _CHUNK_BYTES = 256 * 1024
 _SILENT_READ_S, _SILENT_WAIT_S = 2.0, 3.0
+# The schedd says it of jobs whose `after` has failed. But a command's held jobs are removed.
+_PROMISE = r"\. It goes on when `[^`]*` succeeds"
 _BROKEN_PIPE, _HIGHEST_STATUS = 141, 255
 
 
@@ -94,12 +97,12 @@ def _run_in(
         if request.has_unclaimed_stdin:
             _read_stdin(files)
         submitted = run_blocking(run.submit(description, spool))
-        warn(submitted.warnings)
+        warn(re.sub(_PROMISE, "", each) for each in submitted.warnings)
         console.jobs, console.since = run_endings.words_for(pool, [submitted]), time.monotonic()
         jobs = run_blocking(run.follow(run_endings.ATTRIBUTES, gives_up=is_temporary))
         reason = "it could not go on, and `pycondor run` gave it up"
         for line in _last_words(pool, run, jobs, is_temporary):
-            console.note(line)
+            console.note(re.sub(_PROMISE, "", line))
         if run.keeps_input:
             console.note(f"For `pycondor rerun`, the input is kept in {files.input}")
         is_incomplete = bool(run.unfetched) or len(jobs) < submitted.count

@@ -1,7 +1,6 @@
 """`pycondor wait`"""
 
 import os
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,10 +13,10 @@ from ....protocol.formats.event_log import EventType, JobEvent
 from ....protocol.identity import Service
 from ..._display.job_columns import job_id
 from ..._display.table import text
-from ..._display.terminal import on_terminal, one_line, say, say_on_stderr, write
+from ..._display.terminal import is_piped_shim, on_terminal, one_line, say, say_on_stderr, write
 from ..._errors import JobsHeldError, NoPoolError, PoolError
 from ..._jobs.event_log import POLL_INTERVAL_S, EventLog, deadline_after
-from ..._jobs.operations import query
+from ..._jobs.operations import Stranded, query, wait
 from ..._jobs.selection import Jobs, OwnJobs, parse_selector
 from ..._pool import Pool
 from ..._results import JobCounts
@@ -67,12 +66,15 @@ def _wait(options: Options) -> int:
             )
     logged, is_check = _LoggedJobs(first, ids, options) if is_log else None, "check" in options
     try:
-        with suppress(JobsHeldError):
-            say(_read_log(pool, logged, ids, options) if logged else _ask_schedd(pool, ids, options))
+        say(_read_log(pool, logged, ids, options) if logged else _ask_schedd(pool, ids, options))
+    except Stranded as error:
+        say_on_stderr(one_line(str(error)))
+    except JobsHeldError:
+        pass
     except TimeoutError:
         say("Time expired.")
         return 1
-    if _is_piped_shim() and not is_check:
+    if is_piped_shim() and not is_check:
         return 0
     return int(tell_of_trouble(pool, ids, logged.trouble if logged else None, is_check=is_check) and is_check)
 
@@ -97,7 +99,8 @@ def _ask_schedd(pool: Pool, ids: list[JobId | int], options: Options) -> str:
                 noted.add(state)
                 _note(f"A job is {state}: {reason}")
 
-    pool.wait(ids, timeout_s=timeout_s, progress=show, through_holds="check" not in options)
+    is_check = "check" in options
+    run_blocking(wait(pool._node, ids, None, timeout_s, show, not is_check, is_check=is_check))
     return "All jobs done."
 
 
@@ -105,13 +108,8 @@ def _note(line: str) -> None:
     """In a pipe, standard output has only what condor_wait prints."""
     if on_terminal():
         say(line)
-    elif not _is_piped_shim():
+    elif not is_piped_shim():
         say_on_stderr(one_line(line))
-
-
-def _is_piped_shim() -> bool:
-    """Some callers of condor_wait take any word on standard error for a fault. Shims start Python with -P."""
-    return sys.orig_argv[1:2] == ["-P"] and not on_terminal()
 
 
 def _unknown(pool: Pool, ids: list[JobId | int]) -> Iterator[JobId | int]:
@@ -225,8 +223,8 @@ def _read_log(pool: Pool, logged: _LoggedJobs, ids: list[JobId | int], options: 
         if logged.held and not has_told_of_hold:
             has_told_of_hold = True
             _note(f"A job is held: {next(iter(logged.held.values()))}")
-        if "check" in options and logged.held and logged.held.keys() >= logged.unfinished:
-            _raise_if_held_for_good(pool, list(logged.held))
+        if "check" in options and logged.held:
+            _raise_if_held_for_good(pool, logged, ids)
         if not logged.unfinished and _log_is_complete(pool, path, ids):
             logged.catch_up()
             if not logged.unfinished:
@@ -255,14 +253,17 @@ def _read_log(pool: Pool, logged: _LoggedJobs, ids: list[JobId | int], options: 
         time.sleep(min(longest_s, _LEAST_PAUSE_S + (time.monotonic() - began) / 10))
 
 
-def _raise_if_held_for_good(pool: Pool, held: list[JobId]) -> None:
-    """Only the schedd knows whether a policy will release them."""
+def _raise_if_held_for_good(pool: Pool, logged: _LoggedJobs, ids: list[JobId | int]) -> None:
+    """Only the schedd knows whether a policy will release them, and whether the others wait for them."""
+    are_all_held = logged.held.keys() >= logged.unfinished
+    jobs: Jobs = list(logged.held) if are_all_held else ids or {job.cluster for job in logged.unfinished}
     try:
-        pool.wait(held, timeout_s=0)
+        run_blocking(wait(pool._node, jobs, None, 0, None, False, is_check=True))
     except TimeoutError:
         time.sleep(_ASK_AGAIN_S)
     except NoPoolError:
-        raise JobsHeldError from None
+        if are_all_held:
+            raise JobsHeldError from None
 
 
 def _waited_for_spooled(

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ....classad import UNDEFINED, ClassAd, dags
 from ....classad.endings import RERUN_OF_CLUSTER
 from ....classad.sharing import inherit_all
-from ....classad.vocabulary import AFTER, AFTER_ANY, NOT_WAITING, JobId
+from ....classad.vocabulary import AFTER, AFTER_ANY, NOT_WAITING, JobId, JobStatus
 from ....protocol.commands.queue import Selection
 from ....protocol.commands.spool import FETCHED, SPOOL_NAME
 from ....protocol.errors import Cause, Refused
@@ -33,6 +33,7 @@ from .selection import named_history, named_jobs, with_batches
 
 _ID = re.compile(r"([0-9]{1,18})(?:\.([0-9]{1,18})?)?")
 _NAMES = frozenset({AFTER.lower(), AFTER_ANY.lower()})
+_ENDED = (JobStatus.COMPLETED, JobStatus.REMOVED)
 _MOST_CLUSTERS = 5000  # Each takes up to 100 bytes of the waiting cluster's ad.
 
 # By id, each job's owner and ad, and the job itself if it was in the queue.
@@ -82,6 +83,16 @@ class After:
             self._later_runs.get(source, {}).pop(cluster, None)
             if not self._later_runs.get(source):
                 self._later_runs.pop(source, None)
+
+    def check_is_only_rerun(self, cluster: Cluster) -> None:
+        """Refuses a rerun of a job that another is running again, as both would write the same files."""
+        source = source_of(cluster.owner, cluster.ad)
+        if RERUN_OF_CLUSTER not in cluster.ad or source not in self._later_runs:
+            return
+        tasks = {task_number(source, job.ad) for job in cluster.jobs.values()}
+        for job in (job for other in self._later_runs[source] for job in other.jobs.values()):
+            if job.status not in _ENDED and task_number(source, job.ad) in tasks:
+                raise _invalid(f"job {job.id} is already running this work again")
 
     @contextlib.asynccontextmanager
     async def resolved(self, cluster: Cluster, caller: Caller) -> AsyncIterator[Awaited | None]:

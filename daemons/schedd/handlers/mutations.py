@@ -203,6 +203,7 @@ class Mutations:
                 sorted_jobs = Presorted()  # A match may look at the dates.
                 cluster.ad.update(moved_dates(cluster.ad, DATES, step_s))
                 draft.save_cluster(cluster)
+            self._after.check_is_only_rerun(cluster)  # Nothing is awaited from here until it is queued.
             if awaited:
                 warnings += (SubmitWarning(cluster.jobs[0], text) for text in self._after.attach(awaited))
                 draft.save_cluster(cluster)

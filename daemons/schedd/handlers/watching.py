@@ -22,6 +22,7 @@ from ..matching.wait_reasons import WaitReasons
 from ..queue.autoclusters import Autocluster
 from ..queue.model import Cluster, Job
 from ..queue.policy import SystemRule, will_be_released
+from ..queue.prerequisites import Prerequisites
 from ..services import Services
 from ..storage.event_outbox import Outbox
 from ..storage.group_commit import Changed
@@ -82,10 +83,11 @@ class Watchers:
         file_waits: FileWaits,
         outbox: Outbox,
         rules: list[SystemRule],
+        prerequisites: Prerequisites,
     ) -> None:
         self._queue, self._now, self._owners = services.queue, services.context.world.now, owners
         self._queries, self._reasons, self._file_waits = queries, reasons, file_waits
-        self._outbox, self._rules = outbox, rules
+        self._outbox, self._rules, self._prerequisites = outbox, rules, prerequisites
         self._inboxes: dict[_Inbox, None] = {}
 
     def committed(self, changed: Changed) -> None:
@@ -155,6 +157,8 @@ class Watchers:
 
     async def _explain(self, tally: Tally, census: Census, view: View) -> None:
         """Adds to a tally why its jobs wait."""
+        if tally.idle and not tally.running and self._prerequisites.gates:
+            tally.stranded_reason = await self._why_stranded(census)
         if tally.held:
             await self._explain_held(tally, census, view)
         if self._file_waits.has_any():
@@ -163,17 +167,27 @@ class Watchers:
         if tally.idle:
             await self._explain_idle(tally, census)
 
+    async def _why_stranded(self, census: Census) -> str | None:
+        """None unless every idle job waits, however indirectly, for one that has failed."""
+        fault, known = None, dict[Cluster, str]()
+        async for job in in_turns(_jobs(census)):
+            if job.status is JobStatus.IDLE and not job.is_unmaterialized:
+                fault = self._prerequisites.fault_behind(job.cluster, known) if job.waits_for_others else ""
+                if not fault:
+                    return None
+        return fault
+
     async def _explain_held(self, tally: Tally, census: Census, view: View) -> None:
         clusters = [cluster for cluster in census.clusters if cluster.counts[JobStatus.HELD]]
         if first := next(_held(census, clusters), None):
             tally.held_reason = text(self._queries.seen(first, view), "HoldReason")
-        if tally.idle or tally.running:
+        if (tally.idle and not tally.stranded_reason) or tally.running:
             return
         # The counts are as of the last commit, and a job may have been released since.
         tally.to_be_released = not first
         with_policy = [each for each in census.clusters if self._rules or each.has_policy]
         async for job in in_turns(job for cluster in with_policy for job in census.jobs_of(cluster)):
-            if job.is_unmaterialized or job.is_kept:
+            if job.is_unmaterialized or job.is_kept or (tally.stranded_reason and job.waits_for_others):
                 continue
             if job.status is not JobStatus.HELD or will_be_released(job.ad, self._rules, self._now()):
                 tally.to_be_released = True

@@ -274,6 +274,19 @@ class Prerequisites:
                 to_visit += further
         return {group.source for group in seen}
 
+    def fault_behind(self, cluster: Cluster, known: dict[Cluster, str]) -> str:
+        """The failure that keeps a cluster waiting, perhaps through a chain. `known` has earlier answers."""
+        chain, fault = [], ""
+        while cluster not in known and (gate := self.gates.get(cluster)):
+            known[cluster] = ""
+            chain.append(cluster)
+            if (fault := gate.fault) or not (job := gate.unfinished_job) or not job.waits_for_others:
+                break
+            cluster = job.cluster
+        fault = fault or known.get(cluster, "")
+        known |= dict.fromkeys(chain, fault)
+        return fault
+
     def _recover_group(
         self, gate: Gate, entry: dict[str, Any], has_lost: Callable[[int], bool]
     ) -> dict[Task, str]:

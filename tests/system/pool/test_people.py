@@ -74,7 +74,7 @@ def test_another_submit_node_gives_her_name_but_not_her_account(pool):
     assert "shares no accounts with cm" in pool.say(
         "user1", pool.desk, "submit", "-name", "cm", "job.sub", status=1
     )
-    for words in (["qedit", home, "Args", '"other"'], ["tail", f"{home}.0"]):
+    for words in (["qedit", home, "Arguments", '"other"'], ["tail", f"{home}.0"]):
         assert "shares no accounts" in pool.say("user1", pool.desk, *words, "-name", "cm", status=1)
     sent = pool.submit("user1", pool.desk, "-remote", "cm")
     assert pool.say("user1", pool.desk, "q", "-name", "cm", "-af", "ClusterId") == f"{home}\n{sent}\n"
