@@ -31,31 +31,52 @@ class Batch:
         """The cluster of its latest DAG's job, or 0."""
         return max((each.number for each in self.counted if each.nodes is not None), default=0)
 
+    @property
+    def job_names(self) -> set[str]:
+        """The batch names of its jobs, which need not be its own."""
+        return {name for each in self.clusters for name in each.names if name}
+
     @cached_property
-    def replaced(self) -> dict[JobId, Ending]:
-        """The jobs that have ended and been run again since."""
-        if not (reruns := [job for each in self.clusters for job in each.reruns.values()]):
-            return {}
-        latest, clusters = latest_runs(reruns), {each.number: each for each in self.clusters}
-        earlier = {*latest, *map(job_id, reruns)} - set(map(job_id, latest.values()))
+    def earlier_tries(self) -> set[int]:
+        """The clusters of the DAGs and the nodes that have been run again since."""
+        runs = (each for each in self.clusters if each.nodes is not None)
+        if not (dags := {each.number: each.dag_file or each.rerun_of or each.number for each in runs}):
+            return set()
+        nodes = {each.number: (dags[each.parent], each.node) for each in self.clusters if each.parent in dags}
+        work = dags | nodes
+        latest = {work[number]: number for number in sorted(work)}
+        return work.keys() - latest.values() - {each.number for each in self.clusters if each.is_active}
+
+    @cached_property
+    def replaced(self) -> dict[JobId, str]:
+        """The jobs that have been run again, each with its Ending, or "unknown" if that is forgotten."""
+        clusters = {each.number: each for each in self.clusters}
+        earlier = {JobId(number, proc) for number in self.earlier_tries for proc in clusters[number].endings}
+        if reruns := [job for each in self.clusters for job in each.reruns.values()]:
+            latest = latest_runs(reruns)
+            earlier |= {*latest, *map(job_id, reruns)} - set(map(job_id, latest.values()))
         return {
-            job: ending
+            job: clusters[job.cluster].endings.get(job.proc, "unknown")
             for job in earlier
-            if job.cluster in clusters and (ending := clusters[job.cluster].endings.get(job.proc))
+            if job.cluster in clusters
         }
 
     @cached_property
     def counts(self) -> Counter[str]:
-        """Of its jobs by their latest runs, and of its DAGs' nodes."""
-        counts, plain = Counter[str](), {each.number for each in self.counted if each.nodes is None}
-        for each in self.counted:
-            counts.update(each.count_jobs() if each.number in plain else each.count_nodes())
+        """Of its jobs and of its DAGs' nodes, by their latest runs."""
+        plain = {each.number: each for each in self.counted if each.nodes is None}
+        counts = _sum(each.count_jobs() for each in plain.values())
+        counts += _sum(each.count_nodes() for each in self._latest_dags())
         return counts - Counter(ending for job, ending in self.replaced.items() if job.cluster in plain)
 
     @property
     def has_failed_dag(self) -> bool:
         """A DAG can fail with no node at fault."""
-        return any(each.nodes is not None and Ending.FAILED in each.ending_counts for each in self.counted)
+        return any(Ending.FAILED in each.ending_counts for each in self._latest_dags())
+
+    def _latest_dags(self) -> list[Cluster]:
+        dags = (each for each in self.counted if each.nodes is not None)
+        return [each for each in dags if each.number not in self.earlier_tries]
 
     @cached_property
     def has_failures(self) -> bool:
@@ -107,7 +128,7 @@ def group(schedd: str, clusters: Mapping[int, Cluster]) -> dict[tuple[str, str],
         if batch and batch.user == cluster.user and (cluster.rerun_of or clusters[origin].nodes is not None):
             is_counted = bool(cluster.rerun_of) and origin in counted
         else:
-            key, is_counted = (cluster.user, cluster.name or f"ID: {number}"), True
+            key, is_counted = (cluster.user, cluster.name or f"ID: {cluster.rerun_of or number}"), True
             batch = batches.get(key) or batches.setdefault(key, Batch(schedd, *key))
         batch_of[number] = batch
         batch.clusters.append(cluster)

@@ -1,5 +1,6 @@
 """What the dashboard keeps of a cluster: whose it is, and how each of its jobs ended."""
 
+import zlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -12,11 +13,11 @@ from .._display.table import text, whole
 # All that a cluster's jobs have in common, so that a summary of the queue stays small.
 SHARED_ATTRIBUTES = [
     *("ClusterId", "ProcId", "Owner", "JobBatchName", "QDate", "TotalSubmitProcs", RERUN_OF_CLUSTER),
-    *(dags.PARENT_JOB, dags.NODE_NAME, dags.TOTAL, dags.DONE, dags.FAILED, dags.FUTILE),
+    *(dags.PARENT_JOB, dags.NODE_NAME, dags.TOTAL, dags.DONE, dags.FAILED, dags.FUTILE, dags.DAG_FILE),
 ]
 ENDED_ATTRIBUTES = [*SHARED_ATTRIBUTES, *endings.ATTRIBUTES, "EnteredCurrentStatus"]
 RERUN_ATTRIBUTES = ["ClusterId", "ProcId", RERUN_OF]
-_LONGEST_NAME = 1000
+_LONGEST_NAME = 200
 
 
 @dataclass
@@ -25,13 +26,14 @@ class Cluster:
 
     number: int
     user: str
-    name: str
+    names: set[str]  # Its jobs' batch names, which may differ. "" stands for none.
     submitted: int
     size: int
     rerun_of: int = 0  # The cluster whose jobs it runs again.
     parent: int = 0  # The cluster of the DAG of which it is a node.
     node: str = ""
     nodes: Counter[str] | None = None  # Only for a DAG's own job.
+    dag_file: str = ""  # Likewise.
     ended: int = 0  # When the last of its jobs did.
     endings: dict[int, Ending] = field(default_factory=dict)  # By proc.
     reruns: dict[int, ClassAd] = field(default_factory=dict)  # By proc, with the RERUN_ATTRIBUTES.
@@ -45,18 +47,20 @@ class Cluster:
         return cls(
             number=whole(job, "ClusterId"),
             user=text(job, "Owner"),
-            name=text(job, "JobBatchName")[:_LONGEST_NAME],
+            names={batch_name(job)},
             submitted=whole(job, "QDate"),
             size=whole(job, "TotalSubmitProcs"),
             rerun_of=whole(job, RERUN_OF_CLUSTER),
             parent=whole(job, dags.PARENT_JOB),
-            node=text(job, dags.NODE_NAME)[:_LONGEST_NAME],
+            node=shown_name(text(job, dags.NODE_NAME)),
             nodes=_count_nodes(job) if dags.TOTAL in job else None,
+            dag_file=shown_name(text(job, dags.DAG_FILE)),
         )
 
     def add(self, job: ClassAd) -> None:
         """Notes a job that has ended, or is a rerun."""
         proc = whole(job, "ProcId")
+        self.names.add(batch_name(job))
         if ending := ending_of(job):
             self.endings[proc] = ending
             self.ended = max(self.ended, whole(job, "CompletionDate") or whole(job, "EnteredCurrentStatus"))
@@ -69,10 +73,16 @@ class Cluster:
             return self
         return replace(
             self,
+            names=earlier.names | self.names,
             ended=max(self.ended, earlier.ended),
             endings=earlier.endings | self.endings,
             reruns=earlier.reruns | self.reruns,
         )
+
+    @property
+    def name(self) -> str:
+        """Empty unless all its jobs have the same."""
+        return next(iter(self.names)) if len(self.names) == 1 else ""
 
     @cached_property
     def ending_counts(self) -> Counter[str]:
@@ -97,10 +107,22 @@ class Cluster:
         counts = Counter(self.nodes)
         left = max(0, counts.pop("total", 0) - counts["succeeded"] - counts["failed"] - counts["futile"])
         if not self.is_active:
-            return +Counter({**counts, "futile": counts["futile"] + left, "held": 0, "running": 0})
+            counts["removed" if Ending.REMOVED in self.ending_counts else "futile"] += left
+            return +Counter({**counts, "held": 0, "running": 0})
         held = left if "held" in self.queued else min(left, counts["held"])
         running = min(left - held, counts["running"])
         return +Counter({**counts, "held": held, "running": running, "idle": left - held - running})
+
+
+def shown_name(name: str) -> str:
+    """One that fits a table and a link, and still differs from others."""
+    if len(name) <= _LONGEST_NAME:
+        return name
+    return f"{name[:120]}…{name[-40:]} ({zlib.crc32(name.encode(errors='replace')):08x})"
+
+
+def batch_name(job: ClassAd) -> str:
+    return shown_name(text(job, "JobBatchName"))
 
 
 def add_jobs(clusters: dict[int, Cluster], jobs: Iterable[ClassAd]) -> None:

@@ -19,7 +19,7 @@ from .._pool import Pool
 from .._rpc.transport import run_blocking
 from . import graphs
 from .batches import Batch
-from .clusters import Cluster
+from .clusters import Cluster, batch_name
 from .queues import in_state, state_of
 
 PAGE_SIZE = 50
@@ -131,7 +131,8 @@ def of_node(pool: Pool, clusters: list[Cluster]) -> Json:
 def particulars(pool: Pool, job: JobId) -> Json:
     ad = run_blocking(find_job(pool._node, job, _PARTICULARS))
     values = {label: ad.evaluate(name) for label, name in _FACTS.items()}
-    values["Error file"] = error_file(ad) if ending_of(ad) is Ending.FAILED and dags.TOTAL not in ad else ""
+    if ending_of(ad) is Ending.FAILED and ad.get("NumJobStarts") and dags.TOTAL not in ad:
+        values["Error file"] = error_file(ad)
     facts = {
         label: str(value)[:LONGEST_TEXT]
         for label, value in values.items()
@@ -168,7 +169,7 @@ def _row(ad: ClassAd) -> Json:
     return {
         "id": str(job_id(ad)),
         "user": text(ad, "Owner"),
-        "batch": text(ad, "JobBatchName")[:LONGEST_TEXT],
+        "batch": batch_name(ad),
         "state": state,
         "note": note[:LONGEST_TEXT],
         "node": text(ad, dags.NODE_NAME)[:LONGEST_TEXT],

@@ -40,6 +40,7 @@ class Census:
     submit_nodes: list[str]
     jobs: Counter[str]
     outages: list[dict[str, object]] = field(default_factory=list)  # As in `pycondor status -out`.
+    has_all_queues: bool = True  # Or else the `jobs` lack those of a submit node that is down.
 
     @property
     def present(self) -> list[Machine]:
@@ -62,10 +63,11 @@ def take_census(pool: Pool) -> Census:
         if (absent := _machine(slot)).name not in machines:
             absent.state, absent.silent_since = "absent", whole(slot, "LastHeardFrom")
             machines[absent.name] = absent
+    queues = run_blocking(submit_nodes(pool._node))
     return Census(
         [machines[name] for name in sorted(machines)],
         sorted({text(ad, "Name") for ad in masters}),
-        run_blocking(submit_nodes(pool._node)),
+        queues,
         Counter(
             {
                 state: sum(whole(ad, f"Total{state.title()}Jobs") for ad in schedds)
@@ -78,6 +80,7 @@ def take_census(pool: Pool) -> Census:
                 run_blocking(list_outages(pool._node)), key=lambda ad: (not ad["User"], ad["Machine"])
             )
         ],
+        has_all_queues={text(ad, "Name").lower() for ad in schedds} >= set(map(str.lower, queues)),
     )
 
 

@@ -17,7 +17,7 @@ from .._jobs.operations import query
 from .._pool import Pool
 from .._rpc.transport import run_blocking
 from .batches import Batch, count_jobs, group
-from .clusters import ENDED_ATTRIBUTES, SHARED_ATTRIBUTES, Cluster, add_jobs
+from .clusters import ENDED_ATTRIBUTES, SHARED_ATTRIBUTES, Cluster, add_jobs, batch_name
 from .history import History
 
 STATES = {
@@ -51,6 +51,10 @@ class QueueSummary:
         """The latest first."""
         batches = (batch for batch in reversed(self.batches.values()) if not batch.is_active)
         return sorted(batches, key=lambda batch: -batch.ended)
+
+    @cached_property
+    def batch_of_cluster(self) -> dict[int, Batch]:
+        return {each.number: batch for batch in self.batches.values() for each in batch.clusters}
 
     @cached_property
     def job_counts(self) -> Counter[str]:
@@ -107,7 +111,13 @@ class QueueReader:
     def _list_jobs(self, queued: dict[int, Cluster]) -> None:
         """Reads the jobs of which a summary says too little: reruns, and those that stay after their end."""
         wanted: dict[int, object] = {
-            number: (each.submitted, each.unborn, each.queued.get("ended"), sum(each.queued.values()))
+            number: (
+                each.submitted,
+                each.names,
+                each.unborn,
+                each.queued.get("ended"),
+                sum(each.queued.values()),
+            )
             for number, each in queued.items()
             if each.rerun_of or "ended" in each.queued
         }
@@ -126,7 +136,7 @@ class QueueReader:
 
 def _queued_cluster(groups: list[ClassAd]) -> Cluster:
     cluster = Cluster.of(groups[0])
-    cluster.unborn = unmaterialized(groups)
+    cluster.names, cluster.unborn = set(map(batch_name, groups)), unmaterialized(groups)
     for each in groups:
         state, size = state_of(each), how_many([each])
         cluster.queued[state] = cluster.queued.get(state, 0) + size

@@ -34,6 +34,10 @@ def report_of(pool: Pool, batch: Batch) -> Json:
     else:
         selection = Selection(clusters=[each.number for each in clusters])
         ads, forgotten = run_blocking(latest_jobs(pool._node, selection, _ATTRIBUTES))
+        # That leaves out the clusters of which no job is left, but which this server remembers.
+        found = {ad["ClusterId"] for ad in ads}
+        lost = (batch.ended_jobs(each, only_failed=False) for each in clusters if each.number not in found)
+        forgotten += sum(job not in batch.replaced for some in lost for job in some)
     report = summarise(ads)
     dag_jobs = find_jobs(
         pool, [JobId(batch.dag, 0)] if batch.dag else [], ["ClusterId", "ProcId", dags.FAILURES]

@@ -22,6 +22,10 @@ class Sample(NamedTuple):
     running: float
     idle: float
     held: float
+    lacks_a_queue: float = False
+
+
+_FIGURES = Sample._fields[:-1]
 
 
 @dataclass
@@ -41,9 +45,6 @@ class Timeline:
     def record(self, now: float, census: Census | None) -> None:
         """An outage of the pool or of this server is kept as a gap, not as an empty pool."""
         present = {machine.name: machine for machine in census.present} if census else {}
-        cores = sum(machine.total["cores"] for machine in present.values())
-        claimed = sum(machine.used["cores"] for machine in present.values())
-        jobs = [census.jobs[state] for state in ("running", "idle", "held")] if census else None
         with self._lock:
             times, of_pool, percents = self._samples.times, self._samples.of_pool, self._samples.percents
             for name in present.keys() - percents.keys():
@@ -53,7 +54,7 @@ class Timeline:
                 times[:] = [time + gap_s - SAMPLE_GAP_S for time in times]
             missed = min(int(gap_s / SAMPLE_GAP_S) - 1, MOST_SAMPLES) if gap_s > _LONGEST_GAP_S else 0
             times += [now - SAMPLE_GAP_S * before for before in range(missed, -1, -1)]
-            of_pool += [*[None] * missed, Sample(cores, claimed, *jobs) if jobs else None]
+            of_pool += [*[None] * missed, _sample(census) if census else None]
             del times[:-MOST_SAMPLES], of_pool[:-MOST_SAMPLES]
             for name, series in list(percents.items()):
                 for resource, values in zip(RESOURCES, series, strict=True):
@@ -73,10 +74,9 @@ class Timeline:
             points = []
             for part in self._parts(since, _CHART_POINTS):
                 known = [sample for sample in self._samples.of_pool[part] if sample]
-                means = map(_mean, zip(*known, strict=True))
-                points.append(
-                    {"time": self._samples.times[part][-1], **dict(zip(Sample._fields, means, strict=False))}
-                )
+                means = dict(zip(_FIGURES, map(_mean, zip(*known, strict=True)), strict=False))
+                flags = {"lacks_a_queue": True} if any(each.lacks_a_queue for each in known) else {}
+                points.append({"time": self._samples.times[part][-1], **means, **flags})
             return points
 
     def of_machine(self, name: str, since: float, most: int = _CHART_POINTS) -> list[dict[str, float]]:
@@ -96,6 +96,12 @@ class Timeline:
         first, end = bisect_left(self._samples.times, since), len(self._samples.times)
         step = max(1, -((first - end) // most))
         return [slice(start, start + step) for start in range(first, end, step)]
+
+
+def _sample(census: Census) -> Sample:
+    present, jobs = census.present, census.jobs
+    cores, claimed = sum(each.total["cores"] for each in present), sum(each.used["cores"] for each in present)
+    return Sample(cores, claimed, jobs["running"], jobs["idle"], jobs["held"], not census.has_all_queues)
 
 
 def _percent(machine: Machine | None, resource: str) -> int:

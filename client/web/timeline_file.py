@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import json
-import math
 import os
 import zlib
 from pathlib import Path
@@ -17,6 +16,7 @@ from .token import own_folder
 
 FORMAT = 1
 MOST_MACHINES = 5000
+_LARGEST_NUMBER = 10**12  # The sum of larger ones could be infinite, which no browser reads.
 
 
 def usual_timeline_file(home: Path) -> Path:
@@ -69,8 +69,8 @@ def _decode(fields: dict[str, Any]) -> Samples:
 
 
 def _number(value: float) -> float:
-    if not math.isfinite(value):
-        raise ValueError("it is no number")
+    if not 0 <= value < _LARGEST_NUMBER:
+        raise ValueError("it is no time or count")
     return value
 
 

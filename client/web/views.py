@@ -16,6 +16,7 @@ from .._errors import PoolError
 from .._pool import Pool
 from . import jobs, reports
 from .batches import Batch, count_jobs
+from .clusters import shown_name
 from .jobs import PAGE_SIZE, Json
 from .machines import Census, Machine, take_census
 from .parameters import BadRequest, Query, job_in, page_of, paging, since, state_among
@@ -28,6 +29,7 @@ T = TypeVar("T")
 _TIMEOUT_S = 20.0
 _MOST_OUTAGES = 100
 _MOST_FINISHED = 10
+_MOST_NAMES = 3
 _WHY_FRESH_S, _STORY_FRESH_S = 10.0, 15.0
 _REPORT_LATE_S = 60.0
 _MOST_REASONS, _LONGEST_REASON = 3, 300
@@ -130,11 +132,17 @@ class Views:
 
     def _batches(self, census: Census, query: Query) -> Json:
         queues, state = self._queues(census), state_among(("active", "finished", "failed"), query)
-        wanted, user = query.get("find", "").casefold(), query.get("user", "")
+        wanted, user = shown_name(query.get("find", "")).casefold(), query.get("user", "")
         batches = [] if state == "finished" else queues.active()
         batches += [] if state == "active" else queues.finished()
-        if wanted or user:
-            batches = [each for each in batches if wanted in each.name.casefold() and user in ("", each.user)]
+        if user:
+            batches = [batch for batch in batches if batch.user == user]
+        if wanted:
+            batches = [
+                batch
+                for batch in batches
+                if any(wanted in name.casefold() for name in (batch.name, *batch.job_names))
+            ]
         if state == "failed":
             batches = [batch for batch in batches if batch.has_failures]
         shown, pager = page_of(batches, query)
@@ -220,7 +228,15 @@ class Views:
         if state in ("idle", "held"):
             ask = partial(jobs.explanation, pool, job)
             why = vars(self._put((schedd, job, "why", state), ask, _WHY_FRESH_S).get())
-        return {"schedd": schedd, "job": found, "why": why, "story": vars(story.get())}
+        queue = self._reader(schedd).get().value
+        batch = queue.batch_of_cluster.get(job.cluster) if queue else None
+        return {
+            "schedd": schedd,
+            "job": found,
+            "batch": batch and batch.name,
+            "why": why,
+            "story": vars(story.get()),
+        }
 
     def _node(self, census: Census, query: Query) -> Json:
         job, schedd = job_in(query.get("dag", "")), self._chosen_schedd(census, query)
@@ -228,7 +244,7 @@ class Views:
         if not (dag := owner["dag"]):
             raise PoolError(f"job {job} is not a DAG.")
         queue = _value(self._reader(schedd).get())
-        wanted = job.cluster, name, owner["user"]
+        wanted = job.cluster, shown_name(name), owner["user"]
         tries = [each for each in queue.clusters.values() if (each.parent, each.node, each.user) == wanted]
         page = self._put((schedd, job, "node", name), partial(jobs.of_node, self._pool(schedd), tries))
         letters = zip(dag["nodes"] or [], dag["states"], strict=False)
@@ -299,8 +315,10 @@ def _value(answer: LatestAnswer[T]) -> T:
 def _batch_row(batch: Batch) -> Json:
     reasons = sorted(batch.reasons().items(), key=lambda each: (each[0][0] != "held", -each[1]))
     shown = ("schedd", "user", "name", "dag", "counts", "is_active", "ended", "has_failed_dag")
+    others = batch.job_names - {batch.name}
     return {
         **{key: getattr(batch, key) for key in shown},
+        "other_names": {"count": len(others), "first": heapq.nsmallest(_MOST_NAMES, others)},
         "submitted": batch.clusters[0].submitted,
         "reasons": [[state, why[:_LONGEST_REASON], count] for (state, why), count in reasons[:_MOST_REASONS]],
     }

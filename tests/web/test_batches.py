@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pycondor.classad import ClassAd
+from pycondor.classad import ClassAd, dags
 from pycondor.client import JobId, PoolError
 from pycondor.client.web import history, jobs, reports
 from pycondor.client.web.batches import count_jobs, group
@@ -110,6 +110,60 @@ def test_a_dag_counts_its_nodes_and_not_their_tries():
     assert batch.counts == {"succeeded": 1} and not batch.has_failures
     (aborted,) = batches_of(ended(1, [1], DAG_NodesTotal=2)).values()
     assert aborted.counts == {"futile": 2} and aborted.has_failures
+    (removed,) = batches_of(ended(1, [0], JobStatus=3, DAG_NodesTotal=3, DAG_NodesDone=1)).values()
+    assert removed.counts == {"succeeded": 1, "removed": 2}
+
+
+@pytest.mark.parametrize("again", [{}, {"RerunOf": "1.0", "RerunOfCluster": 1}])
+def test_a_dag_that_is_run_again_counts_by_its_latest_run(again):
+    def run(cluster, code, file, **more):
+        nodes = {"DAG_NodesTotal": 3, "DAG_NodesDone": 1 if code else 3, "DAG_NodesFailed": code}
+        own = ended(cluster, [code], JobBatchName="x", **{dags.DAG_FILE: file}, **nodes, **more)
+        return own + ended(cluster + 1, [code], DAGManJobId=cluster, DAGNodeName="a")
+
+    runs = run(1, 1, "/one.dag"), run(3, 0, "/one.dag", **again)
+    (batch,) = batches_of(*runs).values()
+    assert batch.counts == {"succeeded": 3} and not batch.has_failures
+    assert +count_jobs([batch]) == {"finished": 4}
+    (batch,) = batches_of(*runs, run(5, 1, "/other.dag"), run(7, 0, "/third.dag")).values()
+    assert batch.counts == {"succeeded": 7, "failed": 1, "futile": 1} and count_jobs([batch])["failed"] == 2
+
+
+def test_reruns_of_jobs_that_the_history_has_forgotten_count_once():
+    reruns = [ended(cluster, [3 - cluster], RerunOf="1.1", RerunOfCluster=1) for cluster in (2, 3)]
+    assert batches_of(ended(1, [0], TotalSubmitProcs=2), *reruns)["ann", "ID: 1"].counts == {"succeeded": 2}
+    assert [batch.counts for batch in batches_of(*reruns).values()] == [{"succeeded": 1}]
+
+
+def test_no_batch_takes_the_jobs_of_another_name():
+    mixed = ended(1, [0, 1], JobBatchName="a")
+    mixed[1]["JobBatchName"] = "b"
+    long = [ended(n, [0], JobBatchName=f"{'é' * 1000}{n}{'é' * 1000}") for n in (2, 3)]
+    first, *others = batches_of(mixed, *long).values()
+    assert (first.name, first.job_names) == ("ID: 1", {"a", "b"})
+    assert [len(batch.name) < 200 for batch in others] == [True, True]
+
+
+def test_a_report_says_how_many_of_the_jobs_that_were_counted_are_forgotten(monkeypatch):
+    kept = ended(2, [0], JobBatchName="x")
+
+    async def latest_jobs(*_):
+        return kept, 0
+
+    monkeypatch.setattr(reports, "latest_jobs", latest_jobs)
+    (batch,) = batches_of(ended(1, [0, 1], JobBatchName="x"), kept).values()
+    assert reports.report_of(pool_with(kept, monkeypatch), batch)["forgotten"] == 2
+
+
+def test_a_job_that_never_started_names_no_error_file(monkeypatch):
+    (job,) = ended(1, [0], JobStatus=3, RemovedByPolicy=True, Iwd="/work", Err="err", Cmd="/bin/true")
+
+    async def find_job(*_):
+        return job
+
+    monkeypatch.setattr(jobs, "find_job", find_job)
+    for job["NumJobStarts"], file in ((0, None), (1, "/work/err")):
+        assert jobs.particulars(SimpleNamespace(_node=None), JobId(1, 0))["facts"].get("Error file") == file
 
 
 def test_jobs_that_the_history_has_forgotten_or_a_person_removed_are_no_successes():

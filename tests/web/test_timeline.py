@@ -3,6 +3,7 @@
 import json
 import os
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -41,6 +42,15 @@ def test_a_machines_use_outlasts_a_restart_and_the_time_between_is_a_gap(tmp_pat
     assert list(timeline.copy().percents) == ["b"]
 
 
+def test_a_sample_that_lacks_a_queue_says_so_also_after_a_restart(tmp_path):
+    timeline = Timeline()
+    for moment in (0, 15):
+        timeline.record(moment, replace(census("a"), has_all_queues=not moment))
+    timeline_file.save(tmp_path / "file", timeline.copy())
+    points = Timeline(timeline_file.load(tmp_path / "file")).of_pool(0)
+    assert [(point["cores"], "lacks_a_queue" in point) for point in points] == [(4, False), (4, True)]
+
+
 def test_samples_go_on_when_the_clock_is_set_back():
     timeline = Timeline()
     for moment in (10**6, 1000, 1015):
@@ -63,6 +73,7 @@ def test_of_too_many_machines_those_seen_last_are_saved(tmp_path, monkeypatch):
         {"times": 1},
         {"times": [float("nan")]},
         {"pool": []},
+        {"pool": [[1e308] * 5]},
         {"pool": [["a"] * 5]},
         {"machines": {"a": ["AA=="]}},
     ],

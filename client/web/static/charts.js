@@ -35,7 +35,8 @@ function roundedUp(number) {
 }
 
 // `series` maps tones to the points' keys. It is as wide as half the page, or all of a narrow one.
-export function chart(points, series, label, { isPercent = false, gap = "no answer" } = {}) {
+// Where a point `isPartial`, the line has a gap, and what is known is dashed.
+export function chart(points, series, label, { isPercent = false, gap = "no answer", isPartial = () => false } = {}) {
   const width = cardWidth() < 820 ? cardWidth() : Math.round(cardWidth() / 2 - 24), unit = isPercent ? "%" : "";
   const [left, right, top, floor] = [52, width - 8, 8, 122], keys = Object.values(series);
   if (points.length < 2) return h("p", { class: "dim" }, "The chart begins with the second sample, in a few seconds.");
@@ -44,14 +45,18 @@ export function chart(points, series, label, { isPercent = false, gap = "no answ
   const x = (time) => left + ((right - left) * (time - first)) / span;
   const y = (value) => floor - ((floor - top) * value) / most;
   const stamp = (time) => clock(time, span < 600 ? { second: "2-digit" } : {});
-  const told = (point) => "cores" in point ? keys.map((key) => `${count(point[key])}${unit} ${key}`).join(", ") : gap;
+  const told = (point) => !("cores" in point) ? gap
+    : keys.map((key) => `${count(point[key])}${unit} ${key}`).join(", ") + (isPartial(point) ? ", and some that are not known" : "");
+  const line = (tone, valueOf) => trace(points.map((point) => [x(point.time), y(valueOf(point))]), floor, tone);
   return svg("svg", { class: "chart", viewBox: `0 0 ${width} 142`, role: "img", "aria-label": label },
     [0, most / 2, most].map((value) => [
       svg("line", { x1: left, x2: right, y1: y(value), y2: y(value) }),
       svg("text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, count(value) + unit)]),
     ["start", "middle", "end"].map((anchor, at) =>
       svg("text", { x: x(first + (span * at) / 2), y: 138, "text-anchor": anchor }, stamp(first + (span * at) / 2))),
-    Object.entries(series).map(([tone, key]) => trace(points.map((point) => [x(point.time), y(point[key])]), floor, tone)),
+    Object.entries(series).map(([tone, key]) => [
+      line(tone, (point) => (isPartial(point) ? NaN : point[key])),
+      line(`${tone} least`, (point) => (isPartial(point) && point[key]) || NaN)]),
     points.map((point) =>
       svg("rect", { class: "probe", x: x(point.time) - step / 2, width: step, y: top, height: floor - top },
         svg("title", {}, `${stamp(point.time)}: ${told(point)}`))));

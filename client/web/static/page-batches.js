@@ -31,7 +31,7 @@ export function overview(pool, query) {
       card("cores", "Cores", [legend({ running: "claimed", cores: "in the pool" }), spans("overview", query)],
         chart(timeline, { cores: "cores", running: "claimed" }, "Cores over time")),
       card("jobs", "Jobs", [legend({ running: "running", idle: "idle", held: "held" }), spans("overview", query)],
-        chart(timeline, { idle: "idle", held: "held", running: "running" }, "Jobs over time"))),
+        chart(timeline, { idle: "idle", held: "held", running: "running" }, "Jobs over time", { isPartial: (point) => point.lacks_a_queue }))),
     card("active", `Batches${whose} in progress`, user && link("Show everyone's", "overview"),
       batchTable(pool.batches, pool, unlessUnknown(pool, "No jobs are waiting or running.")),
       pager("overview", query, pool.paging)),

@@ -41,15 +41,15 @@ function dagCards(schedd, { id, dag }) {
   ];
 }
 
-export function job({ schedd, job, why, story }) {
-  const { user, machine, parent } = job, batch = job.batch || (!parent && `ID: ${parseInt(job.rerun_of || job.id)}`);
+export function job({ schedd, job, batch, why, story }) {
+  const { user, machine, parent } = job;
   const content = [
     head(h("h1", {}, `Job ${job.id}`), badge(job.state), !why && h("span", { class: "note" }, job.note),
       parent > 0 && [link(`Node ${job.node}`, "node", { schedd, dag: `${parent}.0`, name: job.node }), jobLink(schedd, `${parent}.0`, `of DAG ${parent}`)]),
     why && card("why", "Why it waits", null, explanation(why)),
     job.dag && dagCards(schedd, job),
     card("facts", null, null, facts({
-      User: user, Command: job.command, Batch: batch && (parent ? batch : link(batch, "jobs", { schedd, user, batch })),
+      User: user, Command: job.command, Batch: batch ? link(job.batch || batch, "jobs", { schedd, user, batch }) : job.batch,
       "Rerun of": job.rerun_of && jobLink(schedd, job.rerun_of), "Submit node": schedd, Submitted: date(job.submitted), "Run time": job.ran,
       Machine: machine && link(machine, "machine", { name: machine }), ...job.facts,
     })),
@@ -68,7 +68,7 @@ export function node(answer, { name = "" }) {
     head(h("h1", {}, `Node ${name}`), tone && h("span", { class: `badge ${tone}` }, words), jobLink(schedd, dag, `of DAG ${parseInt(dag)}`)),
     failures.length > 0 && card("failures", "Why it failed", null, failureTable(schedd, failures)),
     card("jobs", "Its jobs", null, awaited(answer.page, ({ jobs, count: all }) => [
-      jobTable(jobs, schedd, unlessUnknown(answer, "It has none in the queue or the history.", { needsHistory: true })),
+      jobTable(jobs, schedd, unlessUnknown(answer, "This run of the DAG has no job of it in the queue or the history.", { needsHistory: true })),
       all > jobs.length && h("p", { class: "dim" }, `${count(all - jobs.length)} more are not shown.`),
     ])),
   ];

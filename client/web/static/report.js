@@ -41,7 +41,7 @@ export const reportCard = (schedd, batch, answer) => card("report", "Report", nu
     report.failures.length > 0 && failures(schedd, report),
     remark(report.reruns, "were rerun, and count by their latest run"),
     remark(report.restarts, "started more than once"),
-    report.uses.length > 0 ? uses(report) : h("p", { class: "dim" }, "None of its jobs has run to its end."),
+    report.uses.length > 0 ? uses(report) : !report.forgotten && h("p", { class: "dim" }, "None of its jobs has run to its end."),
     requests.length > 0 && [h("p", {}, batch.is_active ? "So far, these would fit:" : "Next time, ask for:"), h("pre", { class: "command" }, requests.join("\n"))],
   ];
 }));

@@ -41,8 +41,11 @@ export function otherStates({ counts, reasons, has_failed_dag }) {
 export const reasons = (batch) => batch.reasons.map(([state, why, jobs]) =>
   h("div", { class: `reason ${state}` }, h("b", {}, `${count(jobs)} ${state}`), `: ${why}`));
 
-const batchName = ({ schedd, user, name, dag }) =>
-  [link(name, "jobs", { schedd, user, batch: name }), dag > 0 && [dim(" · "), jobLink(schedd, `${dag}.0`, "graph")]];
+const otherNames = ({ first, count: all }) =>
+  all > 0 && h("div", {}, h("small", {}, `with ${first.join(", ")}`, all > first.length && ` and ${count(all - first.length)} more`));
+
+const batchName = ({ schedd, user, name, dag, other_names }) =>
+  [link(name, "jobs", { schedd, user, batch: name }), dag > 0 && [dim(" · "), jobLink(schedd, `${dag}.0`, "graph")], otherNames(other_names)];
 
 export const batchTable = (batches, answer, ifEmpty) => table([
   ["Batch", batchName, "name"],

@@ -2,16 +2,22 @@
 
 import re
 import shutil
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from pycondor.client import Description
+from pycondor.client.web.machines import take_census
+from pycondor.client.web.timeline import Timeline
 from tests.pool.harness import PATIENCE_S, User, until
 from tests.web.served import Web
 
 MARKUP = "<img src=x onerror=document.title=1><b>bold</b>"
 QUIET = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+# The pages ask again sooner, so that the tests wait less.
+HURRY = "{ const wait = setTimeout; window.setTimeout = (act, ms) => wait(act, Math.min(ms, 300)); }"
 LONG_NAMES = [f"align_the_reads_of_sample_{n}_against_the_reference" for n in range(12)]
 BROKEN_DAG = """
 JOB before quick.sub
@@ -30,6 +36,7 @@ def submit_batches_that_fail(user):
     ending.append(user.submit("exit $(($1 / 2))", count=4, batch_name="twice", **each))
     user.submit("true", count=2, request_cpus=64, batch_name="twice")
     user.submit("exit 1", count=2, leave_in_queue="true", batch_name="kept")
+    ending.append(user.submit("true", count=5, batch_name="part-$(Process)"))
     several = user.script("exit $(($1 == 2 ? 4 : 0))")
     user.write("several.sub", f"executable = {several}\narguments = $(Process)\nqueue 3\n")
     text = BROKEN_DAG.format(failing=user.script("exit 7"))
@@ -70,6 +77,7 @@ def browser():
 def page(browser, web):
     """It must raise no error, break no rule of the policy, and ask nothing of another server."""
     page, faults = browser.new_page(), []
+    page.add_init_script(HURRY)
     page.on("pageerror", faults.append)
     page.on(
         "console",
@@ -202,6 +210,14 @@ def test_counts_outlast_a_submit_and_only_successes_fill_a_bar(web, page):
     assert [job["note"] for job in web.jobs(batch="kept", state="failed")["jobs"]] == ["exit code 1"] * 2
 
 
+def test_a_job_leads_to_its_batch_even_if_their_names_differ(web, page):
+    visit(page, web, "search?find=part-4", "with part-0, part-1, part-2 and 2 more")
+    page.get_by_role("link", name="ID: ").click()
+    page.locator("[data-key=jobs] td a").last.click()
+    click(page, "part-4")
+    shows(page, "[data-key=batch]", "5 of 5 succeeded")
+
+
 def test_a_failed_node_names_its_step_and_every_node_has_its_whole_name(web, page):
     visit(page, web, "overview", "broken.dag")
     page.get_by_role("link", name="broken.dag").click()
@@ -289,6 +305,15 @@ def test_a_job_is_found_on_any_submit_node_and_one_that_stops_is_named(page, sit
             visit(page, web, place, "The jobs of desk are not shown")
             shows(page, "main", "This is not known")
             assert not re.search("No jobs|none|neither", page.inner_text("main"))
+        timeline = Timeline()
+        for moment in (0, 15):
+            timeline.record(moment, replace(take_census(site.manager.pool), jobs=Counter(held=2)))
+        answer = web.page("overview") | {"timeline": timeline.of_pool(0)}
+        page.route("**/api/overview?*", lambda route: route.fulfill(json=answer))
+        visit(page, web, "overview", "Cores")
+        lines = page.get_by_role("img", name="Jobs over time").locator("g:has(.trace)")
+        assert lines.evaluate_all("lines => lines.map(line => line.classList.value)") == ["held least"]
+        page.unroute_all(behavior="wait")
 
 
 def test_a_viewer_signs_in_and_finds_out_why_jobs_wait(web, page):
