@@ -44,6 +44,7 @@ class Description:
     """
 
     _expand: Callable[[ExpansionInputs], Submission]
+    _is_command = False
 
     def __init__(self) -> None:
         raise TypeError(
@@ -139,7 +140,9 @@ class Description:
             defaults = {"getenv": "true", "preserve_relative_paths": "true", **streams}
             return cls._parsed(parsed.with_defaults(defaults))._expand(inputs)
 
-        return cls._expanding(expand)
+        description = cls._expanding(expand)
+        description._is_command = True
+        return description
 
     @classmethod
     def from_ads(cls, ads: Iterable[Mapping[str, Any]], *, cwd: PathName | None = None) -> Self:

@@ -15,15 +15,21 @@ _PATHS = ["Cmd", "In", "Out", "Err"]
 
 
 async def delete_old_files(node: LocalNode, folder: str, pattern: str) -> None:
-    """Those whose names match, unless a job in the queue uses them. It raises nothing."""
+    """The files and folders whose names match, unless a job in the queue uses them. It raises nothing."""
     with suppress(OSError, PoolError):
         if not (old := await node.transport.offload(lambda: _old_names(folder, pattern))):
             return
         jobs = await list_jobs(node, QueryJobs, None, None, _PATHS, None)
-        old -= {os.path.basename(str(job.get(name))) for job in jobs for name in _PATHS}
-        for name in old:
+        old -= {part for job in jobs for name in _PATHS for part in str(job.get(name)).split(os.sep)}
+        for path in (os.path.join(folder, name) for name in old):
             with suppress(OSError):
-                os.unlink(os.path.join(folder, name))
+                _delete(path)
+
+
+def _delete(path: str) -> None:
+    import shutil  # It is slow to import.
+
+    (shutil.rmtree if os.path.isdir(path) else os.unlink)(path)
 
 
 def _old_names(folder: str, pattern: str) -> set[str]:

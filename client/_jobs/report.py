@@ -40,7 +40,7 @@ ATTRIBUTES = [
     *("RequestMemory", "RequestDisk", "RequestCpus", "NumInputTransferStarts", *STATED_REQUESTS.values()),
 ]
 
-_OF_A_NODE = ("User", "JobBatchName", dags.NODE_NAME, "UserLog")
+_OF_A_NODE = ("User", "JobBatchName", dags.NODE_NAME, dags.DAG_FILE, "UserLog")
 _STEPS = 8
 _MARGIN = 1.2  # Over the most that a job has used.
 _TIME_MARGIN = 2.0  # Machines differ more in speed than jobs do in size.
@@ -70,13 +70,23 @@ async def latest_jobs(
     return _with_last_tries(list(endings.latest_runs(named + reruns).values())), forgotten
 
 
+async def clusters_of_batch(node: LocalNode, name: str) -> list[int]:
+    """A DAG stands for its nodes, which it may yet try again."""
+    jobs, _ = await latest_jobs(
+        node, Selection(owners=[name]), [*_SIZES, *endings.ATTRIBUTES, dags.PARENT_JOB]
+    )
+    has_dag = any(dags.DAG_FILE in job and dags.PARENT_JOB not in job for job in jobs)
+    own = (job for job in jobs if not (has_dag and dags.PARENT_JOB in job))
+    return sorted({cluster for job in own for cluster in (job["ClusterId"], first_job(job).cluster)})
+
+
 def _with_last_tries(jobs: list[ClassAd]) -> list[ClassAd]:
-    """Leaves out the jobs of a DAG's node that has been tried again since. They are in id order."""
-    nodes = {
-        job_id(job): tuple(text(job, name) for name in _OF_A_NODE) for job in jobs if dags.NODE_NAME in job
-    }
+    """Leaves out the ended jobs of a DAG, or of its node, that has been tried again. They are in id order."""
+    of_dags = [job for job in jobs if dags.NODE_NAME in job or dags.DAG_FILE in job]
+    nodes = {job_id(job): tuple(text(job, name) for name in _OF_A_NODE) for job in of_dags}
     last = {node: job.cluster for job, node in nodes.items()}
-    earlier = {job for job, node in nodes.items() if job.cluster < last[node]}
+    ended = (job_id(job) for job in of_dags if ending_of(job))
+    earlier = {job for job in ended if job.cluster < last[nodes[job]]}
     return [job for job in jobs if job_id(job) not in earlier] if earlier else jobs
 
 

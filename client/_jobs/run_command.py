@@ -177,6 +177,8 @@ async def run_command(
 ) -> Executed:
     """Does the work of `Pool.run`."""
     description = command if isinstance(command, Description) else Description.from_command(command)
+    if not description._is_command:
+        raise TypeError("run takes words or Description.from_command. For other jobs, use submit and wait")
     usual = LocalNode(None, node.transport, node.schedd) if node.extra_environ else node  # If temporary.
     files = await node.transport.offload(lambda: RunFiles(usual, is_spooled=spool or node.is_user_node))
     written, warner = {1: bytearray(), 2: bytearray()}, _Warner()

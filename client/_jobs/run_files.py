@@ -32,7 +32,12 @@ class RunFiles:
                 ensure_private_folder(home := users_home(node.home), parents=True)
                 ensure_private_folder(home / _FOLDER)
                 self.folder = str(home / _FOLDER) if may_write(home / _FOLDER) else self.folder
-        self._prefix = os.path.join(self.folder, f".pycondor-run-{os.urandom(6).hex()}.")
+        name, self._place = f".pycondor-run-{os.urandom(6).hex()}.", self.folder
+        if self.folder == os.getcwd():  # Others may be able to read there.
+            with suppress(OSError):  # A share that has no modes.
+                ensure_private_folder(place := os.path.join(self.folder, f"{name}d"))
+                self._place = place
+        self._prefix = os.path.join(self._place, name)
         self.input: str | None = None
 
     def commands(self) -> dict[str, str]:
@@ -64,10 +69,12 @@ class RunFiles:
 
     def delete(self, *, keeps_input: bool) -> None:
         with suppress(OSError):
-            for path in (os.path.join(self.folder, name) for name in os.listdir(self.folder)):
+            for path in (os.path.join(self._place, name) for name in os.listdir(self._place)):
                 if self.has(path) and not (keeps_input and path == self.input):
                     with suppress(OSError):
                         os.unlink(path)
+            if self._place != self.folder:
+                os.rmdir(self._place)
 
 
 def is_run_file(path: str) -> bool:

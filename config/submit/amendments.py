@@ -40,6 +40,8 @@ class Amendments:
         self._sets_variables = not names.isdisjoint(("environment", "getenv"))
         # The attributes of a job that `of` reads.
         self.context = [*_CONTEXT, *(("Environment", "Env", "EnvDelim") if self._sets_variables else ())]
+        self._sets_log = "log" in names
+        self.context += ["Iwd"] * self._sets_log
         self.of(ClassAd())
 
     def of(self, job: ClassAd) -> ClassAd:
@@ -50,8 +52,8 @@ class Amendments:
         return self._known[key]
 
     def _work_out(self, job: ClassAd) -> ClassAd:
-        context = _context(job)
-        before, after = self._expand(context), self._expand(context | self._commands)
+        context, folder = _context(job), str(job.get("Iwd", ".")) if self._sets_log else "."
+        before, after = self._expand(context, folder), self._expand(context | self._commands, folder)
         self.warnings.update(dict.fromkeys(after.warnings))
         old, new = before.jobs[0], after.jobs[0]
         named = {BY_SPELLING[key].attribute for key in map(str.lower, self._commands) if key in BY_SPELLING}
@@ -66,9 +68,9 @@ class Amendments:
             changed["Environment"] = _environment(job, new)
         return changed
 
-    def _expand(self, commands: dict[str, str]) -> Submission:
+    def _expand(self, commands: dict[str, str], folder: str) -> Submission:
         statements: list[Statement] = [MacroAssignment(_PLACE, *each) for each in commands.items()]
-        return SubmitDescription(_PLACE, ".", [*statements, Queue(_PLACE, "")]).expand(
+        return SubmitDescription(_PLACE, folder, [*statements, Queue(_PLACE, "")]).expand(
             self._config,
             cluster=1,
             owner=self._config.text("USERNAME") or "",

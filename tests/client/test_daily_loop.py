@@ -348,6 +348,14 @@ def test_a_rerun_of_a_dag_runs_only_the_nodes_that_are_not_done(live, cli):
     assert [ad.get("DAGNodeName") for ad in live.history(name)] == [None, "b", None, "b", "a"]
 
 
+def test_a_dag_that_is_submitted_again_under_its_name_counts_by_that_run(live, cli):
+    Path("work.dag").write_text("JOB a {\nexecutable = /usr/bin/test\narguments = -e mended\n}\n")
+    for status in (1, 0):
+        assert cli("submit-dag", "-batch-name", "twice", "work.dag").status == 0
+        assert cli("wait", "-check", "twice").status == status
+        Path("mended").touch()
+
+
 def test_a_nodes_standard_error_outlasts_its_retry_and_its_rescue(live):
     node = "executable = /bin/sh\narguments = \"-c 'echo try $(RETRY) >&2; exit 1'\"\nerror = err"
     Path("work.dag").write_text(f"JOB a {{\n{node}\n}}\nRETRY a 1\n")
@@ -393,3 +401,10 @@ def test_the_requests_for_next_time_leave_room_and_waste_little(facts, requests)
         requested=facts.get("AllowedExecuteDuration"),
         histogram=[1, 0, 0, 0, 0, 0, 0, 1],
     )
+
+
+def test_a_new_log_is_in_the_jobs_folder_as_its_other_files_are(live):
+    Path("work").mkdir()
+    cluster = submit(live, "#!/bin/sh\nexit 1\n", 1, initialdir="work")
+    live.wait(live.rerun(cluster, {"log": "second", "output": "out"}).submitted)
+    assert Path("work/second").exists() and Path("work/out").exists()

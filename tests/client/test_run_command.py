@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pycondor.client import JobsHeldError
+from pycondor.client import Description, JobsHeldError
 from tests.client.commands import COMMAND, in_child
 
 WORDS = ["a b", "", "it's", '"q"', "$HOME", "#x", "one\ntwo", "$$(Name)", "$(date)", " é\\"]
@@ -75,6 +75,8 @@ def test_run_takes_a_script_and_its_arguments(live, cli):
 def test_the_api_returns_or_raises(live):
     ran = live.run(["sh", "-c", "cat; kill $$"], input=b"in")
     assert (ran.exit_code, ran.stdout, ran.stderr) == (-signal.SIGTERM, b"in", b"")
+    with pytest.raises(TypeError, match="use submit and wait"):
+        live.run(Description.from_mapping({"executable": "/bin/true"}))
     with pytest.raises(JobsHeldError, match="/no/such"):
         live.run(["/no/such"])
     for kept in (live.home / "streams").iterdir():  # The input of the job that failed.

@@ -59,7 +59,9 @@ def _wait(options: Options) -> int:
         if (selector := _job_or_cluster(word)) is not None:
             ids.append(selector)
         elif is_batch(pool, word):
-            ids += pool.report(word).clusters
+            from ..._jobs.report import clusters_of_batch
+
+            ids += run_blocking(clusters_of_batch(pool._node, word))
         else:
             raise UsageError(
                 f"{word!r} is not a cluster (12), a job (12.3) or a batch. Only one log can be given."

@@ -81,6 +81,11 @@ def test_a_pool_is_opened_a_machine_retired_and_a_person_removed(site):
         assert "Nothing failed." in said and "slot1@worker7" in said and "WARNING" not in said
         assert (site.root / "pool.backup").exists()
 
+        # Its output waits in the user's folder, where no other user may read it.
+        look = ("sh", "-c", "stat -c %a .pycondor-run-*; exit 3")
+        ran = department.as_user("manager", "run", "universe=local", "--", *look)
+        assert (ran.returncode, ran.stdout) == (3, "700\n"), ran.stderr
+
         gate = site.root / "gate"
         users.write("user1", "job.sh", '#!/bin/sh\nuntil [ -e "$1" ]; do sleep 0.05; done; echo finished\n')
         users.write("user1", "job.sub", f"executable = job.sh\narguments = {gate}\noutput = out\nqueue\n")
