@@ -90,7 +90,7 @@ def test_a_pool_is_opened_a_machine_retired_and_a_person_removed(site):
         users.write("user1", "job.sh", '#!/bin/sh\nuntil [ -e "$1" ]; do sleep 0.05; done; echo finished\n')
         users.write("user1", "job.sub", f"executable = job.sh\narguments = {gate}\noutput = out\nqueue\n")
         assert department.as_user("manager", "submit", "job.sub").returncode == 0
-        until(lambda: pool.jobs(constraint="NumJobStarts == 1"))
+        until(lambda: pool.jobs(2, constraint="NumJobStarts == 1"))
         with ThreadPoolExecutor(1) as terminal:
             retiring = terminal.submit(department.follow, "Retiring a machine")
             try:
@@ -99,7 +99,7 @@ def test_a_pool_is_opened_a_machine_retired_and_a_person_removed(site):
             finally:
                 gate.touch()
             retiring.result()
-        assert [(ad["NumJobStarts"], ad["ExitCode"]) for ad in until(pool.history)] == [(1, 0)]
+        assert [(ad["NumJobStarts"], ad["ExitCode"]) for ad in until(lambda: pool.history(2))] == [(1, 0)]
         assert (users.folder("user1") / "out").read_text() == "finished\n"
         until(lambda: not pool.ads() and not pool.ads(AdType.OUTAGE))
 
