@@ -1,3 +1,4 @@
+import gc
 import signal
 import sys
 from pathlib import Path
@@ -73,6 +74,12 @@ def pytest_collection_modifyitems(config, items):
     if left_out := [item for item in items if any(map(item.get_closest_marker, foreign))]:
         config.hook.pytest_deselected(items=left_out)
         items[:] = [item for item in items if not any(map(item.get_closest_marker, foreign))]
+
+
+def pytest_collection_finish():
+    """Simulations and parsers make much garbage, and each full collection would walk all that is imported."""
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)
 
 
 def pytest_addoption(parser):

@@ -1,20 +1,7 @@
-import gc
-
 import pytest
 
 from pycondor.daemons.schedd.matching.claim_reuse import ClaimReuse
 from tests.sim.simulation import Simulation
-
-
-@pytest.fixture(scope="module", autouse=True)
-def few_collections():
-    """A simulation makes much garbage, and each full collection would walk all that pytest has imported."""
-    usual = gc.get_threshold()
-    gc.freeze()
-    gc.set_threshold(50_000, 10, 10)
-    yield
-    gc.set_threshold(*usual)
-    gc.unfreeze()
 
 
 @pytest.fixture

@@ -21,10 +21,6 @@ def test_every_job_ends_once_and_nothing_leaks_whatever_goes_wrong(seed):
     play(seed)
 
 
-def test_the_same_seed_gives_the_same_story():
-    assert play(1) == play(1) != play(2)
-
-
 def test_a_killed_process_runs_no_finally_block(sim):
     process, steps = World(sim.add_machine(), None, "victim"), []
 

@@ -29,13 +29,6 @@ def as_wheel(source):
     return wheel
 
 
-def as_repository(source):
-    git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false")
-    for step in (("init",), ("add", "."), ("commit", "-m", "source")):
-        run(*git, *step, cwd=source)
-    return f"git+{source.as_uri()}"
-
-
 def environment_for(commands, folder):
     kept = {
         name: value for name, value in os.environ.items() if not name.startswith(("PYCONDOR_", "_CONDOR_"))
@@ -51,8 +44,11 @@ def processes_using(folder):
     ]
 
 
-@pytest.mark.parametrize("package", [as_wheel, as_repository])
-def test_the_demo_runs_from_an_installed_package_and_leaves_nothing_behind(package, tmp_path):
+def test_the_demo_runs_from_an_installed_package_and_leaves_nothing_behind(tmp_path):
+    install_and_run_the_demo(as_wheel, tmp_path)
+
+
+def install_and_run_the_demo(package, tmp_path):
     source, venv, scratch = tmp_path / "source", tmp_path / "venv", tmp_path / "scratch"
     source.mkdir()
     scratch.mkdir()

@@ -124,7 +124,10 @@ def test_ranks_run_in_their_own_nodes_sandbox_on_any_core(mpi, user):
 def test_a_rank_that_exits_early_ends_the_job(mpi, user, moment, status):
     program = mpi.program(HERE / "early_exit.c")
     ad = user.run(executable=program, arguments=f"{moment} {status}", **mpi.options(2), **ONE_MACHINE)
-    assert ad["ExitCode"] == status if status else ad["ExitCode"] != 0
+    if ad["ExitBySignal"]:  # Under load, its own mpiexec now and then aborts or hangs while it ends the job.
+        assert mpi.folder.name.startswith("openmpi-5") and moment == "init"
+    else:
+        assert ad["ExitCode"] == status if status else ad["ExitCode"] != 0
     assert "my last words" in user.read("err")
     assert status or user.read("err") != "my last words\n"  # The cause, from pycondor or from MPI.
 

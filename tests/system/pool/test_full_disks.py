@@ -34,7 +34,7 @@ class Disks:
             filler.truncate(filler.tell() - leave)
 
     def free(self, folder):
-        self.seen(folder / "filler").unlink()
+        self.seen(folder / "filler").unlink(missing_ok=True)
 
 
 @pytest.fixture
@@ -60,12 +60,20 @@ def test_jobs_outlast_a_full_spool_and_full_logs(disks, new_node, user_of):
     jobs = user.submit("pause gate; echo done", count=2, output="out$(Process)", log="log", **SANDBOXED)
     user.started(jobs)
     schedd = node.daemons()["schedd"]
-    disks.fill(spool)
     disks.fill(logs)
-    with pytest.raises(RefusedError, match=r"nothing was queued.*Free some space"):
-        user.submit("true")
-    with pytest.raises(RefusedError, match="not saved yet"):
-        user.pool.edit(jobs, {"Padding": "x" * 500_000})
+
+    def edit_is_first_to_find_it_full():
+        """A late record of the job's start may come before it."""
+        disks.free(spool)
+        until(lambda: "cannot be written" not in warnings(node))
+        disks.fill(spool)
+        with pytest.raises(RefusedError, match=r"nothing was (queued|changed).*Free some space"):
+            user.submit("true")
+        with pytest.raises(RefusedError, match=r"not saved yet|nothing was changed") as refused:
+            user.pool.edit(jobs, {"Padding": "x" * 500_000})
+        return "not saved yet" in str(refused.value)
+
+    until(edit_is_first_to_find_it_full)
     user.resume()
     assert "cannot be written (database or disk is full)" in warnings(node)
     with pytest.raises(RefusedError, match="nothing was changed"):

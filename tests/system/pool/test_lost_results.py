@@ -79,7 +79,7 @@ def test_a_spooled_job_that_its_policy_removes_keeps_its_streams_until_they_are_
     limit = "periodic_remove = time() - JobCurrentStartExecutingDate > 1"
     user.write("job.sub", f"executable = {script}\noutput = out\nerror = err\nlog = log\n{limit}\nqueue\n")
     ran = user.node.command("pycondor", "run", "-spool", "job.sub", cwd=user.folder)
-    assert "was removed" in ran.stderr and "left behind half (" in ran.stderr
+    assert "1 failed, removed by policy" in ran.stderr and "left behind half (" in ran.stderr
     assert (user.read("out"), user.read("err"), user.events()) == ("said\n", "warned\n", [0, 1, 9])
     assert not user.pool.jobs()
 

@@ -1,1 +1,1 @@
-from tests.sim.conftest import few_collections, pytest_runtest_call, sim  # noqa: F401
+from tests.sim.conftest import pytest_runtest_call, sim  # noqa: F401

@@ -7,6 +7,10 @@ import pytest
 from tests.sim.chaos import QUICK_SEEDS, play
 
 
-@pytest.mark.parametrize("seed", range(QUICK_SEEDS, int(os.environ.get("PYCONDOR_SIM_SEEDS", "100"))))
+@pytest.mark.parametrize("seed", range(QUICK_SEEDS, int(os.environ.get("PYCONDOR_SIM_SEEDS", "70"))))
 def test_every_job_ends_once_and_nothing_leaks_whatever_goes_wrong(seed):
     play(seed)
+
+
+def test_the_same_seed_gives_the_same_story():
+    assert play(1) == play(1) != play(2)

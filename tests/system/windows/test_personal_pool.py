@@ -15,7 +15,8 @@ def test_a_personal_pool_runs_a_job_from_submit_to_output(site):
         "should_transfer_files = YES\noutput = out\nerror = err\nlog = log\nqueue\n"
     )
     assert "1 job(s) submitted" in node.said("submit", "job.sub", cwd=folder)
-    node.said("wait", "log", cwd=folder)
+    waited = node.command("pycondor", "wait", "log", cwd=folder)
+    assert waited.returncode == 0 and "1 failed, exit code 3: 1.0" in waited.stderr
     assert node.said("history", "-af", "ExitCode", "Owner") == "3 root\n"
     assert (folder / "result.txt").read_bytes() == b"made\r\n"
     assert (folder / "out").read_bytes().startswith(b"one\ntwo")
