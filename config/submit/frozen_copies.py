@@ -11,15 +11,25 @@ from ..errors import shown
 from ..host import may_write
 
 NAME_PATTERN = r"(?s)\..*\.frozen-[0-9a-f]{12}(\.[^.]*)?"
+_SYSTEM_FOLDERS = (
+    "/bin/",
+    "/sbin/",
+    "/usr/bin/",
+    "/usr/sbin/",
+    "/usr/local/bin/",
+    "/usr/lib/",
+    "/usr/libexec/",
+)
 
 
 def freeze(path: str, other_folder: str) -> str:
-    """Gives the copy's path, in `other_folder` if the original's cannot be written. Raises ValueError."""
+    """Gives the copy's path, in `other_folder` if the original's is no place for it. Raises ValueError."""
     import hashlib
     import shutil
 
     folder, name = os.path.split(path)
-    folder = folder if may_write(folder) else other_folder
+    is_the_systems = os.path.join(folder, "").startswith(_SYSTEM_FOLDERS)  # Root can write those.
+    folder = folder if may_write(folder) and not is_the_systems else other_folder
     stem, ending = os.path.splitext(name)
     draft = os.path.join(folder, f".{stem}.frozen-{os.urandom(6).hex()}{ending}")
     try:

@@ -109,6 +109,11 @@ def test_a_frozen_executable_outlasts_its_original_and_old_copies_go_unless_in_u
     assert (Path("one").read_text(), Path("two").read_text(), unused.exists()) == ("one\n", "two\n", False)
 
 
+def test_a_program_of_the_systems_is_frozen_in_the_users_folder(live):
+    live.wait(live.submit({"executable": "/usr/bin/true", "copy_to_spool": True}), check=True)
+    assert len(list(Path().glob(".true.frozen-*"))) == 1
+
+
 def test_a_rerun_of_a_command_has_its_input_and_writes_files(live):
     assert live.run(["sh", "-c", "cat; test -e mended"], input=b"in").exit_code == 1
     cluster = live.history(limit=1)[0]["ClusterId"]
