@@ -114,11 +114,12 @@ def test_a_program_of_the_systems_is_frozen_in_the_users_folder(live):
     assert len(list(Path().glob(".true.frozen-*"))) == 1
 
 
-def test_a_rerun_of_a_command_has_its_input_and_writes_files(live):
+def test_a_rerun_of_a_command_has_its_input_and_writes_files(live, cli):
     assert live.run(["sh", "-c", "cat; test -e mended"], input=b"in").exit_code == 1
     cluster = live.history(limit=1)[0]["ClusterId"]
     Path("mended").touch()
-    live.wait(live.rerun(cluster).submitted)
+    again = cli("rerun", "-wait", cluster)
+    assert again.status == 0 and f"such as pycondor-{cluster}.0.out and" in again.out
     assert Path(f"pycondor-{cluster}.0.out").read_text() == "in"
 
 

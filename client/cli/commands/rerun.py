@@ -5,6 +5,7 @@ import os
 from ..._display.terminal import one_line, say
 from ..._errors import NoPoolError
 from ..._jobs.rerun import Plan, carry_out, plan_rerun
+from ..._jobs.run_files import kept_streams
 from ..._jobs.selection import select
 from ..._pool import Pool
 from ..._report_results import Rerun
@@ -52,6 +53,8 @@ def _queue(node: LocalNode, plan: Plan, unfinished: str) -> Rerun:
     for each in rerun.submitted:
         old = [old for old, new in rerun.jobs.items() if new.cluster == each.cluster]
         say(f"{each.count} job(s) submitted to cluster {each.cluster}, in place of {ids(old)}.")
+    if files := kept_streams(plan.clusters[0][0]):
+        say(f"The output now goes to files, such as {' and '.join(files.values())}.")
     if kept := rerun.kept_errors:
         more = f" and {len(kept) - 1} more such file(s)" if kept[1:] else ""
         say(f"The earlier standard error is kept in {kept[0].removeprefix(os.getcwd() + os.sep)}{more}.")

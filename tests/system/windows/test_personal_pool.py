@@ -20,6 +20,8 @@ def test_a_personal_pool_runs_a_job_from_submit_to_output(site):
     assert node.said("history", "-af", "ExitCode", "Owner") == "3 root\n"
     assert (folder / "result.txt").read_bytes() == b"made\r\n"
     assert (folder / "out").read_bytes().startswith(b"one\ntwo")
+    ran = node.command("pycondor", "run", "--", "count.bat", "words.txt", cwd=folder)
+    assert (ran.returncode, ran.stdout[:7]) == (3, "one\ntwo"), ran
     node.pc.share_drive_c()
     (node.pc.drive_c / "shared").symlink_to(folder)
     (folder / "post.bat").write_bytes(b"@>code.txt echo %1\r\n")
