@@ -276,7 +276,7 @@ class Schedd:
         with making_no_garbage():
             for cluster in recovered.clusters.values():
                 self._queue.restore(cluster)
-            self._dependants.recover(self._repairs.has_lost)
+            self._dependants.recover(self._repairs.has_lost_any)
         self._known_accounts.start()
         ClockSteps(context, self._queue, self._journal).start(recovered.claims, self._claims.all)
         membership = self._link.membership

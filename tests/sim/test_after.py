@@ -6,6 +6,7 @@ from pycondor.classad import ClassAd
 from pycondor.classad.vocabulary import HoldCode, JobId, JobStatus
 from pycondor.daemons.schedd.queue.model import Cluster, Job
 from pycondor.daemons.schedd.queue.prerequisites import Gate, Prerequisites, Source, bits_of
+from pycondor.daemons.schedd.storage.repair import Repairs
 from pycondor.protocol.commands.queue import EditJobs, Selection
 from pycondor.protocol.errors import Refused
 from pycondor.protocol.formats.event_log import EventType as Event
@@ -37,6 +38,17 @@ FAILED, IDLE = HoldCode.PREREQUISITE_FAILED, JobStatus.IDLE
 @pytest.fixture
 def user(sim):
     return sim.add_personal_pool(cores=4)
+
+
+def test_a_job_that_damage_took_from_a_queued_cluster_has_not_succeeded(sim, user, monkeypatch):
+    gone, _ = user.submit_many(2, runs_for_s="$INT(t)", t="1 + 1000 * $(Process)")
+    job = user.submit(**after(1))
+    sim.run_until(lambda: gone.has_left)
+    sim.run_for(1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Repairs, "has_lost_any", lambda _, cluster: cluster == 1)
+        restart(sim, user)
+    assert state(job) == (FAILED, "It waits for cluster 1, which lost jobs when the queue was damaged.")
 
 
 def test_a_job_starts_once_all_that_it_names_have_succeeded_and_their_outputs_are_in_place(sim, user):

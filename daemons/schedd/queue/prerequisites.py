@@ -296,7 +296,7 @@ class Prerequisites:
             pass
         tasks = self._tasks[source]
         if has_lost(cluster):
-            lost = f"It waits for cluster {cluster}, which was lost when the queue was damaged."
+            lost = f"It waits for cluster {cluster}, which lost jobs when the queue was damaged."
             return {tasks[number]: lost for number in _numbers_in(bits)}
         faults = {tasks[entry["first"]]: entry["fault"]} if "fault" in entry else {}
         for number in _numbers_in(_unpacked(entry.get("failed", ""))):

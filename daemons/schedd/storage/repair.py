@@ -80,10 +80,13 @@ class Repairs:
     def problems(self) -> list[str]:
         return [str(loss) for loss in self._losses[:_MOST_PROBLEMS] if loss.folder.exists()]
 
+    def has_lost_any(self, cluster: int) -> bool:
+        """Whether damage took some of its jobs."""
+        return any(first <= cluster <= last for loss in self._losses for first, last in loss.clusters)
+
     def has_lost(self, cluster: int) -> bool:
-        """Whether damage took some of its jobs, and the others have left the queue."""
-        spans = (span for loss in self._losses for span in loss.clusters)
-        return cluster not in self._queue.clusters and any(first <= cluster <= last for first, last in spans)
+        """Whether it did, and the others have left the queue."""
+        return cluster not in self._queue.clusters and self.has_lost_any(cluster)
 
     def resume(self) -> None:
         """Reports earlier losses, and ends the runs that they have left without a record."""
