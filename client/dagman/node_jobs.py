@@ -117,9 +117,13 @@ class NodeJobs:
                     await asyncio.to_thread(keep_error_file, path, ad)
 
     async def has_name_clashes(self, cluster: int) -> bool:
-        """Whether its jobs returned files of one name, which a job of another cluster would replace."""
-        renamed = Selection(clusters=[cluster], constraint=Expr.parse(f"{FILES_RENAMED} isnt undefined"))
-        return bool(await self._find(renamed, ["ProcId"], 1))
+        """Whether its jobs may return files of one name, which a job of another cluster would replace.
+
+        Nothing says what a sandboxed job that lists no outputs would have returned, had it succeeded.
+        """
+        is_unlisted = "NumInputTransferStarts > 0 && TransferOutput is undefined"
+        may_clash = Expr.parse(f"{FILES_RENAMED} isnt undefined || ({is_unlisted})")
+        return bool(await self._find(Selection(clusters=[cluster], constraint=may_clash), ["ProcId"], 1))
 
     async def remove_all(self, reason: str) -> None:
         """But FINAL's. Returns when they have stopped."""

@@ -211,3 +211,20 @@ def test_watch_counts_a_batch_by_its_latest_runs(cli, live):
     assert cli("watch", "fit").out == "fit: 3 of 3 done (2 failed, 1 removed)\n"
     live.wait(live.submit(batch | {"+RerunOf": f'"{cluster}.0"', "+RerunOfCluster": cluster}), timeout_s=60)
     assert cli("watch", "fit").out == "fit: 3 of 3 done (1 failed, 1 removed)\n"
+
+
+def test_a_rescue_replaces_no_file_that_a_sandboxed_sibling_returned(cli, live):
+    Path("job.sh").write_text('#!/bin/sh\n[ $1 = 0 ] || [ -e "$2" ] || exit 1\necho $1 > result\n')
+    Path("job.sh").chmod(0o755)
+    Path("node.sub").write_text(
+        f"executable = job.sh\narguments = \"$(Process) '{Path('mended').absolute()}'\"\n"
+        "should_transfer_files = YES\nqueue 2\n"
+    )
+    Path("work.dag").write_text("JOB a node.sub\nTOLERANCE a 0 WAIT\n")
+    assert cli("submit-dag", "work.dag").status == 0
+    live.wait()
+    assert [path.read_text() for path in Path().glob("result*")] == ["0\n"]
+    Path("mended").touch()
+    assert cli("submit-dag", "work.dag").status == 0
+    live.wait()
+    assert sorted(path.read_text() for path in Path().glob("result*")) == ["0\n", "1\n"]
