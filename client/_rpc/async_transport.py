@@ -21,7 +21,7 @@ _NO_MORE = object()
 class AsyncTransport:
     async def connect(self, home: str, service: Service) -> Channel:
         endpoint = Endpoint(SocketNetwork(), SystemRandom(), _log)
-        return _AsyncChannel(await endpoint.connect_local(Path(home), service))
+        return AsyncChannel(await endpoint.connect_local(Path(home), service))
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -30,9 +30,9 @@ class AsyncTransport:
         return await asyncio.to_thread(work)
 
 
-class _AsyncChannel:
+class AsyncChannel:
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+        self.connection = connection
 
     async def call(
         self,
@@ -48,7 +48,7 @@ class _AsyncChannel:
                 await _within(next_timeout_s(), call.send(item))
             call.end()
 
-        with self._connection.open(request) as call:
+        with self.connection.open(request) as call:
             # A peer that answers as it reads would stop reading if nobody listened.
             sending = asyncio.create_task(send(iter(items))) if items is not None and on_item else None
             if items is not None and not sending:
@@ -64,13 +64,13 @@ class _AsyncChannel:
                     await asyncio.gather(sending, return_exceptions=True)  # The reply says what went wrong.
 
     async def stream(self, request: Command[Any], timeout_s: float | None) -> AsyncGenerator[Any, None]:
-        with self._connection.open(request) as call:
+        with self.connection.open(request) as call:
             while (item := await _within(timeout_s, anext(call, _NO_MORE))) is not _NO_MORE:
                 yield item
             await call.reply()
 
     def close(self) -> None:
-        self._connection.close()
+        self.connection.close()
 
 
 async def _within(seconds: float | None, step: Awaitable[T]) -> T:

@@ -5,17 +5,20 @@ import contextlib
 import os
 import queue
 import threading
+import time
 from collections.abc import AsyncIterator
 
 from ...protocol.commands.attempts import Exit
 
 _CHUNK_BYTES = 64 * 1024
+_SHORT_BYTES = 2048  # Half of what a pipe holds on Windows.
 _LAST_WORDS_S = 0.5  # What it has left running may keep its output open.
 
 
 class StreamThreads:
-    def __init__(self, stdin: int, outputs: dict[int, int]) -> None:
-        """It takes over the descriptors."""
+    def __init__(self, stdin: int, outputs: dict[int, int], gather_s: float = 0) -> None:
+        """It takes over the descriptors. After a short read it lets more gather for `gather_s`."""
+        self._gather_s = gather_s
         self._loop, self._open_outputs = asyncio.get_running_loop(), len(outputs)
         self._ending: asyncio.Future[Exit] = self._loop.create_future()
         self._heard: asyncio.Queue[tuple[int, bytes]] = asyncio.Queue()
@@ -79,5 +82,7 @@ class StreamThreads:
                     if not (data := os.read(descriptor, _CHUNK_BYTES)):
                         break
                     self._loop.call_soon_threadsafe(self._heard.put_nowait, (stream, data))
+                    if self._gather_s and len(data) < _SHORT_BYTES:
+                        time.sleep(self._gather_s)
             self._loop.call_soon_threadsafe(self._heard.put_nowait, (stream, b""))
         os.close(descriptor)

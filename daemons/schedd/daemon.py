@@ -39,6 +39,7 @@ from ...protocol.commands.queue import (
 from ...protocol.commands.spool import AskSpoolRoom, FetchEvents, FetchOutputs, SpoolJobs
 from ...protocol.commands.usage import QueryUsage
 from ...protocol.commands.users import DescribeUser
+from ...protocol.commands.workers import FollowWorkers
 from ...protocol.formats.cluster_numbers import ClusterNumbers
 from ...protocol.formats.queue_file import QUEUE_FILE
 from ...protocol.formats.stored_history import RUN_HISTORY_FILE, StoredHistory
@@ -69,6 +70,7 @@ from .handlers.job_signals import signal_job
 from .handlers.mutations import Mutations
 from .handlers.queries import Queries, tally_of
 from .handlers.watching import Watchers
+from .handlers.workers import Workers
 from .holds.dependants import Dependants
 from .holds.known_accounts import KnownAccounts
 from .holds.users import UserHolds
@@ -199,6 +201,7 @@ class Schedd:
             reuse.called_back,
         )
         self._interactive = InteractiveJobs(context, queue, owners, claims, self._queries)
+        self._workers = Workers(context, queue, owners, claims, self._queries, reuse, self._offers.reasons)
 
         self._link.peers.on_move.append(self._tell_shadows_of_move)
         context.on_reconfig.append(self._reconfigured)
@@ -211,10 +214,12 @@ class Schedd:
             self._dags.job_changed(event.job)
             self._notifier.status_changed(event.job, event.old, event.new)
             self._quota.job_changed(event.job)
+            self._workers.job_changed(event.job)
             self._dependants.job_changed(event.job)
         elif isinstance(event, events.JobLeft):
             self._spool.job_left(event.job)
             self._after.job_left(event.job)
+            self._workers.job_left(event.job)
             self._dependants.job_changed(event.job)
             self._admission.job_limit.wake(event.job.cluster.allowance)
         elif isinstance(event, events.RemovalFinished):
@@ -223,16 +228,19 @@ class Schedd:
             self._dependants.job_changed(event.job)
         elif isinstance(event, events.JobStarted):
             self._notifier.job_started(event.job)
+            self._workers.job_changed(event.job)
         elif isinstance(event, events.AttemptEnded):
             job, attempt, outcome, was_wanted = event
             self._metering.attempt_ended(attempt, outcome, was_wanted)
             self._quota.attempt_ended(job, outcome)
+            self._workers.job_changed(job)
         elif isinstance(event, events.DemandChanged):
             self._offers.demand_changed(is_urgent=event.is_urgent, was_idle=event.was_idle)
         elif isinstance(event, events.AttemptUnwanted):
             self._claims.interrupt(event.attempt)
         elif isinstance(event, events.ClusterQueued):
             self._interactive.watch(event.cluster)
+            self._workers.cluster_queued(event.cluster)
             self._after.cluster_queued(event.cluster)
             self._dependants.cluster_queued(event.cluster)
         elif isinstance(event, events.SubmittedOnHold):
@@ -346,6 +354,7 @@ class Schedd:
         add(PeekJob, exec_tail.peek_job)
         add(VisitJob, exec_tail.visit_job)
         add(AwaitSlot, self._interactive.await_slot)
+        add(FollowWorkers, self._workers.follow)
         add(PassQuestion, self._claims.answer_node)
         add(QueryJobs, self._queries.query_jobs)
         add(QueryHistory, self._queries.query_history)

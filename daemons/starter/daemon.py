@@ -47,6 +47,7 @@ from ..core.runtime.user_processes import report_to_parent
 from .access.exec import run_command
 from .access.interactive import InteractiveShell
 from .access.tail import send_excerpt
+from .access.worker import Worker
 from .attempt import Attempt
 from .cgroup_barrier import CgroupBarrier
 from .checkpoint.upload import CheckpointHook
@@ -191,8 +192,8 @@ class Starter:
         return AttemptRemoved(usage, progress.exit, bool(progress.hold), progress.vacate_code)
 
     async def _leave_when_saved(self, request: LeaveWhenSaved, call: Incoming) -> Done:
-        if checkpoints := self._find(request.attempt).job.hook(CheckpointHook):
-            checkpoints.leave_when_saved(request.reason)
+        for hook in self._find(request.attempt).job.hooks:
+            hook.leave_when_saved(request.reason)
         return Done()
 
     async def _measure(self, request: MeasureAttempt, call: Incoming) -> Usage:
@@ -245,6 +246,8 @@ class Starter:
         job = self._authorized(request, call).job
         if not job.process:
             raise Refused(Cause.UNAVAILABLE, "the job is not running")
+        if request.visit.worker and (worker := job.hook(Worker)):
+            return await worker.connect(call, request.visit)
         if request.visit.step and (shell := job.hook(InteractiveShell)):
             return await shell.connect(call, request.visit)
         return await run_command(job, call, request.visit)

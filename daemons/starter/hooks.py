@@ -5,8 +5,10 @@ To add one, subclass `Hook` (job.py), and give it a line here. If it receives a 
 """
 
 from ...protocol.commands.interactive import is_interactive
+from ...protocol.commands.workers import is_worker
 from ...protocol.transfer.checkpoints import CheckpointPlan
 from .access.interactive import InteractiveShell
+from .access.worker import Worker
 from .cgroup_barrier import CgroupBarrier
 from .checkpoint.application import ApplicationCheckpoints
 from .checkpoint.criu import CriuCheckpoints
@@ -21,6 +23,7 @@ def hooks_for(job: JobContext) -> list[Hook]:
     plan = CheckpointPlan.of(job.ad)
     needs: dict[type[Hook], object] = {
         InteractiveShell: is_interactive(job.ad),
+        Worker: is_worker(job.ad),
         Container: image_of(job.ad),  # Before the checkpoints: a container that failed has saved nothing.
         CgroupBarrier: job.uses_cgroup,  # Before them too: their intervals begin when the job runs.
         ApplicationCheckpoints: plan and not plan.by_image,

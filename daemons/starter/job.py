@@ -167,6 +167,9 @@ class Hook:
     def suspension_changed(self) -> None:
         """The startd has suspended the job, or let it go on."""
 
+    def leave_when_saved(self, reason: str) -> None:
+        """The machine wants the slot as soon as no work would be lost; with no reason, it no longer does."""
+
     def take_over_stop(self, reason: str, grace_s: float, hold: Hold | None) -> bool:
         """May end the job in a way that keeps its results, in place of an eviction."""
         return False

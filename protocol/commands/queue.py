@@ -269,6 +269,7 @@ class Visit:
     words: list[str]  # Empty for a shell.
     terminal: Terminal | None = None
     step: ShellStep | None = None
+    worker: str = ""  # An attempt, to whose own program the call is joined instead. See workers.py.
 
 
 @dataclass

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from ....protocol.commands.attempts import Assignment, Outcome, Turns
 from ....protocol.commands.claims import Follower
 from ....protocol.commands.interactive import is_interactive
+from ....protocol.commands.workers import is_worker
 from ....protocol.errors import PeerError, Refused
 from ....protocol.net.addresses import Address
 from ....protocol.timeouts import RUN_AHEAD_S
@@ -153,7 +154,7 @@ class Run:
             return False
         if cluster.spool and self._services.quota.room_bytes(cluster.owner) < _LEAST_SPOOL_ROOM_BYTES:
             return False
-        return not ("DeferralTime" in ad or is_interactive(ad) or CheckpointPlan.of(ad))
+        return not ("DeferralTime" in ad or is_interactive(ad) or is_worker(ad) or CheckpointPlan.of(ad))
 
     def room_bytes(self) -> int:
         """How large the ads of more followers may be. All that are ahead may go in one request."""

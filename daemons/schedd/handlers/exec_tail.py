@@ -39,7 +39,8 @@ class ExecTail:
     async def visit_job(self, request: VisitJob, call: Incoming) -> VisitEnded:
         job = self._own_job(request, call)
         visit = VisitAttempt(self._run(job, request.node), request.visit)
-        self._context.log.info("Job %s: %s runs a command beside it", job.id, call.peer.user)
+        if not request.visit.worker:
+            self._context.log.info("Job %s: %s runs a command beside it", job.id, call.peer.user)
         return await (await self._shadow(job)).relay_both_ways(visit, call)
 
     def _own_job(self, request: PeekJob | VisitJob, call: Incoming) -> Job:

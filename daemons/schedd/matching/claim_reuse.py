@@ -179,7 +179,7 @@ class ClaimReuse:
         """Whether nothing is known to be waiting for the slot: neither a job, a limit nor an epilog."""
         claim = driver.claim
         is_wanted = self._waiting.by_owner or self._bounds.has_rivals or claim.limits
-        return not is_wanted and driver.placement.host.takes_followers and self._may_go_on(claim.node, "")
+        return not is_wanted and driver.placement.host.takes_followers and self.may_go_on(claim.node, "")
 
     async def _begin_next(self, reused: _Reused, was_brief: bool) -> bool:
         """Begins the next job on a claim that has none. Returns whether there was one."""
@@ -233,7 +233,7 @@ class ClaimReuse:
             is_outranked = (
                 choice.autocluster.priority > run.priority if choice else reused.chooser.is_making_way
             )
-            if is_outranked or not self._may_go_on(claim.node, claim.submitter):
+            if is_outranked or not self.may_go_on(claim.node, claim.submitter):
                 run.recall()
         if not self._commands and monotonic() < reused.retires_at and self._send_ahead(reused, run.room()):
             reused.fed_at = monotonic()
@@ -285,13 +285,13 @@ class ClaimReuse:
                     return None
                 chooser.note_refusal(choice.request)
                 continue
-            if choice.autocluster.count and self._may_go_on(driver.claim.node, driver.claim.submitter):
+            if choice.autocluster.count and self.may_go_on(driver.claim.node, driver.claim.submitter):
                 return choice.autocluster
         return None
 
     def _choose(self, claim: Claim, chooser: NextJob, was_brief: bool) -> Choice | None:
         lines = self._waiting.lines_for(claim.owner, claim.submitter)
-        if not self._may_go_on(claim.node, claim.submitter if lines else ""):
+        if not self.may_go_on(claim.node, claim.submitter if lines else ""):
             return None
         if not lines and was_brief:
             lines = self._lines_of_another_submitter(claim.owner)
@@ -327,7 +327,7 @@ class ClaimReuse:
         self.count(driver.claim, +1)
         self.count(before, -1)
 
-    def _may_go_on(self, node: str, submitter: str) -> bool:
+    def may_go_on(self, node: str, submitter: str) -> bool:
         """Whether a claim there may take a job of that submitter's; or of anyone's, if it is empty."""
         return self._context.starts_jobs and not self.must_yield(node, submitter)
 

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 from ....protocol.commands.attempts import LeaveWhenSaved
 from ....protocol.commands.machine import Drain
 from ....protocol.commands.outages import Outage, Outages
+from ....protocol.commands.workers import is_worker
 from ...core.pool.collector_client import CollectorClient
 from ...core.pool.outages import DRAIN_FILE, KeptOutage, drained, faulted, lifted, why_out
 from ...core.runtime.context import Context
@@ -79,10 +80,13 @@ class MachineDrain:
         self._on_change()
 
     def ask_to_leave_when_saved(self, claim: Claim) -> None:
-        """In a drain, has a job that takes checkpoints leave at its next one. Afterwards, lets it stay."""
+        """In a drain, has a job leave at its next checkpoint. Afterwards, lets it stay.
+
+        An executor's worker would never end by itself, so it leaves whenever the machine takes no jobs.
+        """
         if not claim.attempt or not claim.starter_has_job:
             return
-        reason = self.reason() if self.order else ""
+        reason = self.reason() if self.order or is_worker(claim.job) else ""
         asked_attempt, asked_reason = self._asked_to_leave.get(claim, ("", ""))
         if reason != (asked_reason if asked_attempt == claim.attempt else ""):
             self._asked_to_leave[claim] = claim.attempt, reason

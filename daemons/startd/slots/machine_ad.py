@@ -6,6 +6,7 @@ from ....config import knobs
 from ....config.host import system_attributes
 from ....config.job_text import URL_SCHEMES
 from ....config.knob import Knob, expression
+from ....protocol.commands.workers import HAS_WORKERS
 from ....protocol.net.addresses import Address
 from ...core.jobs.resources import Resources
 from ...core.jobs.run_as_owner import ABILITY
@@ -48,6 +49,7 @@ def machine_ad(
         Requirements=Expr.parse("Start"),
         Rank=config[knobs.RANK],
     )
+    ad[HAS_WORKERS] = True
     if offered_logons(context):
         ad[ABILITY] = True
     for name in config[knobs.STARTD_ATTRS]:

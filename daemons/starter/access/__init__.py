@@ -1,1 +1,1 @@
-"""Reaching a running job: an interactive shell, `exec` and `tail`."""
+"""Reaching a running job: an interactive shell, an executor's worker, `exec` and `tail`."""

@@ -12,6 +12,7 @@ from ....classad.job_attributes import submitted_at
 from ....classad.printing import format_sibling
 from ....classad.vocabulary import Universe
 from ....config.transfer_names import is_pattern
+from ....protocol.commands import workers
 from ....protocol.host import create_private_folder, is_link, long_path, remove_tree, stored_bytes
 from ....protocol.transfer import Names, Problem
 from ....protocol.transfer.sending import CHUNK_BYTES, is_within, leads_to_another_server
@@ -32,7 +33,7 @@ TEMPORARY = "._tmp"  # A short name, as programs put sockets there, whose paths 
 # Where a job's temporary files may be: its TMPDIR, and what is /tmp in a container or under CRIU.
 TEMPORARY_FOLDERS = (TEMPORARY, f"{CONTAINER}/tmp", f"{CONTAINER}/var_tmp", f"{OWN_FOLDER}/tmp")
 _FILES = (JOB_AD, MACHINE_AD, SAVE_REQUEST, STDOUT, STDERR, BATCH_COPY)
-OURS = frozenset({CONTAINER, NODE_FOLDER, OWN_FOLDER, PRIVATE_FOLDER, TEMPORARY, *_FILES})
+OURS = frozenset({CONTAINER, NODE_FOLDER, OWN_FOLDER, PRIVATE_FOLDER, TEMPORARY, workers.FOLDER, *_FILES})
 _REMEDY = 'Rename it, or add OpSys == "LINUX" to the requirements'
 _WRITING = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
 _CLOCK_ERROR_S = 2  # Times that cross between machines are moved by whole seconds.
