@@ -45,8 +45,9 @@ lint: .venv/dev-installed
 fuzz: .venv/fuzz-installed
 	"$(BIN)/python" -m tests.fuzz.run $(FUZZ_ARGS)
 
-bench: .venv/installed
+bench: .venv/dev-installed
 	"$(BIN)/python" -m bench.peers $(BENCH_ARGS)
+	"$(BIN)/python" -m bench.executors
 	"$(BIN)/python" bench/parallel.py
 	"$(BIN)/python" bench/reasons.py
 	"$(BIN)/python" bench/busy_schedd.py

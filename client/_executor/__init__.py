@@ -1,1 +1,1 @@
-"""Python functions as jobs."""
+"""Python functions on a pool's machines. executor.py is the entry, and scheduler.py has the decisions."""

@@ -1,51 +1,110 @@
-"""A PoolExecutor's calls as files in its private folder, and their outcomes as values again."""
+"""What a program has asked a PoolExecutor for: a future's one call, or a map's many."""
 
-import itertools
 import pickle
-import secrets
-import shutil
-import sys
 import tempfile
-from collections.abc import Callable
-from concurrent.futures import Future, InvalidStateError
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import suppress
-from importlib.resources import files
-from pathlib import Path
-from typing import Any, TextIO
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
-from ...config.references import literal
-from ...protocol.util.private_folders import new_private_folder
-from .._errors import PoolError
+from .pickling import Pickled, PickledFunction
+from .worker_main import describe
 
-# The first line of a call's file is the text of `job_main`.
-ARGUMENTS = "\"-c 'import sys; exec(eval(sys.stdin.buffer.readline()))'\""
-
-_PICKLE_PROTOCOL = 5
-_SHOWN_ERROR_BYTES = 2000
+_ARGUMENTS_IN_MEMORY_BYTES = 1024 * 1024
 
 
 class RemoteTraceback(Exception):
     """The `__cause__` of an exception from a job, so that its traceback is printed too."""
 
 
-class Call(Future[Any]):
-    """To Future it is pending until it is done, so that `cancel` can also stop a job that runs."""
+class Outcome(NamedTuple):
+    """A call's end, as its worker sends it."""
 
-    def __init__(self, number: int, name: str) -> None:
+    payload: bytes
+    exception: str
+    trace: str  # Empty if the function returned.
+
+    def unpickled(self) -> tuple[Any, BaseException | None]:
+        """Gives the result, or else the exception."""
+        cause = RemoteTraceback(f"\n{self.trace.rstrip()}") if self.trace else None
+        try:
+            value = pickle.loads(self.payload)
+        except BaseException as error:
+            failure = pickle.UnpicklingError(f"{describe(self.exception)} cannot be unpickled: {error!r}")
+            failure.__cause__ = cause or error
+            return None, failure
+        if not cause:
+            return value, None
+        BaseException.__setattr__(value, "__cause__", cause)  # A frozen dataclass does not block this setter.
+        return None, value
+
+
+class Task(Protocol):
+    """A CallFuture or a Map. Only the dispatcher's thread takes and settles its calls."""
+
+    name: str
+    untaken: int
+    is_executing: bool
+
+    def take(self) -> "Call": ...
+
+    def settle(self, index: int, result: Any, error: BaseException | None) -> None: ...
+
+    def fail_untaken(self, error: BaseException) -> None: ...
+
+    def fail(self, error: BaseException) -> None:
+        """Fails all that is not settled."""
+
+    def cancel(self) -> bool: ...
+
+    def done(self) -> bool: ...
+
+    def cancelled(self) -> bool: ...
+
+    def add_done_callback(self, callback: Callable[[Any], object], /) -> None: ...
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    task: Task
+    index: int
+    pickled: Pickled
+    number: int = 0  # Among those that its present worker has been given.
+    retries: int = 0
+    is_suspect: bool = False  # A job has broken a limit while running it.
+
+    def fail(self, error: BaseException) -> None:
+        self.task.settle(self.index, None, error)
+
+
+class CallFuture(Future[Any]):
+    """To Future it is pending until it is done, so that `cancel` can also stop a call that runs."""
+
+    def __init__(self, name: str, pickled: Pickled) -> None:
         super().__init__()
-        self.number, self.name, self.is_executing = number, name, False
+        self.name, self.untaken, self.is_executing = name, 1, False
+        self._pickled = [pickled]
         self.add_done_callback(_tell_waiters_of_cancellation)
 
     def running(self) -> bool:
         return self.is_executing and not self.done()
 
-    def succeed(self, result: object) -> None:
-        with suppress(InvalidStateError):  # It was cancelled meanwhile.
-            self.set_result(result)
+    def take(self) -> Call:
+        self.untaken = 0
+        return Call(self, 0, self._pickled.pop())
 
-    def fail(self, error: BaseException) -> None:
-        with suppress(InvalidStateError):
-            self.set_exception(error)
+    def settle(self, index: int, result: Any, error: BaseException | None) -> None:
+        with suppress(InvalidStateError):  # It was cancelled meanwhile.
+            self.set_result(result) if error is None else self.set_exception(error)
+
+    def fail_untaken(self, error: BaseException) -> None:
+        self.settle(0, None, error)
+
+    fail = fail_untaken
 
 
 def _tell_waiters_of_cancellation(future: Future[Any]) -> None:
@@ -53,84 +112,98 @@ def _tell_waiters_of_cancellation(future: Future[Any]) -> None:
         future.set_running_or_notify_cancel()
 
 
-class CallFolder:
-    def __init__(self, parent: str, import_path: Callable[[], list[str] | None]) -> None:
+class Map:
+    """The calls of one `map`. Their arguments wait in a temporary file, and none of them has a Future."""
+
+    def __init__(self, name: str, function: PickledFunction, chunks: Iterable[Sequence[Any]]) -> None:
+        self.name, self.is_executing, self._function = name, False, function
+        self._file = tempfile.SpooledTemporaryFile(_ARGUMENTS_IN_MEMORY_BYTES)  # noqa: SIM115
+        weakref.finalize(self, self._file.close).atexit = False
+        self._with_pieces: dict[int, Pickled] = {}
+        self._outcomes: dict[int, tuple[Any, BaseException | None]] = {}
+        self._changed = threading.Condition()
+        self._end: Future[None] = Future()
+        self._fault: BaseException | None = None
+        self._count = self._taken = self._settled = 0
+        for chunk in chunks:
+            if not self._store(chunk):
+                break  # Iteration ends at the first exception, so no later result could be seen.
+        self.untaken = self._count - len(self._outcomes)
+        self._file.seek(0)
+        self._check_end()
+
+    def _store(self, chunk: Sequence[Any]) -> bool:
+        index, self._count = self._count, self._count + 1
         try:
-            # Machines that run jobs in place share `parent`, but seldom the temporary folder.
-            self.path = new_private_folder(parent, ".pycondor-executor-")
-        except OSError:
-            self.path = new_private_folder(tempfile.gettempdir(), "pycondor-executor-")
-        self.log = self.path / "events"
-        self._import_path, self._numbers = import_path, itertools.count()
-        self._marker = secrets.token_hex().encode()
-        source = files(__package__).joinpath("job_main.py").read_text("utf-8")
-        self._program = f"{source!a}\n".encode()
-
-    def commands(self) -> dict[str, str]:
-        """For jobs whose items set `call_number`."""
-        stem = literal(str(self.path / "call")) + "$(call_number)"
-        streams = {"input": f"{stem}.in", "output": f"{stem}.out", "error": f"{stem}.err"}
-        return {**streams, "log": literal(str(self.log))}
-
-    def write(self, function: Callable[[], object], name: str) -> Call:
-        """A call that cannot be written comes back failed."""
-        import cloudpickle  # type: ignore[import-untyped]
-
-        call = Call(next(self._numbers), name)
-        try:
-            message = self._marker, self._import_path(), cloudpickle.dumps(function, _PICKLE_PROTOCOL)
-            with open(self._file(call, "in"), "wb") as file:
-                file.write(self._program)
-                pickle.dump(message, file, _PICKLE_PROTOCOL)
+            arguments = self._function.arguments_of_chunk(chunk)
         except Exception as error:
-            call.fail(error)
-        return call
-
-    def settle(self, call: Call, ending: str) -> None:
-        """Gives a call what its job left. `ending` says how the job ended, in case it left nothing."""
-        printed, _, reply = self._read(call, "out").partition(self._marker)
-        errors = self._read(call, "err")
-        _relay(printed, sys.stdout)
-        _relay(errors, sys.stderr)
-        try:
-            payload, what, trace = pickle.loads(reply)
-        except Exception:
-            tail = errors[-_SHOWN_ERROR_BYTES:].decode(errors="replace").strip()
-            call.fail(PoolError(f"{ending} and left no result." + (f" It wrote:\n{tail}" if tail else "")))
-            return
-        try:
-            value = pickle.loads(payload)
-        except Exception as error:
-            value = pickle.UnpicklingError(f"{what} cannot be unpickled: {error!r}")
-            value.__cause__ = RemoteTraceback(f"\n{trace.rstrip()}") if trace else error
-            call.fail(value)
-            return
-        if trace:
-            # By BaseException's own setter, which a frozen dataclass does not block.
-            BaseException.__setattr__(value, "__cause__", RemoteTraceback(f"\n{trace.rstrip()}"))
-            call.fail(value)
+            self._outcomes[index], self._settled = (None, error), 1
+            return False
+        if arguments.pieces:
+            self._with_pieces[index] = arguments
         else:
-            call.succeed(value)
+            self._file.write(pickle.dumps(tuple(arguments)))
+        return True
 
-    def discard(self, call: Call) -> None:
-        for kind in ("in", "out", "err"):
-            with suppress(OSError):
-                self._file(call, kind).unlink()
+    def take(self) -> Call:
+        index, self._taken, self.untaken = self._taken, self._taken + 1, self.untaken - 1
+        arguments = self._with_pieces.pop(index, None) or Pickled(*pickle.load(self._file))
+        return Call(self, index, self._function.with_arguments(arguments))
 
-    def remove(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
+    def settle(self, index: int, result: Any, error: BaseException | None) -> None:
+        with self._changed:
+            self._outcomes[index] = result, error
+            self._settled += 1
+            self._changed.notify()
+        self._check_end()
 
-    def _file(self, call: Call, kind: str) -> Path:
-        return self.path / f"call{call.number}.{kind}"
+    def fail_untaken(self, error: BaseException) -> None:
+        self._with_pieces.clear()
+        if self.untaken:
+            self._settled, self.untaken = self._settled + self.untaken - 1, 0
+            self.settle(self._taken, None, error)
 
-    def _read(self, call: Call, kind: str) -> bytes:
+    def fail(self, error: BaseException) -> None:
+        self._fault = error
+        self.cancel()
+
+    def cancel(self) -> bool:
+        is_cancelled = self._end.cancel()
+        with self._changed:
+            self._changed.notify()
+        return is_cancelled
+
+    def done(self) -> bool:
+        return self._end.done()
+
+    def cancelled(self) -> bool:
+        return self._end.cancelled()
+
+    def add_done_callback(self, callback: Callable[[Any], object]) -> None:
+        self._end.add_done_callback(lambda _: callback(self))
+
+    def results(self, deadline: float | None) -> Iterator[Any]:
+        """Yields them in order. Whatever ends the iteration early cancels the rest."""
         try:
-            return self._file(call, kind).read_bytes()
-        except FileNotFoundError:
-            return b""
+            for index in range(self._count):
+                if index not in self._outcomes:
+                    self._await(index, deadline)
+                results, error = self._outcomes.pop(index)
+                if error is not None:
+                    raise error
+                yield from results
+        finally:
+            self.cancel()
 
+    def _await(self, index: int, deadline: float | None) -> None:
+        with self._changed:
+            while index not in self._outcomes:
+                if self._end.cancelled():
+                    raise self._fault or CancelledError
+                if not self._changed.wait(None if deadline is None else deadline - time.monotonic()):
+                    raise TimeoutError
 
-def _relay(data: bytes, stream: TextIO | None) -> None:
-    if data and stream:
-        with suppress(OSError, ValueError):  # A closed stream must not cost the result.
-            stream.write(data.decode(errors="replace"))
+    def _check_end(self) -> None:
+        if self._settled == self._count:
+            with suppress(InvalidStateError):
+                self._end.set_result(None)

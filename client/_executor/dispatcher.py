@@ -1,95 +1,102 @@
-"""A PoolExecutor's thread: it submits calls, removes cancelled ones, and settles the rest.
+"""A PoolExecutor's threads, which carry out what its scheduler decides.
 
-It learns how jobs end from their event log, which a restart of the schedd does not disturb.
+One runs an event loop, with a connection to the schedd that follows the jobs and reaches each worker. The
+other submits and removes jobs. Both are started at once, as Python starts no thread once a program is ending.
 """
 
+import asyncio
 import atexit
-import logging
+import copy
 import os
-import re
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
+from time import monotonic
 from typing import Any, TypeVar
 
-from ...classad.vocabulary import JobId
+from ...classad.vocabulary import JobId, JobStatus
 from ...config.errors import SourceError
-from ...config.references import literal
-from ...protocol.formats.event_log import EventType, JobEvent
-from .._description import Description
-from .._errors import ConnectionLostError, PoolError, RefusedError
-from .._jobs.event_log import EventLog
+from ...protocol.commands.queue import Visit, VisitJob
+from ...protocol.commands.workers import OUTAGE_S, FollowWorkers, WorkerJob
+from ...protocol.errors import Cause, PeerError, Refused
+from ...protocol.identity import Service
+from ...protocol.rpc.connection import Connection
+from ...protocol.wire.codec import decode
+from .._errors import ConnectionLostError, NoPoolError, PoolError, RefusedError
 from .._pool import Pool
-from .._results import JobCounts
-from .calls import Call, CallFolder
+from .._rpc.async_transport import AsyncChannel, AsyncTransport
+from .._rpc.connect import as_pool_errors
+from .calls import Task
+from .scheduler import Job, Scheduler
+from .worker import Worker
+from .worker_jobs import WorkerJobs
 
 T = TypeVar("T")
 
-OUTAGE_TIMEOUT_S = 60.0
-_POLL_INTERVAL_S = 0.02
-_CHECK_INTERVAL_S = 1.0
+_TICK_S = 0.05
 _RETRY_INTERVAL_S = 0.2
-_BURST_GAP_S = 0.01
-_LONGEST_BURST_S = 0.25
-
-_log = logging.getLogger("pycondor.client")
+_LEAVING_TIMEOUT_S = 10.0  # After which the schedd is left to remove the jobs.
 
 
 class Dispatcher:
-    def __init__(
-        self, pool: Pool, folder: CallFolder, commands: dict[str, object], cwd: str, most_jobs: int
-    ) -> None:
-        self._pool, self._folder, self._most_jobs = pool, folder, most_jobs
-        self._commands, self._cwd = commands | folder.commands(), cwd
-        self._events, self._pid = EventLog(folder.log), os.getpid()
+    def __init__(self, pool: Pool, jobs: WorkerJobs, scheduler: Scheduler) -> None:
+        self._pool, self._jobs, self._scheduler, self._pid = pool, jobs, scheduler, os.getpid()
+        self._node = copy.copy(pool._node)
+        self._node.transport = AsyncTransport()
         self._ended = threading.Event()
-        # This and the lock are reentrant, because the garbage collector may call `close` on any thread.
-        self._wakes: SimpleQueue[None] = SimpleQueue()
 
-        self._lock = threading.RLock()  # For these five.
-        self._unsent: list[Call] = []
-        self._unfinished: set[Call] = set()
-        self._cancelled: list[Call] = []
-        self._is_closed = False
+        # For these six. It is reentrant, because the garbage collector may call `close` on any thread.
+        self._lock = threading.RLock()
+        self._added: list[Task] = []
+        self._unfinished: set[Task] = set()
+        self._cancelled: list[Task] = []
+        self._is_closed = self._is_woken = False
         self._fault: BaseException | None = None
 
-        self._calls: dict[JobId, Call] = {}  # Until the job has left the queue, and so its files alone.
-        self._jobs: dict[int, JobId] = {}
-        self._idle_reasons: set[str] = set()
+        self._loop = asyncio.new_event_loop()
+        self._is_needed, self._may_change_queue = asyncio.Event(), asyncio.Event()
+        self._links: dict[Worker, asyncio.Task[None]] = {}
+        self._changing: asyncio.Task[None] | None = None  # It outlasts a connection, as its request does.
+        self._lost_at: float | None = None
+        self._requests: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="PoolExecutor", daemon=True)
         atexit.register(self.finish)
+        threading.Thread(target=self._make_requests, name="PoolExecutor's requests", daemon=True).start()
         self._thread.start()
+
+    # For the program's threads.
 
     def check_open(self) -> None:
         if self._fault:
-            raise RuntimeError(f"the executor has stopped: {self._fault}") from self._fault
+            kind = type(self._fault) if isinstance(self._fault, RuntimeError) else RuntimeError
+            raise kind(f"the executor has stopped: {self._fault}") from self._fault
         if self._is_closed:
             raise RuntimeError("cannot schedule new futures after shutdown")
+        if os.getpid() != self._pid:
+            raise RuntimeError("a PoolExecutor works only in the process that made it, and not in a fork")
 
-    def add(self, calls: list[Call]) -> None:
+    def add(self, task: Task) -> None:
         with self._lock:
             self.check_open()
-            self._unsent += calls
-            self._unfinished.update(calls)
-        for call in calls:
-            call.add_done_callback(self._done)
-        self._wakes.put(None)
+            self._added.append(task)
+            self._unfinished.add(task)
+            self._wake()
+        task.add_done_callback(self._done)
 
     def close(self) -> None:
         """Takes no more calls, and ends after the last."""
         with self._lock:
             self._is_closed = True
-        self._wakes.put(None)
+            self._wake()
 
     def cancel_all(self) -> None:
         with self._lock:
-            calls = list(self._unfinished)
-        for call in calls:
-            call.cancel()
+            tasks = list(self._unfinished)
+        for task in tasks:
+            task.cancel()
 
     def finish(self) -> None:
         """Closes, and waits for the end. Ctrl-C cancels what is left."""
@@ -104,164 +111,221 @@ class Dispatcher:
             self._ended.wait()
             raise
 
-    def _done(self, call: Future[Any]) -> None:
-        assert isinstance(call, Call)
+    def _done(self, task: Task) -> None:
         with self._lock:
-            self._unfinished.discard(call)
-            if call.cancelled():
-                self._cancelled.append(call)
-                self._wakes.put(None)
+            self._unfinished.discard(task)
+            if task.cancelled():
+                self._cancelled.append(task)
+                self._wake()
+
+    def _wake(self) -> None:
+        if not self._is_woken and os.getpid() == self._pid:
+            self._is_woken = True
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._take_tasks)
+
+    # The event loop's thread.
+
+    @property
+    def _is_finished(self) -> bool:
+        return self._is_closed and not self._unfinished
+
+    def _take_tasks(self) -> None:
+        with self._lock:
+            added, cancelled = self._added, self._cancelled
+            self._added, self._cancelled, self._is_woken = [], [], False
+        self._scheduler.add(added, monotonic())
+        if cancelled:
+            self._scheduler.cancelled(cancelled, monotonic())
+        self._is_needed.set()
+        if cancelled or self._is_closed or not self._scheduler.jobs:
+            self._may_change_queue.set()
 
     def _run(self) -> None:
         try:
-            self._serve()
+            with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+                runner.run(self._serve())
         except BaseException as error:  # Whatever it was, no future may be left waiting.
-            with self._lock:
-                self._fault, calls = error, list(self._unfinished)
-            for call in calls:
-                call.fail(error)
-            with suppress(PoolError):
-                self._pool.remove(list(self._calls), reason="its PoolExecutor has stopped")
+            self._fail(error)
         finally:
-            self._folder.remove()
+            self._requests.put(None)
             self._ended.set()
             atexit.unregister(self.finish)
 
-    def _serve(self) -> None:
-        next_check = 0.0
-        while True:
-            with suppress(Empty):
-                self._wakes.get(timeout=_POLL_INTERVAL_S if self._calls else None)
-                while True:
-                    self._wakes.get_nowait()
-            if not self._calls:
-                next_check = time.monotonic() + _CHECK_INTERVAL_S
-            burst = self._take_burst()
-            for start in range(0, len(burst), self._most_jobs):
-                self._send(burst[start : start + self._most_jobs])
-            with self._lock:
-                cancelled, self._cancelled = self._cancelled, []
-            self._remove(cancelled, "its future was cancelled")
-            self._read_events()
-            if self._calls and time.monotonic() >= next_check:
-                self._check_queue()
-                next_check = time.monotonic() + _CHECK_INTERVAL_S
-            with self._lock:
-                if self._is_closed and not (self._unsent or self._calls):
-                    return
-
-    def _take_burst(self) -> list[Call]:
-        """Waits while calls keep coming, because one large submit is far cheaper than many small ones."""
-        deadline, seen = time.monotonic() + _LONGEST_BURST_S, 0
-        while seen < len(self._unsent) and time.monotonic() < deadline:
-            seen = len(self._unsent)
-            time.sleep(_BURST_GAP_S)
+    def _fail(self, error: BaseException) -> None:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
         with self._lock:
-            burst, self._unsent = self._unsent, []
-        wanted = []
-        for call in burst:
-            if call.done():
-                self._folder.discard(call)
-            else:
-                wanted.append(call)
-        return wanted
+            self._fault, tasks = error, list(self._unfinished)
+        for task in tasks:
+            task.fail(error)
+        if self._scheduler.jobs and not isinstance(error, NoPoolError | ConnectionLostError):
+            with suppress(PoolError):
+                self._pool.remove(list(self._scheduler.jobs), reason="its PoolExecutor has stopped")
 
-    def _send(self, calls: list[Call]) -> None:
-        tag = f'"{self._folder.path.name}.{calls[0].number}"'
-        labels = {"batch_name": literal(calls[0].name), "description": "$(call_name)"}
-        items = [{"call_number": call.number, "call_name": call.name} for call in calls]
-        commands = labels | self._commands | {"+PoolExecutorBatch": tag}
-        description = Description.from_mapping(commands, cwd=self._cwd, items=items)
-        doubtful: int | None = None
-
-        def submit() -> int:
-            nonlocal doubtful
-            # A number that was never committed is given out again, so the tag must match too.
-            for listing in (self._pool.jobs, self._pool.history) if doubtful else ():
-                if doubtful and listing(doubtful, constraint=f"PoolExecutorBatch == {tag}", limit=1):
-                    return doubtful
+    async def _serve(self) -> None:
+        """Stays connected while there are calls or jobs, and outlasts a restart of the schedd or master."""
+        while self._unfinished or self._scheduler.jobs or not self._is_closed:
+            if not self._unfinished and not self._scheduler.jobs:
+                self._is_needed.clear()
+                await self._is_needed.wait()
+                continue
             try:
-                return self._pool.submit(description).cluster
-            except ConnectionLostError as error:
-                doubtful = error.cluster
-                raise
-
-        try:
-            cluster = self._persist(submit)
-        except (SourceError, RefusedError) as error:
-            for call in calls:
-                call.fail(error)
-                self._folder.discard(call)
-            return
-        for proc, call in enumerate(calls):
-            job = self._jobs[call.number] = JobId(cluster, proc)
-            self._calls[job] = call
-
-    def _remove(self, calls: list[Call], reason: str) -> None:
-        if jobs := [self._jobs[call.number] for call in calls if call.number in self._jobs]:
-            self._persist(partial(self._pool.remove, jobs, reason=reason))
-
-    def _read_events(self) -> None:
-        while events := self._events.read():
-            held = []
-            for event in events:
-                if call := self._calls.get(event.job):
-                    self._apply(event, call)
-                    if event.type == EventType.JOB_HELD:
-                        held.append(call)
-            self._remove(held, "it was held, which failed its future")
-
-    def _apply(self, event: JobEvent, call: Call) -> None:
-        job, detail = f"job {event.job} ({call.name})", "".join(event.details[:1])
-        match event.type:
-            case EventType.EXECUTE | EventType.JOB_EVICTED:
-                call.is_executing = event.type == EventType.EXECUTE
-            case EventType.JOB_HELD:
-                call.fail(PoolError(f"{job} was held: {detail}"))
-            case EventType.JOB_ABORTED:
-                call.fail(PoolError(f"{job} was removed: {detail}"))
-                self._forget(event.job)
-            case EventType.JOB_TERMINATED:
-                how = "was killed by signal" if "signal" in detail else "exited with status"
-                number = re.findall(r"\d+", detail)[-1]
-                if not call.done():
-                    self._folder.settle(call, f"{job} {how} {number}")
-                self._forget(event.job)
-
-    def _forget(self, job: JobId) -> None:
-        call = self._calls.pop(job)
-        del self._jobs[call.number]
-        self._folder.discard(call)
-
-    def _check_queue(self) -> None:
-        """Notices what the log cannot tell: that jobs fit no machine, or that they or the pool are gone."""
-        clusters = list({job.cluster for job in self._calls})
-        look = partial(
-            self._pool.wait, clusters, timeout_s=0, progress=self._tell_why_idle, through_holds=True
-        )
-        try:
-            self._persist(look)
-        except TimeoutError:
-            return
-        self._read_events()
-        for job, call in list(self._calls.items()):
-            call.fail(PoolError(f"job {job} ({call.name}) has left the queue, but its end is not in its log"))
-            self._forget(job)
-
-    def _tell_why_idle(self, counts: JobCounts) -> None:
-        if counts.idle_reason and counts.idle_reason not in self._idle_reasons:
-            self._idle_reasons.add(counts.idle_reason)
-            _log.warning("A PoolExecutor's job waits, as no machine can run it: %s", counts.idle_reason)
-
-    def _persist(self, operation: Callable[[], T]) -> T:
-        """Outlasts a restart of the schedd or the master. A pool whose home is gone will not be back."""
-        deadline = time.monotonic() + OUTAGE_TIMEOUT_S
-        while True:
-            try:
-                return operation()
+                await self._stay_connected()
+                if self._is_finished:
+                    return
             except RefusedError:
                 raise
             except PoolError:
-                if time.monotonic() > deadline or not self._pool.home.exists():
-                    raise
-            time.sleep(_RETRY_INTERVAL_S)
+                self._lost_at = self._lost_at or monotonic()
+                if self._is_finished:
+                    return
+                # A pool whose home is gone will not be back.
+                if monotonic() > self._lost_at + OUTAGE_S or not self._pool.home.exists():
+                    if self._unfinished:
+                        raise
+                    self._scheduler.forget_jobs(monotonic())
+                    self._lost_at = None
+                await asyncio.sleep(_RETRY_INTERVAL_S)
+
+    async def _stay_connected(self) -> None:
+        channel = await self._node.connect(Service.SCHEDD)
+        assert isinstance(channel, AsyncChannel)
+        connection = channel.connection
+        with (
+            closing(channel),
+            as_pool_errors(Service.SCHEDD),
+            connection.open(FollowWorkers(self._jobs.id)) as news,
+        ):
+            try:
+                states = _decoded(await news.receive())
+            except Refused as error:
+                if error.cause is Cause.UNKNOWN:
+                    raise RefusedError(
+                        "the submit node is too old for this PoolExecutor. Upgrade it."
+                    ) from None
+                if error.cause is Cause.UNAVAILABLE:
+                    raise ConnectionLostError(str(error)) from None
+                raise
+            self._lost_at = None
+            states += await self._find_departed(self._scheduler.jobs.keys() - {each.job for each in states})
+            try:
+                async with asyncio.TaskGroup() as self._group:
+                    self._jobs_changed(connection, states)
+                    following = self._group.create_task(self._follow(connection, news))
+                    await self._keep_queue()
+                    for task in (following, *self._links.values()):
+                        task.cancel()
+            except* (PeerError, PoolError) as errors:
+                is_outage = not isinstance(first := errors.exceptions[0], PoolError)
+                raise (
+                    ConnectionLostError(f"the schedd cannot be reached: {first}") if is_outage else first
+                ) from None
+            finally:
+                self._links.clear()
+
+    async def _find_departed(self, jobs: set[JobId]) -> list[WorkerJob]:
+        """Gives how the jobs ended that left the queue while it was out of reach."""
+        states = {job: WorkerJob(job, JobStatus.IDLE) for job in jobs}
+        if jobs:
+            ads = await self._request(
+                partial(self._pool.history, list(jobs), constraint=self._jobs.constraint)
+            )
+            states |= {state.job: state for state in map(WorkerJob.of, ads)}
+        for state in states.values():
+            state.is_gone = True
+        return list(states.values())
+
+    async def _follow(self, connection: Connection, news: Any) -> None:
+        while True:
+            self._jobs_changed(connection, _decoded(await news.receive()))
+
+    def _jobs_changed(self, connection: Connection, states: list[WorkerJob]) -> None:
+        self._scheduler.jobs_changed(states, monotonic())
+        jobs = {job.worker: job for job in self._scheduler.jobs.values() if job.worker}
+        for worker in self._links.keys() - jobs.keys():
+            self._links.pop(worker).cancel()
+        for worker in jobs.keys() - self._links.keys():
+            self._links[worker] = self._group.create_task(self._link(connection, jobs[worker], worker))
+        self._may_change_queue.set()
+
+    async def _link(self, connection: Connection, job: Job, worker: Worker) -> None:
+        """Carries a worker's stream, through any failure on the way, until the schedd says it has ended."""
+
+        def hear(kind: int, value: Any) -> None:
+            if job.worker is worker:
+                self._scheduler.heard(job, kind, value, monotonic())
+            if self._is_finished:
+                self._may_change_queue.set()
+
+        while True:
+            with (
+                suppress(PeerError),
+                connection.open(VisitJob(job.state.job, Visit([], worker=worker.attempt))) as call,
+            ):
+                await worker.stream.carry(call, hear)
+            await asyncio.sleep(_RETRY_INTERVAL_S)
+
+    async def _keep_queue(self) -> None:
+        """Submits, removes and fetches jobs, until there is neither a call nor a job."""
+        scheduler, deadline = self._scheduler, None
+        while self._unfinished or scheduler.jobs or self._changing:
+            scheduler.tick(now := monotonic())
+            if self._is_finished:
+                scheduler.dismiss_all("its PoolExecutor has shut down", now)
+                if now > (deadline := deadline or now + _LEAVING_TIMEOUT_S):
+                    return
+            if self._changing and self._changing.done():
+                self._changing.result()
+                self._changing = None
+                continue
+            count = 0 if self._changing else scheduler.to_submit(now)
+            if not self._changing and (count or scheduler.to_remove or scheduler.to_fetch):
+                self._changing = asyncio.create_task(self._change_queue(scheduler.backlog.name, count))
+            self._may_change_queue.clear()
+            timer = self._loop.call_later(_TICK_S, self._may_change_queue.set)
+            await self._may_change_queue.wait()
+            timer.cancel()
+
+    async def _change_queue(self, name: str, count: int) -> None:
+        scheduler = self._scheduler
+        try:
+            for reason in set(scheduler.to_remove.values()):
+                jobs = [job for job, why in scheduler.to_remove.items() if why == reason]
+                await self._request(partial(self._pool.remove, jobs, reason=reason))
+                for job in jobs:
+                    del scheduler.to_remove[job]
+            for job in list(scheduler.to_fetch):
+                scheduler.fetched(job, await self._request(partial(self._jobs.fetch, job)), monotonic())
+            if count:
+                await self._submit(name, count)
+        except RefusedError:
+            raise
+        except PoolError:  # What is not done is still due. If the schedd stays away, `_serve` gives up.
+            await asyncio.sleep(_RETRY_INTERVAL_S)
+        self._may_change_queue.set()
+
+    async def _submit(self, name: str, count: int) -> None:
+        try:
+            self._scheduler.submitted(await self._request(partial(self._jobs.submit, count, name)), count)
+        except (SourceError, RefusedError) as error:
+            self._scheduler.submit_failed(error, monotonic())
+
+    async def _request(self, operation: Callable[[], T]) -> T:
+        self._requests.put((operation, future := Future[T]()))
+        return await asyncio.wrap_future(future)
+
+    # The other thread.
+
+    def _make_requests(self) -> None:
+        while request := self._requests.get():
+            operation, future = request
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(operation())
+                except Exception as error:
+                    future.set_exception(error)
+
+
+def _decoded(item: list[object]) -> list[WorkerJob]:
+    return [decode(WorkerJob, each) for each in item]

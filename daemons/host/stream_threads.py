@@ -58,6 +58,11 @@ class StreamThreads:
             self._unsent.put(data)
             await self._sent.wait()
 
+    def write_later(self, data: bytes) -> None:
+        """Never waits, so the caller has to bound what it writes."""
+        if data:
+            self._unsent.put(data)
+
     def end_input(self) -> None:
         self._unsent.put(b"")
 

@@ -1,4 +1,4 @@
-"""Runs Python functions as jobs. Start `pycondor-master` first."""
+"""Runs Python functions on a pool. Start `pycondor-master` first."""
 
 from math import isqrt
 
@@ -12,8 +12,8 @@ def is_prime(n):
 
 
 with PoolExecutor(request_memory="100MB") as executor:
-    primes = sum(executor.map(is_prime, range(2, LIMIT), chunksize=25_000))
+    primes = sum(executor.map(is_prime, range(2, LIMIT), chunksize=1000))
     print(primes, "primes below", LIMIT)
 
     failure = executor.submit(lambda: 1 / 0).exception()
-    print("The job raised", type(failure).__name__)
+    print("The call raised", type(failure).__name__)

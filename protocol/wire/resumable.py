@@ -7,7 +7,7 @@ has received, so the other end can forget those. Each end begins a call with its
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 from ..errors import PeerError, ProtocolError
@@ -15,8 +15,6 @@ from .calls import ITEM_OVERHEAD_BYTES, WINDOW_BYTES
 from .stream import Stream
 
 _MOST_UNCONFIRMED_BYTES = 4 * WINDOW_BYTES
-
-Deliver = Callable[[int, Any], Awaitable[None]]
 
 
 class ResumableStream:
@@ -46,7 +44,7 @@ class ResumableStream:
     async def all_confirmed(self) -> None:
         await self._until(lambda: not self._kept_bytes)
 
-    async def carry(self, call: Stream, deliver: Deliver) -> None:
+    async def carry(self, call: Stream, deliver: Callable[[int, Any], None]) -> None:
         """Uses a call until the other end has ended it. Raises PeerError. Only one may be in use."""
         await call.send([self._received])
         self._take_count(await call.receive())
@@ -61,7 +59,7 @@ class ResumableStream:
                     self._owed_bytes += _size(item[2])
                     if self._owed_bytes >= WINDOW_BYTES:
                         self.confirm()
-                    await deliver(item[1], item[2])
+                    deliver(item[1], item[2])
         finally:
             sending.cancel()
 

@@ -6,21 +6,26 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import traceback
+import zlib
 from concurrent.futures import CancelledError, wait
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from pycondor.client import (
     ConnectionLostError,
-    JobStatus,
     NoPoolError,
     Pool,
     PoolError,
     PoolExecutor,
     SubmitError,
 )
+from pycondor.client._executor.worker import Worker
+from pycondor.protocol.commands.workers import Kind
 from tests.bindings.support import daemon_process, until
 
 
@@ -30,7 +35,6 @@ def executor(pool, workplace):
     yield executor
     executor.shutdown(cancel_futures=True)
     assert pool.jobs() == []
-    assert list(workplace.glob(".pycondor-executor*")) == []
 
 
 def running(executor):
@@ -98,14 +102,19 @@ def test_what_cannot_be_pickled_fails_its_future(executor):
     assert "in throw" in str(caught.value.__cause__)
 
 
-def test_map_is_one_cluster_with_a_job_for_each_chunk(executor, pool):
-    results = executor.map(
-        lambda a, b: (a * b, "pycondor" in sys.modules), range(7), range(1, 99), chunksize=3
-    )
-    assert list(results) == [(n * (n + 1), False) for n in range(7)]
-    jobs = latest(pool, 3)
-    assert {job["ProcId"] for job in jobs} == {0, 1, 2} and len({job["ClusterId"] for job in jobs}) == 1
-    assert list(executor.map(abs, [])) == []
+def test_map_gives_its_results_in_order_from_warm_interpreters(pool):
+    with PoolExecutor(max_workers=2) as executor:
+        results = executor.map(
+            lambda a, b: (a * b, "pycondor" in sys.modules), range(7), range(1, 99), chunksize=3
+        )
+        assert list(results) == [(n * (n + 1), False) for n in range(7)]
+        assert list(executor.map(abs, [])) == []
+        numbers, pids = zip(*executor.map(lambda n: (n, os.getpid()), range(3000)), strict=True)
+        assert numbers == tuple(range(3000)) and len(set(pids)) <= 2
+        results = executor.map(str, [1, threading.Lock(), 3])
+        assert next(results) == "1"
+        with pytest.raises(TypeError, match="cannot pickle"):
+            next(results)
 
 
 def test_a_map_that_times_out_removes_its_jobs(executor, pool):
@@ -113,21 +122,87 @@ def test_a_map_that_times_out_removes_its_jobs(executor, pool):
     until(pool.jobs)
     with pytest.raises(TimeoutError):
         next(results)
-    pool.wait()
-    assert [job["JobStatus"] for job in latest(pool, 3)] == [JobStatus.REMOVED] * 3
+    executor.shutdown()
+    assert pool.jobs() == []
 
 
-def test_a_burst_shares_clusters_within_the_limit_and_shutdown_removes_them(pool, monkeypatch):
-    monkeypatch.setenv("_CONDOR_MAX_JOBS_PER_SUBMISSION", "40")
-    executor = PoolExecutor(requirements="false")
+def test_jobs_keep_to_the_limit_on_a_submit_and_shutdown_removes_them(pool, monkeypatch):
+    monkeypatch.setenv("_CONDOR_MAX_JOBS_PER_SUBMISSION", "4")
+    executor = PoolExecutor(requirements="false", max_workers=10)
     futures = [executor.submit(abs, n) for n in range(100)]
-    until(lambda: len(pool.jobs(attributes=[])) == 100)
-    assert 3 <= len({job["ClusterId"] for job in pool.jobs()}) < 50
+    until(lambda: len(pool.jobs(attributes=[])) == 10)
+    assert max(job["ProcId"] for job in pool.jobs()) == 3
     executor.shutdown(cancel_futures=True)
     assert wait(futures).not_done == set() and all(future.cancelled() for future in futures)
     assert pool.jobs() == []
     with pytest.raises(RuntimeError, match="after shutdown"):
         executor.submit(abs, 1)
+
+
+def test_calls_behind_a_long_one_go_to_another_worker(pool):
+    with PoolExecutor(max_workers=2) as executor:
+        for n in range(20):  # One worker, which has seen only brief calls.
+            executor.submit(abs, n).result()
+        endless, *others = [executor.submit(signal.pause), *(executor.submit(abs, n) for n in range(3))]
+        assert [each.result() for each in others] == [0, 1, 2]
+        assert endless.running() and endless.cancel()
+
+
+def test_an_initializer_sets_what_later_calls_see_and_a_worker_can_be_limited_to_some_calls(pool):
+    script = """if True:
+        import os
+        from pycondor.client import PoolExecutor
+
+        model, seen, scale = None, [], 1
+
+        def load(name):
+            global model, count
+            model, count = name.upper(), 0
+            seen.append(name)
+
+        def use(n):
+            global count
+            count += 1
+            return model, seen, count, n * scale
+
+        with PoolExecutor(max_workers=1, initializer=load, initargs=["m"], max_tasks_per_child=2) as executor:
+            print(executor.submit(use, 1).result())
+            scale = 10
+            print(*executor.map(use, [2, 3]))
+    """
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert finished.stdout == "('M', ['m'], 1, 1)\n('M', ['m'], 2, 20) ('M', ['m'], 1, 30)\n", finished.stderr
+
+
+def test_an_initializer_that_fails_breaks_the_executor(pool):
+    with PoolExecutor(initializer=int, initargs=["x"]) as executor:
+        with pytest.raises(BrokenProcessPool, match="invalid literal"):
+            executor.submit(abs, 1).result()
+        with pytest.raises(BrokenProcessPool):
+            executor.submit(abs, 1)
+    pool.wait()
+
+
+def test_a_large_argument_crosses_once_for_both_workers_unless_it_changes(pool, monkeypatch):
+    wanted, hear = [], Worker.hear
+    monkeypatch.setattr(Worker, "hear", lambda *a: (a[1] == Kind.WANTED and wanted.append(a[2]), hear(*a)))
+    data = bytearray(os.urandom(2_000_000))
+
+    def spoil(settings, same):
+        assert settings["data"] is same
+        first, same[0] = same[0], same[0] ^ 1
+        Path(str(os.getpid())).touch()
+        while len(os.listdir()) < 2:
+            time.sleep(0.01)
+        return first, zlib.crc32(same[1:])
+
+    with PoolExecutor(max_workers=2) as executor:
+        futures = [executor.submit(spoil, {"seed": 300**n, "data": data}, data) for n in range(6)]
+        assert {future.result() for future in futures} == {(data[0], zlib.crc32(data[1:]))}
+        assert len(wanted) == 1
+        data[1] ^= 1
+        assert executor.submit(spoil, {"data": data}, data).result() == (data[0], zlib.crc32(data[1:]))
+        assert len(wanted) == 2
 
 
 def test_cancel_stops_a_running_job(executor, pool):
@@ -146,22 +221,57 @@ def test_ctrl_c_removes_the_jobs(pool):
     assert future.cancelled() and pool.jobs() == []
 
 
-@pytest.mark.parametrize(("action", "words"), [(Pool.hold, "was held"), (Pool.remove, "was removed")])
-def test_a_job_that_is_stopped_fails_its_future(executor, pool, action, words):
-    future = running(executor)
-    action(pool, constraint="true", reason="to make room")
-    with pytest.raises(PoolError, match=rf"\(pause\) {words}: to make room"):
-        future.result()
-    pool.wait(through_holds=True)
+@pytest.mark.parametrize("action", [Pool.hold, Pool.vacate_jobs])
+def test_a_call_whose_job_is_held_or_evicted_runs_again(executor, pool, action):
+    def stuck_at_first():
+        with suppress(FileExistsError):
+            os.mkdir("tried")
+            signal.pause()
+        return "again"
+
+    future = executor.submit(stuck_at_first)
+    until(lambda: os.path.exists("tried"))
+    action(pool, constraint="true")
+    assert future.result() == "again"
 
 
-def test_a_job_that_dies_fails_its_future(executor):
-    killed = executor.submit(lambda: os.kill(os.getpid(), signal.SIGKILL))
-    exited = executor.submit(lambda: (os.write(2, b"last words"), os._exit(7)))
+def test_removing_all_of_the_jobs_fails_all_of_the_calls(pool):
+    with PoolExecutor(max_workers=1) as executor:
+        future, waiting = running(executor), executor.submit(abs, 1)
+        pool.remove(constraint="true", reason="to make room")
+        with pytest.raises(PoolError, match=r"\(pause\) was removed: to make room"):
+            future.result()
+        with pytest.raises(PoolError, match="was removed: to make room"):
+            waiting.result()
+
+
+def test_a_call_that_kills_its_interpreter_fails_alone(pool):
+    def note(n):
+        with open("ran", "a") as file:
+            file.write(f"{n} ")
+        if n == 20:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if n == 40:
+            os.write(2, b"last words")
+            os._exit(0)
+        return n
+
+    with PoolExecutor(max_workers=1) as executor:
+        futures = [executor.submit(note, n) for n in range(50)]
     with pytest.raises(PoolError, match="killed by signal 9"):
-        killed.result()
-    with pytest.raises(PoolError, match=r"(?s)exited with status 7.*last words"):
-        exited.result()
+        futures.pop(20).result()
+    with pytest.raises(PoolError, match=r"(?s)exited with status 0.*last words"):
+        futures.pop(39).result()
+    assert [future.result() for future in futures] == [n for n in range(50) if n not in (20, 40)]
+    assert Path("ran").read_text().split() == [str(n) for n in range(50)]
+
+
+@pytest.mark.parametrize(
+    ("program", "words"), [("/bin/false", "exited with status 1"), ("/none", "not exist")]
+)
+def test_calls_fail_when_no_job_can_start(pool, program, words):
+    with PoolExecutor(executable=program) as executor, pytest.raises(PoolError, match=words):
+        executor.submit(abs, 1).result()
 
 
 def test_a_job_that_fits_no_machine_is_made_known(pool, caplog):
@@ -181,7 +291,7 @@ def test_commands_apply_and_a_sandbox_works(pool):
     commands = {"should_transfer_files": "YES", "transfer_input_files": "sent.py", "+Project": '"x"'}
     with PoolExecutor(pool, executable=sys.executable, request_memory="100MB", **commands) as executor:
         assert executor.submit(function).result() == (5, True)
-    assert sorted(os.listdir()) == ["made.txt", "sent.py"]
+        assert sorted(os.listdir()) == ["made.txt", "sent.py"]
     (job,) = latest(pool, 1)
     assert (job["RequestMemory"], job["Project"], job["JobBatchName"]) == (100, "x", "function")
 
@@ -206,8 +316,10 @@ def test_mistakes_show_when_the_executor_is_made(pool, tmp_path):
         PoolExecutor(Output="out")
     with pytest.raises(TypeError, match="is a Pool"):
         PoolExecutor(4)
-    with pytest.warns(UserWarning, match="max_workers"):
-        PoolExecutor(max_workers=2).shutdown()
+    with pytest.raises(ValueError, match="max_workers"):
+        PoolExecutor(max_workers=0)
+    with pytest.warns(UserWarning, match="mp_context"):
+        PoolExecutor(mp_context=2).shutdown()
     assert os.listdir() == []
 
 
@@ -232,6 +344,7 @@ def test_a_submit_whose_answer_is_lost_runs_once(executor, pool, monkeypatch, wa
 
     monkeypatch.setattr(Pool, "submit", cut_off)
     assert executor.submit(abs, -1).result() == 1
+    executor.shutdown()
     pool.wait()
     assert len(pool.history(attributes=[])) - before == (1 if was_queued else 2)
 
@@ -252,10 +365,10 @@ def test_asyncio_can_await_and_cancel(executor, pool):
         endless = loop.run_in_executor(executor, signal.pause)
         assert await loop.run_in_executor(executor, pow, 2, 5) == 32
         endless.cancel()
-        await asyncio.to_thread(pool.wait)
+        await asyncio.to_thread(executor.shutdown)
 
     asyncio.run(scenario())
-    assert latest(pool, 1)[0]["JobStatus"] == JobStatus.REMOVED
+    assert pool.jobs() == []
 
 
 def test_a_script_that_never_shuts_down_finishes_its_calls_and_tidies_up(pool):

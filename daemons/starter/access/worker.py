@@ -154,10 +154,10 @@ class Worker(Hook):
             return {}
         return {entry.path: entry.signature for entry in entries if not entry.is_folder}
 
-    async def _take(self, kind: int, value: Any) -> None:
+    def _take(self, kind: int, value: Any) -> None:
         match kind, value:
             case Kind.DATA, bytes(data) if self._pipes:
-                await self._pipes.write(data)
+                self._pipes.write_later(data)  # The program may itself be waiting for a confirmation.
             case Kind.OFFER, [str(key), int(size)] if _is_key(key):
                 self._tasks.add(task := self.job.context.spawn(self._store(key, size), "store a piece"))
                 task.add_done_callback(self._tasks.discard)

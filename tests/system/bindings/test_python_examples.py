@@ -7,7 +7,7 @@ import pytest
 EXAMPLES = Path(__file__).resolve().parents[3] / "examples" / "python"
 OUTPUTS = {
     "binding.py": "red exited with 0: RED\ngreen exited with 0: GREEN\nblue exited with 0: BLUE\n",
-    "executor.py": "9592 primes below 100000\nThe job raised ZeroDivisionError\n",
+    "executor.py": "9592 primes below 100000\nThe call raised ZeroDivisionError\n",
 }
 
 
