@@ -180,7 +180,8 @@ class Map:
         return self._end.cancelled()
 
     def add_done_callback(self, callback: Callable[[Any], object]) -> None:
-        self._end.add_done_callback(lambda _: callback(self))
+        this = weakref.ref(self)  # A cycle would keep its arguments until the next collection.
+        self._end.add_done_callback(lambda _: callback(this()))
 
     def results(self, deadline: float | None) -> Iterator[Any]:
         """Yields them in order. Whatever ends the iteration early cancels the rest."""

@@ -200,7 +200,11 @@ class Worker:
     def _send_imports(self) -> None:
         self._import_path = self._setup.import_path
         if self._setup.has_own_python():
-            self._send("path", [os.path.abspath(entry) for entry in self._import_path])
+            # An entry that is no path may be the name of an editable package's hook.
+            paths = [
+                os.path.abspath(each) if os.path.exists(each or ".") else each for each in self._import_path
+            ]
+            self._send("path", paths)
         else:
             self._send("local names", local_modules.local_names())
 

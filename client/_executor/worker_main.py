@@ -11,7 +11,7 @@ Messages are pickled tuples, each after its length. They come on standard input 
     ("module", files)                           in answer to ("import", name)
     ("leave",)                                  ("left",), which it also says when it has been idle
 
-This file must compile under any Python 3, so that the wrong one can say hello.
+This file keeps to Python 3.7, so that one of the wrong version can say hello.
 """
 
 import importlib

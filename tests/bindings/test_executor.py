@@ -55,6 +55,8 @@ def test_a_call_runs_as_it_would_here(executor, workplace, tmp_path, monkeypatch
     def function(data, *, times):
         import nearby
 
+        import pycondor.classad  # noqa: F401 - It may be an editable install.
+
         print("to stdout", end="")
         print("to stderr", file=sys.stderr)
         return nearby.VALUE + offset, sys.executable, os.getcwd(), sys.stdin.read(), data * times
