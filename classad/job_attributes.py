@@ -2,7 +2,7 @@
 
 from . import dags, endings
 from .parallel import FAILED_NODES, NODES, RENAMED_OUTPUTS
-from .vocabulary import AWAITED, NOT_WAITING
+from .vocabulary import AWAITED, NOT_WAITING, PYTHON_BUILT
 
 # Every job starts with these. As in HTCondor, the others are undefined until there is something to tell.
 INITIAL = {
@@ -77,6 +77,7 @@ RECORDED = (*INITIAL, *DATES, *_COUNTERS, *_DURATIONS, *_MEASUREMENTS, *EXIT, *_
 # All that a job may gain after it is submitted, apart from the families in config/submit/policy_names.py.
 SET_LATER = (
     *RECORDED,
+    *PYTHON_BUILT,
     *("User", "TotalSubmitProcs", "JobMaterializeNextProcId", "Scheduler", "JobUmask"),
     *("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "ReleaseReason", "VacateReason"),
     *("LastHoldReason", "LastHoldReasonCode", "LastHoldReasonSubCode"),

@@ -92,6 +92,12 @@ RETRY_MEMORY = "RetryRequestMemory"  # Sizes, or false. With `Max` or `Increase`
 AFTER, AFTER_ANY = "AfterJobs", "AfterAnyJobs"
 AWAITED = "PycondorAwaited"  # In a cluster's ad while it waits for other jobs.
 NOT_WAITING = "PycondorDoesNotWait"  # In the ad of such a cluster's job that may start all the same.
+# `python_environment`: a file's path or "current", and the user's modules that go with the job.
+PYTHON_ENVIRONMENT, PYTHON_MODULES = "PythonEnvironment", "PythonModules"
+# What was built from it, and what a machine then needs. See python_environment.py.
+PYTHON_ARCHIVES, PYTHON_PACKAGES = "PythonArchives", "PythonPackages"
+PYTHON_REQUIREMENTS = "PythonRequirements"
+PYTHON_BUILT = (PYTHON_ARCHIVES, PYTHON_PACKAGES, PYTHON_REQUIREMENTS)
 WAIT_REASON = "WaitReason"  # Every idle or held job has one.
 ON_TRIAL = (
     "ProgramsOnTrial"  # In a slot's ad, until it is known whether they work: Apptainer, CRIU or an MPI.

@@ -1,6 +1,7 @@
 """What to submit, in any of the forms that the API takes."""
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
@@ -168,13 +169,14 @@ class Description:
         append: Iterable[str] = (),
     ) -> Self:
         """The job that runs a DAG file. `append` has further submit lines for that job, not for the nodes."""
+        from ._dag.launching import PYTHON_VARIABLE
         from ._dag.options import DagOptions
 
         given = {"max_jobs": max_jobs, "max_idle": max_idle}
         options = DagOptions(
             os.fspath(path), force, settings={k: v for k, v in given.items() if v is not None}
         )
-        return cls._of_dag(options, _folder(cwd), list(_lines(append)), {}, [])
+        return cls._of_dag(options, _folder(cwd), list(_lines(append)), {PYTHON_VARIABLE: sys.executable}, [])
 
     @classmethod
     def _of_dag(

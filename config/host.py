@@ -198,6 +198,17 @@ def _user_name() -> str:
         return str(os.geteuid())
 
 
+def glibc_version() -> int:
+    """Such as 236 for 2.36. It is 0 where the C library is another."""
+    if sys.platform != "win32":
+        try:
+            major, minor = re.findall(r"\d+", os.confstr("CS_GNU_LIBC_VERSION") or "")[:2]
+            return int(major) * 100 + int(minor)
+        except (OSError, ValueError):
+            pass
+    return 0
+
+
 def system_attributes() -> dict[str, int]:
     """Those that only this system's machines advertise."""
     if sys.platform != "win32":

@@ -608,6 +608,12 @@ MPI_INSTALL_PATHS = {
 CRIU = declare(
     "CRIU", text, "", "The `criu` program, if not on the master's PATH; `false` for no standard universe."
 )
+PYTHON_INTERPRETERS = declare(
+    "PYTHON_INTERPRETERS",
+    text,
+    "",
+    "More Pythons to offer to jobs: programs or their folders, with commas; `false` to offer none.",
+)
 SINGULARITY = declare(
     "SINGULARITY",
     text,

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from fnmatch import fnmatch
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from ...config import Config
 from ...config.dag import Dag, DagNode, read_dag
 from ...config.dag.parser import MAX_NESTING
 from ...config.errors import SourceError, SubmitError
+from ...config.index_variables import for_building
 from ...config.job_text import quote_words
 from ...config.reading import read_file
 from ...config.references import literal
@@ -22,6 +24,7 @@ from .options import DagOptions
 from .records import Done, is_running, read_rescue, rescue_numbers, rescue_path
 
 _COPIED = "PYCONDOR_CONFIG, _CONDOR_*, PATH, PYTHONPATH, PERL*, PEGASUS_*, TZ, HOME, USER, LANG, LC_ALL"
+PYTHON_VARIABLE = "_PYCONDOR_PYTHON"  # What `python_environment = current` means, if not the active one.
 _MANAGER_MODULE = "pycondor.client.dagman"  # Queued jobs name it, so it cannot change.
 _RESTARTS_BEFORE_HOLD = 20
 _TIME_FOR_FINAL_S = 600
@@ -100,6 +103,13 @@ def _parsed(text: str | bytes, name: str, folder: str) -> SubmitDescription:
     return SubmitDescription.from_text(text, name=name, cwd=folder)
 
 
+def _for_nodes_python(dag: Dag, copied: list[str] | None) -> dict[str, str]:
+    """The variables for a node's python_environment. One that the user has asked for is copied whole."""
+    asked = ["*"] if copied is None else [*dag.copied_variables, *copied]
+    variables = for_building(os.environ).items()
+    return {name: value for name, value in variables if not any(fnmatch(name, each) for each in asked)}
+
+
 def manager_text(
     options: DagOptions,
     dag: Dag,
@@ -111,7 +121,13 @@ def manager_text(
     """A submit description. `copied` names further variables to pass on, or is None for all of them."""
     (program, *words), needed = python_command(_MANAGER_MODULE)
     path, name = os.path.join(cwd, options.file), os.path.basename(options.file)
-    environment = {**dag.environment, **variables, **needed, "PYCONDOR_HOME": str(home)}
+    environment = {
+        **_for_nodes_python(dag, copied),
+        **dag.environment,
+        **variables,
+        **needed,
+        "PYCONDOR_HOME": str(home),
+    }
     hold_reason = (
         f"The DAG's manager keeps ending too early. See {path}.dagman.out and .lib.err, then release it."
     )

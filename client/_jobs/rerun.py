@@ -10,7 +10,7 @@ from ...classad.endings import RERUN_OF, RERUN_OF_CLUSTER, RERUN_SINCE, Ending, 
 from ...classad.job_attributes import SET_LATER, submitted_at
 from ...classad.parallel import FURTHER_GROUPS, node_groups
 from ...classad.sharing import changes
-from ...classad.vocabulary import JobId, JobStatus
+from ...classad.vocabulary import PYTHON_BUILT, JobId, JobStatus
 from ...config.job_text import job_arguments, join_words
 from ...config.submit import Submission
 from ...config.submit.amendments import Amendments
@@ -36,7 +36,8 @@ from .rerun_order import Awaited, awaited_jobs, set_lists
 from .run_files import kept_streams
 from .submit import submit
 
-_KEPT = {UMASK, "DiskUsage", "ImageSize", FILES_RETURNED}  # Of those that a job may gain after its submit.
+# Of those that a job may gain after its submit.
+_KEPT = {UMASK, "DiskUsage", "ImageSize", FILES_RETURNED, *PYTHON_BUILT}
 _DROPPED = frozenset(
     map(str.lower, {*SET_LATER, SPOOL_NAME, SUBMIT_IWD, SUBMIT_LOG, SEAL, INPUT_SEAL} - _KEPT)
 )

@@ -10,13 +10,20 @@ from ...classad import ClassAd, lazy_re
 from ...classad.dags import DAG_FILE
 from ...classad.parallel import is_parallel
 from ...classad.sharing import inherit_all
-from ...classad.vocabulary import AFTER, AFTER_ANY
+from ...classad.vocabulary import AFTER, AFTER_ANY, PYTHON_ENVIRONMENT
 from ...classad.wire import WireAd, own_to_wire
 from ...config.errors import SubmitError, shown
 from ...config.job_text import split_file_list
 from ...config.paths import HERE
 from ...config.submit import Submission, frozen_copies
-from ...protocol.commands.queue import MAX_JOB_AD_BYTES, UMASK, JobsSubmitted, ReserveCluster, SubmitJobs
+from ...protocol.commands.queue import (
+    MAX_JOB_AD_BYTES,
+    UMASK,
+    ClusterReserved,
+    JobsSubmitted,
+    ReserveCluster,
+    SubmitJobs,
+)
 from ...protocol.formats.file_notes import RENAMED_STREAMS, SHARES_OUTPUTS, suffix_for
 from ...protocol.host import own_account, own_umask
 from ...protocol.identity import Service
@@ -65,6 +72,11 @@ async def submit(
             raise SubmitError(
                 "nothing was queued", "the submit node is too old to make jobs wait for others. Upgrade it."
             )
+
+        if needs_python(submission, reserved):
+            from .._python.environments import provide_environments
+
+            await provide_environments(node, channel, submission)
 
         request: Command[JobsSubmitted] = SubmitJobs(cluster, submission.cluster_ad)
         to_send: Iterable[object] = batches(submission.jobs)
@@ -118,6 +130,18 @@ def check_submission(submission: Submission) -> None:
     if not submission.jobs:
         raise SubmitError("nothing was queued", " ".join(submission.warnings) or "there are no jobs.")
     _checked_size(own_to_wire(submission.cluster_ad))
+
+
+def needs_python(submission: Submission, reserved: ClusterReserved) -> bool:
+    """Whether a job has a python_environment. Raises SubmitError if the schedd would ignore that."""
+    is_needed = PYTHON_ENVIRONMENT in submission.cluster_ad or not all(
+        inherit_all(submission.jobs, frozenset({PYTHON_ENVIRONMENT.lower()}))
+    )
+    if is_needed and not reserved.keeps_python:
+        raise SubmitError(
+            "nothing was queued", "the submit node is too old for python_environment. Upgrade it."
+        )
+    return is_needed
 
 
 def add_umask(submission: Submission) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ...classad import UNDEFINED, ClassAd
 from ...classad.printing import format_value
+from ...classad.vocabulary import PYTHON_MODULES
 from ...config.home import own_home
 from ...config.host import IS_WINDOWS, may_write
 from ...protocol.commands.spool import INPUT_SEAL, SEAL
@@ -74,7 +75,7 @@ class PathSigner:
         )
 
     def _of_inputs(self, job: ClassAd) -> str:
-        names = (*PATH_ATTRIBUTES, *FILE_SWITCHES, SEAL)
+        names = (*PATH_ATTRIBUTES, *FILE_SWITCHES, SEAL, *[PYTHON_MODULES] * (PYTHON_MODULES in job))
         return self._digest(*(format_value(job.get(name, UNDEFINED)) for name in names))
 
     def _digest(self, *parts: object) -> str:

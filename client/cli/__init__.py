@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from .. import _caller
 from .._display.terminal import say_on_stderr, write
 from .._errors import PoolError
 from .args.flags import Subcommand, UsageError
@@ -128,6 +129,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def script() -> NoReturn:
     """The program. Collections would take a tenth of a short command's time, and so would an orderly exit."""
     gc.set_threshold(100_000)
+    _caller.is_command = True
     status = main()
     if "threading" not in sys.modules:  # Or there may be something to wait for, or to clear up.
         with contextlib.suppress(OSError, ValueError, AttributeError):  # The orderly exit reports it.

@@ -141,6 +141,7 @@ class Manager:
                 log.warning("Cannot write %s: %s", dag.dot_file, error.strerror)
         throttle = Throttle(settings.max_jobs, settings.max_idle, dag.category_limits)
         jobs = NodeJobs(self._schedd, dag, self._id.cluster, throttle)
+        jobs.on_warning = log.warning
         limits = {"PRE": settings.max_pre, "POST": settings.max_post, "HOLD": _MOST_HOLD_SCRIPTS}
         usual = {name: value for name, value in os.environ.items() if not name.startswith("_CONDOR_")}
         scripts = Scripts(job["Iwd"], usual | self._environ, limits, log)

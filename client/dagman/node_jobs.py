@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from ...classad import ClassAd, Expr, dags
 from ...classad.vocabulary import JobId, JobStatus
@@ -30,8 +31,11 @@ from ...protocol.wire.codec import decode
 from .._dag.records import log_path
 from .._display.job_columns import job_id
 from .._jobs.report import error_file
-from .._jobs.submit import add_umask, batches, check_submission, separate_output_names
+from .._jobs.submit import add_umask, batches, check_submission, needs_python, separate_output_names
 from .throttle import Throttle
+
+if TYPE_CHECKING:
+    from .node_environments import NodeEnvironments
 
 _WAITING = (JobStatus.IDLE, JobStatus.HELD)
 _NEWS_ATTRIBUTES = [
@@ -57,6 +61,7 @@ class NodeJobs:
         self.tries: dict[tuple[str, int], Try] = {}
         self.statuses = Counter[int]()
         self.on_hold: Callable[[DagNode, int], None] = lambda node, retry: None
+        self.on_warning: Callable[[str], None] = lambda warning: None
         self.is_removed = False
         self.on_removal: Callable[[], None] = lambda: None
         self.on_news: Callable[[], None] = lambda: None
@@ -153,12 +158,23 @@ class NodeJobs:
                 letters[each.node.name] = "h" if JobStatus.HELD in statuses else "r"
         return letters
 
+    @cached_property
+    def _environments(self) -> "NodeEnvironments":
+        from .node_environments import NodeEnvironments  # It is slow to import.
+
+        return NodeEnvironments(self._schedd)
+
     async def _send(self, node: DagNode, retry: int, expand: Callable[[int, str], Submission]) -> Try:
         try:
             reserved = await self._schedd.call(ReserveCluster(), None)
             check_submission(submission := expand(reserved.cluster, reserved.owner))
             add_umask(submission)
             separate_output_names(submission)
+            if needs_python(submission, reserved):
+                known = len(submission.warnings)
+                await self._environments.provide(submission)
+                for warning in submission.warnings[known:]:
+                    self.on_warning(warning)
             try:
                 with self._schedd.open(SubmitJobs(reserved.cluster, submission.cluster_ad)) as call:
                     for batch in batches(submission.jobs):

@@ -21,7 +21,7 @@ _PLACE = "the command line"
 # A job's other attributes were worked out from these.
 _FIXED = (
     *("universe", "executable", "shell", "initialdir", "machine_count", "mpi", "skip_filechecks"),
-    *("transfer_executable", "copy_to_spool"),
+    *("transfer_executable", "copy_to_spool", "python_environment"),
 )
 _PLATFORM = {"arch", "opsys"}
 

@@ -22,6 +22,7 @@ yes    shell - rule  A shell command line to run in place of an executable.
 yes    arguments,args Args rule  The program's arguments.
 yes    environment,env Environment rule  Environment variables for the job.
 yes    getenv,get_env - rule  Copies the submitter's variables: true, or patterns of names.
+yes    python_environment PythonEnvironment rule  A file that lists its Python packages, or current.
 yes    initialdir,initial_dir,job_iwd Iwd rule  The folder that the job's relative paths start from.
 yes    input,stdin In rule  The file to give the job as standard input.
 yes    output,stdout Out rule  The file that receives standard output.

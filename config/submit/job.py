@@ -32,6 +32,7 @@ class SubmitContext:
         self.has_new_arguments = False
         self.needs_program = True
         self.budget = Budget(macros)
+        self.memos: dict[str, Any] = {}  # What a rule keeps from one job to the next.
         self._warned: set[tuple[str, str]] = set()
 
     def warn(self, place: str, topic: str, message: str) -> None:

@@ -29,6 +29,7 @@ UNIVERSES = {
 }
 _IMAGES = {"docker": ("docker_image", "WantDocker"), "container": ("container_image", "WantContainer")}
 _INTERPRETER = r"(python[0-9.]*|(ba|da|z)?sh|Rscript|perl|ruby|julia|node)(\.exe)?"
+PYTHON = r"python(3(\.[0-9]+)?)?"
 # A join token in the submitter's shell would be readable by everyone who can list the queue.
 _NEVER_COPIED = ("PYCONDOR_JOIN",)
 
@@ -117,7 +118,7 @@ def _command_program(job: JobCursor, name: str) -> tuple[str, bool]:
     found, is_in_folder = context.files.on_path(name), os.path.isfile(os.path.join(context.cwd, name))
     if found and (is_in_folder or is_frozen):  # A bare name is sought in the job's folder first.
         return os.path.abspath(found), is_frozen
-    if not found and not is_in_folder:
+    if not found and not is_in_folder and not job.text("python_environment"):
         job.warn(
             "executable",
             "path",
@@ -136,6 +137,8 @@ def program(job: JobCursor) -> Executable:
         if kind in ("docker", "container", "vm", "grid") or not job.context.needs_program:
             return Executable("", False)
         raise _no_executable(job)
+    if job.text("python_environment") and (python := re.search(rf"(^|[/\\])({PYTHON})(\.exe)?$", name)):
+        return Executable(python[2], False)  # Wherever it is here, the job has its environment's.
     if wanted is None and job.context.macros.has_command:
         name, wanted = _command_program(job, name)
     if wanted is False or kind == "vm" or (wanted is None and kind in _IMAGES and os.path.isabs(name)):
@@ -237,6 +240,10 @@ def _copied_variables(job: JobCursor) -> dict[str, str]:
             job.warn("getenv", name, f"getenv skips {name!a}, which is not UTF-8 text. Unset or correct it.")
         elif "\n" not in value:  # As in HTCondor: an ad's long form has no way to write a line break.
             copied[name] = value
+    if job.text("python_environment"):
+        from ..index_variables import without_credentials
+
+        return without_credentials(copied)
     return copied
 
 

@@ -90,12 +90,29 @@ def _or_operand(expression: Expr) -> str:
     return f"({text})" if "?" in text.replace("=?=", "") else text
 
 
+def _python_source(job: JobCursor) -> Attributes:
+    if "python_environment" not in job.sources:
+        return {}
+    from . import python_rules  # It is slow to import.
+
+    return python_rules.source(job)
+
+
+def _python_modules(job: JobCursor) -> Attributes:
+    if "python_environment" not in job.sources:
+        return {}
+    from . import python_rules
+
+    return python_rules.modules(job)
+
+
 RULES: tuple[Rule, ...] = (
     program_rules.universe_attributes,
     _defaults,
     _status,
     after_rules.awaited_jobs,
     container_rules.container_attributes,
+    _python_source,
     program_rules.program_attributes,
     program_rules.arguments,
     program_rules.environment,
@@ -106,6 +123,7 @@ RULES: tuple[Rule, ...] = (
     file_rules.event_log,
     file_rules.transfer_settings,
     file_rules.input_files,
+    _python_modules,
     file_rules.output_files,
     file_rules.output_remaps,
     name_clashes.inputs,

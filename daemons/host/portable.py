@@ -24,7 +24,7 @@ from ..core.platform.logons import Logons
 from ..core.platform.wall_clock import WallClock
 from ..core.platform.world import World
 from ..core.runtime.run_program import output_of
-from . import gpus
+from . import gpus, pythons
 
 T = TypeVar("T")
 
@@ -92,6 +92,7 @@ class PortableWorld:
     file_server_of = staticmethod(file_server_of)
     sync = staticmethod(sync)
     find_gpus = staticmethod(gpus.find_gpus)
+    find_pythons = staticmethod(pythons.find_pythons)
 
     def __init__(self, uptime_s: Callable[[], float]) -> None:
         self.network: Network = SocketNetwork()

@@ -21,6 +21,7 @@ from ...protocol.commands.file_waits import ReportFileWait
 from ...protocol.commands.interactive import AwaitSlot
 from ...protocol.commands.matching import ExplainWaits, ListDemand, OfferSlot, OfferSlots, YieldClaims
 from ...protocol.commands.parallel import PassQuestion
+from ...protocol.commands.python_archives import OfferArchives, UploadArchive
 from ...protocol.commands.queue import (
     UNSENT_MAIL,
     ActOnJobs,
@@ -88,6 +89,7 @@ from .recovery.retry_policy import RetryPolicy
 from .restart_impact import restart_impact
 from .services import Services
 from .spool.folders import Spool, set_files_aside
+from .spool.python_archives import PythonArchives
 from .spool.quota import SpoolQuota
 from .startd_client import ask_access_back
 from .storage.event_outbox import Outbox
@@ -133,6 +135,7 @@ class Schedd:
         self._file_waits = FileWaits(queue, shadows, quota, node.host)
         outbox = self._outbox = Outbox(context, journal, queue, shadows, accounts, quota.why_exceeded)
         spool = self._spool = Spool(context, queue, shadows, accounts, owners, quota, outbox)
+        self._archives = PythonArchives(context, queue, shadows, owners, spool, quota, outbox)
         self._user_holds = UserHolds(context, queue, journal, link, accounts, known)
         self._dependants = Dependants(context, queue, journal)
 
@@ -345,6 +348,8 @@ class Schedd:
         add(DescribeUser, self._user_holds.describe_user)
         add(SubmitJobs, self._mutations.submit_jobs)
         add(SpoolJobs, self._mutations.spool_jobs)
+        add(OfferArchives, self._archives.offer)
+        add(UploadArchive, self._archives.upload)
         add(AskSpoolRoom, self._spool.give_room)
         add(FetchOutputs, self._spool.fetch_outputs)
         add(FetchEvents, self._spool.fetch_events)

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from ...classad import ClassAd
+from ...classad.python_environment import archives_of
 from ...classad.vocabulary import HoldCode
 from ...protocol.auth.acl import Policy
 from ...protocol.auth.tokens import Credential, Kind, prove
@@ -42,6 +43,7 @@ from ...protocol.commands.parallel import (
     PublishNodes,
     TakeCue,
 )
+from ...protocol.commands.python_archives import FetchArchive
 from ...protocol.commands.queue import VisitEnded
 from ...protocol.commands.spool import AskSpoolRoom, SpoolRoomGiven
 from ...protocol.errors import Cause, PeerError, Refused, Unreachable
@@ -65,6 +67,7 @@ from .cache_keys import FileDigests
 from .group_fsync import GroupFsync
 from .last_states import LastStates
 from .outputs import Outputs
+from .python_archives import PythonArchives
 from .spool import AnyStaging, Spool
 from .streaming import excerpt_request
 from .workspace import InPlace, InSandbox, Workspace
@@ -80,6 +83,8 @@ class Shadow:
         self._starters: Connections[tuple[str, str]] = Connections()
         self._router = Router(context.endpoint, self._ask_broker, context.log)
         self._spool = Spool(context)
+        self._archives = PythonArchives(context)
+        self._archive_bytes: dict[str, int] = {}  # Sent for each attempt, besides its inputs.
         self._group_fsync = GroupFsync(context)
         self._servers = FileServers(context, self._report_wait)
         self._log_servers = FileServers(context, _ignore_wait)
@@ -93,6 +98,7 @@ class Shadow:
         self._for_starters = Dispatcher(Policy(allow={}, deny={}), context.log)
         self._for_starters.add(AskQuestion, self._forward_kv_request)
         self._for_starters.add(NoteFileWait, self._forward_wait)
+        self._for_starters.add(FetchArchive, self._send_archive)
 
     async def run(self) -> None:
         dispatcher = Dispatcher(None, self._context.log)
@@ -107,6 +113,7 @@ class Shadow:
         dispatcher.add(SyncEvents, self._sync_events)
         dispatcher.add(DropNodes, self._drop_nodes)
         self._spool.serve(dispatcher)
+        self._archives.serve(dispatcher)
         LastStates(self._context, self._log_servers).serve(dispatcher)
         self._schedd = await report_to_parent(self._context, dispatcher)
         await self._context.stopping.wait()
@@ -138,11 +145,13 @@ class Shadow:
             outcome = await run_attempt(request, starter, call, workspace)
         finally:
             self._nodes.pop(call, None)
+            archive_bytes = self._archive_bytes.pop(assignment.attempt, 0)
             if self._attempts.get(assignment.attempt) is entry:
                 del self._attempts[assignment.attempt]
         self._unreported.pop(assignment.attempt, None)
         if outcome.false_start:
             return outcome
+        outcome.input_bytes += archive_bytes
         progress = outcome.progress
         self._context.log.info(
             "Attempt %s on %s: %s; %d bytes in, %d out",
@@ -189,6 +198,16 @@ class Shadow:
             raise Refused(Cause.UNKNOWN, "this shadow attends no such attempt there")
         self._report_wait(request.attempt, request.path, machine=run.slot.rpartition("@")[2])
         return Done()
+
+    async def _send_archive(self, request: FetchArchive, call: Incoming) -> Done:
+        run, starter = self._attempts.get(request.attempt, (None, None))
+        with contextlib.suppress(ValueError):
+            if run and starter is call.connection and request.digest in archives_of(run.assignment.job):
+                size = await self._archives.send(request.digest, call)
+                if request.attempt in self._attempts:
+                    self._archive_bytes[request.attempt] = self._archive_bytes.get(request.attempt, 0) + size
+                return Done()
+        raise Refused(Cause.UNKNOWN, "this shadow attends no attempt there that needs that archive")
 
     def _report_wait(self, attempt: str, path: str, machine: str = "") -> None:
         async def report(schedd: Connection) -> None:

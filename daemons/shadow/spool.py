@@ -7,6 +7,7 @@
     NAME/PROC.ATTEMPT/  the same, until the schedd has committed the attempt's end
     CLUSTER-HASH/       the record of the files that a cluster's jobs have returned, if it is not spooled
     checkpoints-JOB-HASH/  see checkpoint/store.py; these are for any job, spooled or not
+    python-DIGEST.zip   see python_archives.py
 
 Every path is built here from a checked name, a number or a hash. None comes from a job's ad, and a transfer
 makes no link, so nothing that a job says can lead outside its cluster's folder.
@@ -52,7 +53,7 @@ from ...protocol.wire.codec import encode
 from ...protocol.wire.command import Done
 from ..core.jobs.accounts import is_foreign_user
 from ..core.runtime.context import Context
-from ..core.storage.spool_layout import INPUTS, LOG, owner_folder
+from ..core.storage.spool_layout import ARCHIVE_PREFIX, INPUTS, LOG, owner_folder
 
 _NAME = re.compile(r"[0-9]+-[0-9a-f]+")
 _REMEDY = "The spool is on Windows, so it needs another name"
@@ -246,6 +247,8 @@ class Spool:
         return Done()
 
     async def _list(self, request: ListSpool, call: Incoming) -> Done:
+        if any(name.startswith(ARCHIVE_PREFIX) for name in _names_in(self._folder)):
+            await call.send(encode(SpoolPart(ARCHIVE_PREFIX)))
         for name in filter(FOLDER_NAME.fullmatch, _names_in(self._folder)):
             await call.send(encode(SpoolPart(name)))
         for name in filter(_NAME.fullmatch, _names_in(self._folder)):

@@ -26,6 +26,7 @@ from .sandbox.activity import ActivityWatch
 from .sandbox.folder import Sandbox
 from .sandbox.full_disk import is_hold_for_disk
 from .sandbox.input_cache import GrantedCache
+from .sandbox.python_trees import PythonTrees
 from .state import Action, CannotStart, StartCalledOff
 
 _BRIEF_JOB_S = 0.03  # The start and the end of such a job are one report.
@@ -43,11 +44,12 @@ class Attempt:
         sandbox: Sandbox,
         cache: GrantedCache | None,
         servers: FileServers,
+        python_trees: PythonTrees,
         run: Run,
     ) -> None:
         """Creates the sandbox. Raises Refused."""
         try:
-            self.job = job = JobContext(context, request, sandbox, cache, servers)
+            self.job = job = JobContext(context, request, sandbox, cache, servers, python_trees)
             job.hooks = hooks_for(job)
             sandbox.create(job.ad, job.slot, job.assignment.machine_ahead_s)
         except (ValueError, OSError) as error:

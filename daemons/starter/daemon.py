@@ -55,6 +55,7 @@ from .parallel.node import ParallelNode
 from .run import ReportBatch, Run
 from .sandbox.folder import Sandbox
 from .sandbox.input_cache import GrantedCache, InputCache
+from .sandbox.python_trees import PythonTrees
 
 _SHADOW = Peer("a shadow", frozenset())
 
@@ -65,6 +66,7 @@ class Starter:
         self._attempts: dict[str, Attempt] = {}
         self._real_path = cache(os.path.realpath)
         self._cache = InputCache(context)
+        self._python_trees = PythonTrees(context)
         self._servers = FileServers(context, self._report_wait, starts_programs=True)
         self._shadows: dict[str, Incoming] = {}  # Each attempt's Attach call.
         self._runs: dict[str, Run] = {}  # By claim.
@@ -101,7 +103,8 @@ class Starter:
         attempts = list(reversed(self._attempts.values()))  # Those that wait, before they can get their turn.
         await asyncio.gather(*(each.stop("the starter is stopping", 0) for each in attempts))
         attempts += [each for run in self._runs.values() for each in run.spares]
-        await asyncio.gather(*(each.release() for each in attempts), *self._cleaning, self._cache.clear())
+        caches = self._cache.clear(), self._python_trees.clear()
+        await asyncio.gather(*(each.release() for each in attempts), *self._cleaning, *caches)
 
     def _verify(self, kind: Kind, claims: bytes, ip: str) -> Verification:
         attempt = self._attempts.get(claims.decode("ascii", "replace")) if kind is Kind.ATTEMPT else None
@@ -151,7 +154,7 @@ class Starter:
             self._release([earlier])
         inputs = GrantedCache(self._cache, new.cache) if new.cache else None
         run = self._runs.get(claim) or Run(claim, self._reports)
-        attempt = Attempt(self._context, new, sandbox, inputs, self._servers, run)
+        attempt = Attempt(self._context, new, sandbox, inputs, self._servers, self._python_trees, run)
         self._attempts[attempt.id], self._runs[claim] = attempt, run
         run.add(attempt)
 

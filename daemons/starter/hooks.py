@@ -4,6 +4,7 @@ To add one, subclass `Hook` (job.py), and give it a line here. If it receives a 
 `pycondor exec`, it also needs a handler in daemon.py.
 """
 
+from ...classad.vocabulary import PYTHON_ENVIRONMENT
 from ...protocol.commands.interactive import is_interactive
 from ...protocol.commands.workers import is_worker
 from ...protocol.transfer.checkpoints import CheckpointPlan
@@ -16,12 +17,14 @@ from .container import Container, image_of
 from .deferral import Deferral
 from .job import Hook, JobContext
 from .parallel.node import ParallelNode
+from .python_environment import PythonEnvironment
 
 
 def hooks_for(job: JobContext) -> list[Hook]:
     """Makes the hooks that a job needs. At every point they are called in this order."""
     plan = CheckpointPlan.of(job.ad)
     needs: dict[type[Hook], object] = {
+        PythonEnvironment: isinstance(job.ad.get(PYTHON_ENVIRONMENT), str),
         InteractiveShell: is_interactive(job.ad),
         Worker: is_worker(job.ad),
         Container: image_of(job.ad),  # Before the checkpoints: a container that failed has saved nothing.

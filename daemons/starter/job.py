@@ -15,6 +15,7 @@ from ..core.platform.world import JobProcess, Program
 from ..core.runtime.context import Context
 from .sandbox.folder import Sandbox
 from .sandbox.input_cache import GrantedCache
+from .sandbox.python_trees import PythonTrees
 from .state import Lifecycle
 from .workspace import InPlace, InSandbox
 
@@ -47,6 +48,7 @@ class JobContext:
         sandbox: Sandbox,
         cache: GrantedCache | None,
         servers: FileServers,
+        python_trees: PythonTrees,
     ) -> None:
         """Raises ValueError for an ad whose file attributes make no sense."""
         self.context, self.sandbox = context, sandbox
@@ -56,6 +58,7 @@ class JobContext:
         self.files = JobFiles.of(self.ad)
         self.disk = servers.disk_for(self.assignment.attempt)
         self._servers = servers
+        self.python_trees, self.cache_grant = python_trees, request.cache
         workspace = InPlace if self.assignment.in_place else InSandbox
         self.workspace = workspace(context, request, self.files, sandbox, self.disk, cache)
         self.options = Options(self.files.executable.path, self.workspace.private_folders())
@@ -141,6 +144,10 @@ class Hook:
 
     def restore(self) -> JobProcess | None:
         """May resume the job from its checkpoint without running its executable. May raise CannotStart."""
+        return None
+
+    async def locate(self, program: Program, path: str, disk: JobDisk) -> list[str] | None:
+        """May change the program's variables, and give the words that run the executable at `path`."""
         return None
 
     def add_environment(self, program: Program) -> Program:

@@ -61,12 +61,12 @@ async def launch(job: JobContext, *, resumes: bool) -> JobProcess:
         try:
             program = empty_program(job)
             program.stdin, program.stdout, program.stderr = stdin, stdout, stderr
-            path = await _locate_executable(job, disk, path, program.environment)
+            path, *leading = await _first_words(job, disk, path, program)
             if job.options.checks_executable:
                 disk = _disk_of_program(job, path)
                 if not disk.is_local:
                     await disk.run(partial(check_runnable, path))
-            _fill_in(job, program, path)
+            _fill_in(job, program, path, leading)
             return await _start_through_hooks(job, disk, program)
         except OSError as error:
             reason = (
@@ -88,6 +88,14 @@ def empty_program(job: JobContext) -> Program:
     return Program("", [], environment, folder, None, None, None, job.assignment.attempt, False, umask)
 
 
+async def _first_words(job: JobContext, disk: JobDisk, path: str, program: Program) -> list[str]:
+    """Gives the path to run, and any words that come before the job's arguments."""
+    for hook in job.hooks:
+        if words := await hook.locate(program, path, disk):
+            return words
+    return [await _locate_executable(job, disk, path, program.environment)]
+
+
 async def _locate_executable(job: JobContext, disk: JobDisk, path: str, environment: dict[str, str]) -> str:
     """Gives the path to run: on the PATH for a bare name that is not in the job's folder."""
     programs, executable = job.context.world.programs, job.files.executable
@@ -102,10 +110,10 @@ async def _locate_executable(job: JobContext, disk: JobDisk, path: str, environm
     return path
 
 
-def _fill_in(job: JobContext, program: Program, path: str) -> None:
+def _fill_in(job: JobContext, program: Program, path: str, leading: list[str]) -> None:
     """Sets what the program runs, and how it is isolated."""
     program.path = path
-    program.arguments = [
+    program.arguments = leading + [
         word.replace(SCRATCH_PLACEHOLDER, job.sandbox.path) for word in job_arguments(job.ad)
     ]
     program.is_paused = job.uses_cgroup  # Until the startd has put it in its cgroup.

@@ -42,6 +42,7 @@ class ClusterReserved:
     owner: str
     must_spool: bool = False  # The caller is on this node, which cannot act as them.
     honours_after: bool = False  # An older schedd would start such jobs at once.
+    keeps_python: bool = False  # An older schedd would start jobs without their python_environment.
 
 
 @command(Access.WRITE)

@@ -89,7 +89,10 @@ class SpoolPart:
 
 @command(Access.LINK)
 class ListSpool(Command[Done]):
-    """Items from the shadow: an encoded SpoolPart for each folder, and for the outputs in it."""
+    """Items from the shadow: an encoded SpoolPart for each folder, and for the outputs in it.
+
+    One with only their prefix as its name stands for all the archives of Python packages.
+    """
 
 
 @command(Access.LINK)

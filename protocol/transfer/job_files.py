@@ -11,6 +11,7 @@ from functools import cached_property, lru_cache
 
 from ...classad import UNDEFINED, ClassAd
 from ...classad.sharing import reads_only
+from ...classad.vocabulary import PYTHON_MODULES
 from ...config import transfer_names
 from ...config.job_text import parse_remaps, split_file_list, url_scheme
 from ...config.paths import HERE, PathRules, rules_of
@@ -50,6 +51,9 @@ class JobFiles:
     keeps_folders: bool
     remote_iwd: str
     umask: int | None  # The submitter's. A job from Windows or from 0.1.0 has none.
+    modules: list[
+        tuple[str, str]
+    ]  # Of Python, beside its scripts: each one's path, and its name in a sandbox.
     stdout: StandardFile = _NO_FILE
     stderr: StandardFile = _NO_FILE
     # These, and the remaps' keys, are in the sandbox, and have `/` between their parts on every system.
@@ -60,7 +64,18 @@ class JobFiles:
     _without_outputs: "JobFiles | None" = None  # Which its siblings are more likely to share.
 
     @staticmethod
-    @reads_only((*PATH_ATTRIBUTES, *FILE_SWITCHES, *_IMAGES, SUBMIT_IWD, SPOOL_NAME, RENAMED_STREAMS, UMASK))
+    @reads_only(
+        (
+            *PATH_ATTRIBUTES,
+            *FILE_SWITCHES,
+            *_IMAGES,
+            PYTHON_MODULES,
+            SUBMIT_IWD,
+            SPOOL_NAME,
+            RENAMED_STREAMS,
+            UMASK,
+        )
+    )
     def of(job: ClassAd) -> "JobFiles":
         """Reads them from a job's ad. Raises ValueError if its file attributes make no sense."""
         common = JobFiles._read_all_but_outputs(job)
@@ -76,6 +91,7 @@ class JobFiles:
             common.keeps_folders,
             common.remote_iwd,
             common.umask,
+            common.modules,
             _standard_file(job, rules, "Out", "TransferOut"),
             _standard_file(job, rules, "Err", "TransferErr"),
             split_file_list(rules.with_slashes(_path(job, "TransferOutput"))) if declares_outputs else None,
@@ -85,7 +101,7 @@ class JobFiles:
         )
 
     @staticmethod
-    @reads_only((*_READ, "PreserveRelativePaths", *_IMAGES, SUBMIT_IWD, SPOOL_NAME, UMASK))
+    @reads_only((*_READ, "PreserveRelativePaths", *_IMAGES, PYTHON_MODULES, SUBMIT_IWD, SPOOL_NAME, UMASK))
     def _read_all_but_outputs(job: ClassAd) -> "JobFiles":
         iwd, rules = _path(job, "Iwd"), path_rules(job)
         if not rules_of(iwd).is_absolute(iwd):
@@ -102,6 +118,7 @@ class JobFiles:
             _flag(job, "PreserveRelativePaths", default=False),
             _path(job, "RemoteIwd"),
             _checked_umask(job),
+            _modules(job),
         )
 
     def at_home(self, path: str) -> str:
@@ -124,7 +141,7 @@ class JobFiles:
         """The inputs that are sent from home."""
         if self._without_outputs:
             return self._without_outputs.sources
-        named = [(path, self.listed_name(path)) for path in self.inputs]
+        named = [*self.modules, *((path, self.listed_name(path)) for path in self.inputs)]
         named += [
             (file.path, self.arrival_name(file.path))
             for file in (self.executable, self.stdin)
@@ -227,6 +244,19 @@ def _checked_umask(job: ClassAd) -> int | None:
     if umask is not UNDEFINED and (type(umask) is not int or not 0 <= umask <= 0o777):
         raise ValueError(f"the job's {UMASK} is not a number from 0 to 511. For the umask 077, write 63")
     return umask_of(job)
+
+
+def _modules(job: ClassAd) -> list[tuple[str, str]]:
+    listed, modules = job.get(PYTHON_MODULES, UNDEFINED), []
+    for pair in () if listed is UNDEFINED else listed if isinstance(listed, list) else [None]:
+        match pair:
+            case [str(path), str(name)] if "\0" not in path + name and {"", ".", ".."}.isdisjoint(
+                name.split("/")
+            ):
+                modules.append((path, name))
+            case _:
+                raise ValueError(f"the job's {PYTHON_MODULES} is not as `pycondor submit` writes it")
+    return modules
 
 
 def _path(job: ClassAd, name: str) -> str:

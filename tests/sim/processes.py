@@ -156,6 +156,9 @@ class World(Process):
     async def find_criu(self, chosen, prefix, *, is_shared):
         return None
 
+    def find_pythons(self, chosen, *, is_shared):
+        return {}
+
     async def try_confinement(self, confinement, secret):
         return ""
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import stat
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from urllib.parse import quote, unquote
 
@@ -25,6 +25,7 @@ class PrivateFolders:
     folders: list[str]  # All but SHARED_MEMORY are kept in the sandbox.
     sandbox: str
     named: list[str]  # Paths that the job may need, besides those in its arguments and environment.
+    read_only: list[str] = field(default_factory=list)  # The account's own folders, which it shares.
 
     def real_path(self, path: str) -> str:
         """Where the starter finds what the job knows by an absolute path."""

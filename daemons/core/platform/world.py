@@ -66,6 +66,13 @@ class IdleMonitor(Protocol):
         """How many threads below this process would count in the load average at this moment."""
 
 
+class FolderWatch(Protocol):
+    def has_news(self) -> bool:
+        """Whether anything in the folder may have changed since the last call."""
+
+    def close(self) -> None: ...
+
+
 class JobCommand(NamedTuple):
     """How a job's own programs call on their starter: as commands, which the starter carries out."""
 
@@ -293,6 +300,12 @@ class World(Protocol):
 
     async def try_mpi(self, kind: str, mpiexec: str, prefix: Path, *, is_shared: bool) -> str:
         """Launches ranks, and gives the MPI's version if known. `prefix` is as above. Raises OSError."""
+
+    def find_pythons(self, chosen: list[str], *, is_shared: bool) -> dict[str, str]:
+        """Each one's version by its path, the preferred first. If `is_shared`, only those open to all."""
+
+    def watch_folder(self, folder: str) -> FolderWatch:
+        """With all that is in it now. It blocks, and raises OSError."""
 
     async def try_confinement(self, confinement: Confinement, secret: Path) -> str:
         """Why jobs cannot be confined here; empty if a trial was, and could not reach the `secret` file."""

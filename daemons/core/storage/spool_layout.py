@@ -11,6 +11,7 @@ from .files import tree_size_kib
 
 OWNERS_FOLDER = "jobs"
 INPUTS, LOG = "inputs", "log"
+ARCHIVE_PREFIX = "python-"  # Of the files in an owner's folder that hold Python packages.
 ENTRY_BYTES = 4096  # For each file or folder, so that a quota also bounds how many there are.
 
 

@@ -26,6 +26,7 @@ from .children import Children, kill_until_gone
 from .confinement import confinable
 from .criu_namespace import LinuxCriuNamespace
 from .daemon_process import LinuxDaemon
+from .folder_watch import LinuxFolderWatch
 from .idle_time import LinuxIdleMonitor
 from .job_commands import LinuxJobCommands
 from .jobs import Jobs, LinuxJob
@@ -143,6 +144,9 @@ class LinuxWorld(PortableWorld):
 
     def watch_jobs(self) -> PollingMonitor:
         return PollingMonitor()
+
+    def watch_folder(self, folder: str) -> LinuxFolderWatch:
+        return LinuxFolderWatch(folder)
 
     def watch_owner(self) -> LinuxIdleMonitor:
         return LinuxIdleMonitor()

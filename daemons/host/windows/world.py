@@ -14,6 +14,7 @@ from ...core.platform.world import Folders, Launch, Power, Program
 from ..portable import PortableWorld
 from . import accounts, folders, job_commands, logons, power
 from .daemon_process import WindowsDaemon
+from .folder_watch import WindowsFolderWatch
 from .idle_time import LoadAverage, WindowsIdleMonitor
 from .job_limits import JobObjectLimiter, JobObjectMonitor
 from .jobs import WindowsJob, start_paused
@@ -91,6 +92,9 @@ class WindowsWorld(PortableWorld):
 
     def watch_jobs(self) -> JobObjectMonitor:
         return JobObjectMonitor()
+
+    def watch_folder(self, folder: str) -> WindowsFolderWatch:
+        return WindowsFolderWatch(folder)
 
     def watch_owner(self) -> WindowsIdleMonitor:
         return WindowsIdleMonitor(lambda: sum(daemon.cpu_s() for daemon in list(self._daemons)))

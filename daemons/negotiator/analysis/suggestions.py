@@ -26,7 +26,7 @@ from ...core.pool.clock_skew import Clocks
 from ..fairshare.shares import Shares
 from ..matching.gang_placement import Shortfall, place
 from ..request import Request, cores_of
-from .clauses import clauses_of, meant_by, refusing_clauses, shown, unknown_names
+from .clauses import clauses_of, meant_by, needed_python, refusing_clauses, shown, unknown_names
 
 # How far each kind of change goes from what the user wrote.
 _RESPELL, _LOWER, _REVALUE = 1, 2, 3
@@ -62,6 +62,8 @@ def what_is_lacking(job: ClassAd, unmet: list[Expr]) -> list[str]:
 
 
 def _need(job: ClassAd, clause: Expr) -> str:
+    if python := needed_python(clause, job):
+        return f"with {python}, for the job's python_environment"
     requests = sorted(name for name in references(clause) if name.startswith("request") and name in job)
     if len(requests) != 1 or type(amount := job.evaluate(requests[0])) is not int:
         return f"for which {shown(clause)} is true"

@@ -7,6 +7,7 @@ from ....classad import ClassAd, Expr
 from ....classad.matching import is_true
 from ....classad.parallel import MPI_NAMES
 from ....classad.privacy import PRIVATE_NAMES
+from ....classad.python_environment import VERSIONS
 from ....classad.vocabulary import ON_TRIAL
 from ....protocol.commands.matching import Wait
 from ...core.jobs.attributes import number, text
@@ -16,7 +17,7 @@ from ..fairshare.shares import Shares
 from ..matching.gang_placement import Shortfall, serves
 from ..matching.reservation import ReservedRoom
 from ..request import Request
-from .clauses import clauses_of, meant_by, refusal, shown, unknown_names
+from .clauses import clauses_of, meant_by, needed_python, refusal, shown, unknown_names
 from .empty_pool import EmptyPool
 
 BUSY = "the machines that can run it are busy"
@@ -179,7 +180,15 @@ def _still_on_trial(clause: Expr, job: ClassAd, slots: list[ClassAd]) -> str | N
     return None
 
 
+def _python_versions(slot: ClassAd) -> list[object]:
+    return versions if isinstance(versions := slot.get(VERSIONS), list) else []
+
+
 def _unmet(clause: Expr, job: ClassAd, slots: list[ClassAd]) -> str:
+    if python := needed_python(clause, job):
+        offered_now = sorted({str(each) for slot in slots for each in _python_versions(slot)})
+        others = f"they have {shown(', '.join(offered_now))}" if offered_now else "none offers a Python"
+        return f"its python_environment needs {python}, which no machine has ({others})"
     unknown = unknown_names(clause, job, slots)
     if GPUS in str(clause) and not any(GPUS in slot for slot in slots):
         return "it asks for a GPU, and no machine has one"

@@ -99,7 +99,9 @@ class Mutations:
             call.connection.on_close(partial(self._give_back, reserved))
         reserved[:] = *reserved[1 - _MOST_RESERVED :], cluster_id
         must_spool = not call.peer.node and is_foreign_user(self._owners.owner(call.peer))
-        return ClusterReserved(cluster_id, call.peer.account, must_spool, honours_after=True)
+        return ClusterReserved(
+            cluster_id, call.peer.account, must_spool, honours_after=True, keeps_python=True
+        )
 
     def _give_back(self, reserved: list[int]) -> None:
         """Returns an unused cluster number, so that a submit that failed its checks leaves no gap."""

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -32,7 +32,7 @@ from ....protocol.wire.command import Command, Done
 from ...core.jobs.accounts import Accounts
 from ...core.runtime.context import Backoff, CannotRun, Context
 from ...core.runtime.user_processes import UserProcesses
-from ...core.storage.spool_layout import OWNERS_FOLDER, owner_folder
+from ...core.storage.spool_layout import ARCHIVE_PREFIX, OWNERS_FOLDER, owner_folder
 from ..authorization import Owners, from_there
 from ..queue.model import Cluster, Job
 from ..queue.state import JobQueue
@@ -64,6 +64,7 @@ class Spool:
         self._arriving: set[str] = set()
         self._unwanted: dict[str, dict[str, set[int]]] = {}  # By owner and folder.
         self._recording: set[int] = set()  # Clusters that may have a record of the files they returned.
+        self.on_archives_found: Callable[[str], None] = lambda owner: None  # By the sweep.
 
     def is_busy(self, owner: str) -> bool:
         return bool(self._users[owner]) or owner in self._unwanted
@@ -75,17 +76,27 @@ class Spool:
         name = f"{cluster}-{self._context.world.random.randbytes(4).hex()}"
         self._arriving.add(name)
         try:
-            with self._in_use(owner):
-                yield self._make_owners_folder(owner) / name
+            with self.using_folder(owner) as folder:
+                yield folder / name
         finally:
             self._arriving.remove(name)
             if not self._is_wanted(name):
                 self._clear(owner, name, [])
 
+    @contextlib.contextmanager
+    def using_folder(self, owner: str) -> Iterator[Path]:
+        """Gives the owner's folder, and keeps their shadow meanwhile. Raises Refused."""
+        with self._in_use(owner):
+            yield self._make_owners_folder(owner)
+
     async def store_inputs(self, owner: str, name: str, call: Incoming) -> None:
+        await self.store(owner, name, StoreInputs(name), call)
+
+    async def store(self, owner: str, name: str, request: Command[Done], call: Incoming) -> None:
+        """Passes a transfer on to the shadow, which writes it under `name`. Raises Refused."""
         try:
             shadow = await self._shadows.get(owner)
-            with self._quota.uploading(owner, name) as admit, shadow.link.open(StoreInputs(name)) as storing:
+            with self._quota.uploading(owner, name) as admit, shadow.link.open(request) as storing:
                 count = 0
                 async for item in call:
                     await admit(item)
@@ -225,6 +236,9 @@ class Spool:
             with (await self._shadows.get(owner)).link.open(ListSpool()) as listing:
                 async for item in listing:
                     part = decode(SpoolPart, item)
+                    if part.name == ARCHIVE_PREFIX:
+                        self.on_archives_found(owner)
+                        continue
                     cluster = _cluster_of(part.name)
                     gone = [proc for proc in part.procs or () if not self._queue.find(JobId(cluster, proc))]
                     if gone or not self._is_wanted(part.name):

@@ -115,6 +115,8 @@ class SpoolQuota:
     def __init__(self, context: Context, queue: JobQueue, journal: Journal, domain: str) -> None:
         """`domain` is that of this node's accounts."""
         self.clearing: dict[str, asyncio.Task[None]] = {}  # What deletes each owner's unwanted files.
+        # Deletes an owner's files that are kept only in case, and gives whether there were any.
+        self.free_room: Callable[[str], Awaitable[bool]] | None = None
         self._context, self._queue, self._journal = context, queue, journal
         self._uses: defaultdict[str, _Use] = defaultdict(_Use)
         self._domain = domain
@@ -209,7 +211,7 @@ class SpoolQuota:
             use.arriving_row_bytes += size_bytes - taken
             taken = size_bytes
             if not self._rows_fit(owner):
-                await self._measure_after_clearing(owner)
+                await self._measure_after_clearing(owner, lambda: self._rows_fit(owner))
             if not self._rows_fit(owner):
                 raise self._submit_refusal(owner, size_bytes)
 
@@ -377,13 +379,18 @@ class SpoolQuota:
         return Refused(Cause.UNAVAILABLE, f"{message}{REMEDY}, or wait for some to finish.")
 
     async def _measure_unless_room(self, owner: str, size_bytes: int, *, may_exceed: bool = False) -> None:
-        if not self._uses[owner].is_measured or self._room_for_results(owner, may_exceed) < size_bytes:
-            await self._measure_after_clearing(owner)
+        def has_room() -> bool:
+            return self._room_for_results(owner, may_exceed) >= size_bytes
 
-    async def _measure_after_clearing(self, owner: str) -> None:
+        if not self._uses[owner].is_measured or not has_room():
+            await self._measure_after_clearing(owner, has_room)
+
+    async def _measure_after_clearing(self, owner: str, has_room: Callable[[], bool]) -> None:
         if clearing := self.clearing.get(owner):  # They may just have made room.
             await asyncio.wait([clearing], timeout=_CLEARING_TIMEOUT_S)
         await self._measure(owner)
+        if not has_room() and self.free_room and await self.free_room(owner):
+            await self._measure(owner)
 
     async def _measure(self, owner: str) -> None:
         use, folder = self._uses[owner], owner_folder(self._context.launch.spool, owner)

@@ -18,6 +18,9 @@ from ....classad.vocabulary import (
     AFTER_ANY,
     AWAITED,
     NOT_WAITING,
+    PYTHON_BUILT,
+    PYTHON_ENVIRONMENT,
+    PYTHON_MODULES,
     STATED_REQUESTS,
     WAIT_REASON,
     HoldCode,
@@ -69,7 +72,7 @@ _OURS = frozenset(
     map(str.lower, (*RECORDED, *_IDENTITY, *_HOLD, CHECKPOINT_MARK, WAIT_REASON, "LastRejMatchReason"))
 )
 # A job that changes none of these, nor what they refer to, is as sound as its cluster.
-_CHECKED = ("JobUniverse", UMASK, *PATH_ATTRIBUTES)
+_CHECKED = ("JobUniverse", UMASK, PYTHON_MODULES, *PATH_ATTRIBUTES)
 _FIXED = {
     **dict.fromkeys(
         map(str.lower, (*_IDENTITY, "GlobalJobId", "JobUniverse", "MyType")), "it is set at submit"
@@ -82,6 +85,9 @@ _FIXED = {
     **dict.fromkeys(map(str.lower, (DAG_FILE, RERUN_OF, RERUN_OF_CLUSTER)), "it is set at submit"),
     **dict.fromkeys(
         map(str.lower, (AFTER, AFTER_ANY)), "it is read at submit. Remove the jobs, and submit them again"
+    ),
+    **dict.fromkeys(
+        map(str.lower, (PYTHON_ENVIRONMENT, PYTHON_MODULES, *PYTHON_BUILT)), "it is set at submit"
     ),
     "jobstatus": "use hold, release or rm",
 }

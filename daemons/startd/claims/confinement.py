@@ -12,7 +12,8 @@ from pathlib import Path
 
 from ....classad import ClassAd, Expr
 from ....classad.matching import is_true
-from ....classad.vocabulary import Universe
+from ....classad.python_environment import PROGRAMS, VERSIONS
+from ....classad.vocabulary import PYTHON_ARCHIVES, Universe
 from ....config import knobs
 from ....protocol.auth.acl import Policy
 from ....protocol.auth.local_handshake import local_address
@@ -99,6 +100,11 @@ class Confinements:
             for domain in (self._membership.claims.domain, config[knobs.UID_DOMAIN])
         }
         unfit = _IS_STANDARD if self._runs_containers(machine) else f"{_IS_STANDARD} || {_HAS_IMAGE}"
+        pythons = dict(zip(machine[VERSIONS], machine[PROGRAMS], strict=True))
+        if len(shown := [version for version, path in pythons.items() if self.shows(path)]) < len(pythons):
+            starts = (f"{machine['OpSys']}/{machine['Arch']}/{version}/" for version in shown)
+            fits = f'regexp("{"|".join(starts) or "^$"}", TARGET.{PYTHON_ARCHIVES})'
+            unfit += f" || (isString(TARGET.{PYTHON_ARCHIVES}) && !{fits})"
         self._unfit = Expr.parse(unfit)
         attributes: dict[str, object] = {
             "UnconfinedUsers": sorted(own | self._trusted_users()),
@@ -109,6 +115,20 @@ class Confinements:
             attributes["HasConfinement"] = not self._error
             attributes |= {"ConfinementError": self._error} if self._error else {}
         return attributes
+
+    def shows(self, path: str) -> bool:
+        """Whether every job here can see a path that has no links."""
+        if not self._is_needed:
+            return True
+        confinement = self._confinement([])
+        readable, hidden = (
+            max(
+                (len(real) for real in map(os.path.realpath, each) if Path(path).is_relative_to(real)),
+                default=0,
+            )
+            for each in (confinement.readable, confinement.hidden)
+        )
+        return readable > (hidden if hidden > len(os.sep) else 0)
 
     def owner_for(self, owner: str, schedd: Peer, *, by_name_only: bool) -> str:
         """Gives the owner to run a job for: `owner`, or a separate one whose jobs are confined.

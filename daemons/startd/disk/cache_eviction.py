@@ -1,4 +1,4 @@
-"""Keeps the starters' caches of inputs, taken together, to room that no job needs."""
+"""Keeps the starters' caches of inputs and of Python packages, taken together, to room that no job needs."""
 
 import asyncio
 import contextlib
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ....config import knobs
 from ....protocol.commands.attempts import CacheGrant
+from ...core.jobs.cached_trees import Mark, mark_at
 from ...core.jobs.sandboxes import Sandboxes
 from ...core.runtime.context import Context
 from ...core.runtime.user_processes import UserProcess, UserProcesses
@@ -21,6 +22,7 @@ class _File(NamedTuple):
     used_ns: int
     path: str
     size_kib: int
+    mark: Mark | None  # If it stands for a folder.
 
 
 class CacheEvictor:
@@ -36,6 +38,9 @@ class CacheEvictor:
         self._execute = context.config[knobs.EXECUTE]
         self._requested_kib, self._full_disk = requested_kib, full_disk
         self._held_kib = self._room_kib = 0
+        self._busy_kib = (
+            0  # Of folders that jobs are using. That counts towards the limit, and cannot give way.
+        )
         self._watching: asyncio.Task[None] | None = None
 
     def free_disk_kib(self) -> int:
@@ -43,17 +48,23 @@ class CacheEvictor:
         held_kib = min(self._held_kib, self._most_kib)  # Users can write files of such names.
         return self._context.world.free_disk_kib(self._execute) + held_kib
 
-    async def grant(self, starter: UserProcess, submit_node: str) -> CacheGrant | None:
+    async def grant(self, starter: UserProcess, submit_node: str) -> CacheGrant:
         """Makes room for a job that is about to start, and says how much its starter may cache."""
         if self._held_kib or (self._most_kib and not self._room_kib):
             await self._trim_if_over()
-        return CacheGrant(self._prefix(starter), self._room_kib, submit_node) if self._most_kib else None
+        return CacheGrant(self._prefix(starter), self._room_kib, submit_node)
 
     async def trim(self) -> None:
         """Finds what the starters have cached, and evicts the least recently used of what is too much."""
-        files = sorted(self._files(map(self._prefix, self._starters.registered())), reverse=True)
+        found = self._files(map(self._prefix, self._starters.registered()))
+        files = [file for file in found if not (file.mark and file.mark.is_busy)]
         self._held_kib = sum(file.size_kib for file in files)
+        self._busy_kib = sum(file.size_kib for file in found) - self._held_kib
         self._measure_room()
+        # A folder that could never fit goes first, or it would drive out all the rest.
+        files.sort(
+            key=lambda file: (not file.mark or file.size_kib <= self._room_kib, file[:2]), reverse=True
+        )
         evicted = []
         while self._held_kib > self._room_kib:
             evicted.append(files.pop())
@@ -63,16 +74,24 @@ class CacheEvictor:
         if evicted:
             await self._full_disk.check()
         for file in evicted:
-            await self._sandboxes.remove(file.path)
+            await self._evict(file)
         if evicted:
             self._context.log.info(
                 "Evicted %d cached inputs, as there is room for %d KiB", len(evicted), self._room_kib
             )
 
     async def clear_after(self, starter: UserProcess) -> None:
-        for file in self._files([self._prefix(starter)]):
-            await self._sandboxes.remove(file.path)
+        for entry in _entries([self._prefix(starter)]):
+            await self._sandboxes.remove(entry.path)
         await self.trim()
+
+    async def _evict(self, file: _File) -> None:
+        if file.mark:
+            try:
+                os.unlink(file.path)
+            except OSError:  # A job has just taken the folder.
+                return
+        await self._sandboxes.remove(file.mark.folder if file.mark else file.path)
 
     @property
     def _most_kib(self) -> int:
@@ -98,14 +117,22 @@ class CacheEvictor:
             spare_kib = self.free_disk_kib() - self._context.config[knobs.RESERVED_DISK] * 1024 - asked_kib
         except OSError:
             spare_kib = 0
-        self._room_kib = max(0, min(self._most_kib, spare_kib // 2))
+        self._room_kib = max(0, min(self._most_kib - self._busy_kib, spare_kib // 2))
 
     def _files(self, prefixes: Iterable[str]) -> list[_File]:
-        wanted, files = tuple(prefixes), []
-        for folder in set(map(os.path.dirname, wanted)):
-            with contextlib.suppress(OSError), os.scandir(folder) as entries:
-                for entry in (entry for entry in entries if entry.path.startswith(wanted)):
-                    with contextlib.suppress(OSError):
-                        if stat.S_ISREG((status := os.lstat(entry.path)).st_mode):
-                            files.append(_File(status.st_mtime_ns, entry.path, -(-status.st_size // 1024)))
+        files = []
+        for entry in _entries(prefixes):
+            with contextlib.suppress(OSError):
+                if stat.S_ISREG((status := os.lstat(entry.path)).st_mode):
+                    mark = mark_at(entry.path)
+                    size_kib = mark.size_kib if mark else -(-status.st_size // 1024)
+                    files.append(_File(status.st_mtime_ns, entry.path, size_kib, mark))
         return files
+
+
+def _entries(prefixes: Iterable[str]) -> list[os.DirEntry[str]]:
+    wanted, found = tuple(prefixes), list[os.DirEntry[str]]()
+    for folder in set(map(os.path.dirname, wanted)):
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            found += (entry for entry in entries if entry.path.startswith(wanted))
+    return found

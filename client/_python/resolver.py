@@ -1,0 +1,113 @@
+"""Runs uv."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from ...classad.privacy import public_text
+from ...config.errors import SubmitError
+from .machines import OWN_VERSION, Platform, own_platform
+from .pip_settings import for_uv, pip_settings
+
+_PROCESSORS = {"X86_64": "x86_64", "aarch64": "aarch64", "INTEL": "i686"}
+_MANYLINUX = (217, 228, *range(231, 241))  # Those that uv has a name for.
+_OUT_OF_REACH = r"error sending request|Request failed after|HTTP status server error|No space left"
+_LONGEST_REASON = 4000
+# These would change where uv installs, or which Python it takes.
+_IGNORED = ("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_MANAGED_PYTHON", "UV_COMPILE_BYTECODE", "UV_LOCKED")
+
+
+class Unresolved(Exception):
+    """The packages cannot be had for one kind of machine. The text is the reason."""
+
+
+class Resolver:
+    """`prefix` is the environment whose pip.conf counts. `lines` are those of the requirements, if any."""
+
+    def __init__(self, place: str, folder: str, environ: Mapping[str, str], prefix: str, lines: str) -> None:
+        self._place, self._folder = place, folder
+        has_own_index = bool(re.search(r"(?m)^\s*(-i|--index-url|default *= *true)", lines))
+        has_own_index |= "UV_INDEX_URL" in environ or _has_index_for_uv(environ, folder)
+        self.options, variables = for_uv(pip_settings(environ, prefix), has_own_index=has_own_index)
+        if "UV_EXTRA_INDEX_URL" in variables or "--extra-index-url" in lines:
+            variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"  # As pip chooses.
+        self._environ = variables | {name: value for name, value in environ.items() if name not in _IGNORED}
+
+    def settings(self) -> list[object]:
+        """All that bears on which packages are chosen."""
+        chosen = sorted(
+            each for each in self._environ.items() if re.match("UV_.*(INDEX|LINKS|CONS)", each[0])
+        )
+        return [*self.options, *chosen]
+
+    def install(self, words: list[str], platform: Platform, version: str, prefix: Path) -> list[str]:
+        """Installs for another machine, and gives the folders of packages. Raises Unresolved."""
+        words = [*words, *self.options, "--prefix", str(prefix), "--no-editable"]
+        words += ["--python-version", version, "--python-platform", _platform_name(platform)]
+        own = own_platform()
+        if (platform[:2], version) != (own[:2], OWN_VERSION) or platform.glibc < own.glibc:
+            # uv would sooner compile the latest release here than take an earlier one's wheel for there.
+            with contextlib.suppress(Unresolved):
+                self.run(["pip", "install", *words, "--only-binary", ":all:"])
+                return _sites(prefix)
+        self.run(["pip", "install", *words])
+        return _sites(prefix)
+
+    def run(self, words: list[str]) -> str:
+        """Gives what it prints. Raises Unresolved, or SubmitError if another machine would fare no better."""
+        try:
+            command = [find_uv_bin(), *words, "--python", sys.executable, "--no-python-downloads"]
+        except FileNotFoundError:
+            raise SubmitError(self._place, "uv is missing. Install pycondor again.") from None
+        done = subprocess.run(
+            [*command, "--no-progress", "--color", "never"],
+            cwd=self._folder,
+            env=self._environ | {"UV_NO_WRAP": "1"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+        if not done.returncode:
+            return done.stdout
+        said = [line for line in done.stderr.splitlines() if line.strip() and not line.startswith("Using ")]
+        reason = public_text("\n".join(said))[-_LONGEST_REASON:] or f"uv exited with {done.returncode}"
+        if re.search(_OUT_OF_REACH, reason):
+            raise SubmitError(
+                self._place, f"its packages cannot be fetched, so nothing was queued.\n{reason}"
+            )
+        raise Unresolved(reason)
+
+
+def _sites(prefix: Path) -> list[str]:
+    found = [*prefix.glob("[Ll]ib*/site-packages"), *prefix.glob("lib*/python*/site-packages")]
+    return sorted({os.path.realpath(each) for each in found})
+
+
+def _platform_name(platform: Platform) -> str:
+    if platform.arch not in _PROCESSORS:
+        raise Unresolved(f"uv cannot install for a processor of the kind {platform.arch}")
+    if platform.opsys == "WINDOWS":
+        return f"{_PROCESSORS[platform.arch]}-pc-windows-msvc"
+    glibc = max((each for each in _MANYLINUX if each <= platform.glibc), default=_MANYLINUX[0])
+    return f"{_PROCESSORS[platform.arch]}-manylinux_2_{glibc % 100}"
+
+
+def _has_index_for_uv(environ: Mapping[str, str], folder: str) -> bool:
+    """Whether a uv.toml names the default index, which pip's settings must then not replace."""
+    users = environ.get("APPDATA") or environ.get("XDG_CONFIG_HOME") or f"{environ.get('HOME')}/.config"
+    folders = [Path(folder), *Path(folder).parents, Path(users, "uv"), Path("/etc/uv")]
+    for path in [Path(environ.get("UV_CONFIG_FILE", "")), *(each / "uv.toml" for each in folders)]:
+        with contextlib.suppress(OSError, ValueError, AttributeError, TypeError):  # uv reports a fault.
+            table = tomllib.loads(path.read_text("utf-8-sig"))
+            is_default = any(each.get("default") for each in table.get("index", ()))
+            if is_default or "index-url" in table or "index-url" in table.get("pip", ()):
+                return True
+    return False
