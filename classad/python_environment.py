@@ -14,6 +14,7 @@ GLIBC = "GlibcVersion"  # 236 for 2.36, and 0 on Windows or with another C libra
 
 DIGEST = "[0-9a-f]{64}"
 _TARGET = rf"(\w+)/(\w+)/(3\.[0-9]{{1,3}})/([0-9]{{1,4}})/({DIGEST}(?:\+{DIGEST})*)"
+_CONDITION = r'OpSys == "(\w+)" && \S+ == "(\w+)" && member\("([0-9.]+)"[^()]*\)(?: && \S+ >= ([0-9]{1,4}))?'
 
 
 class Target(NamedTuple):
@@ -52,6 +53,12 @@ def parse_targets(text: object) -> list[Target]:
             raise ValueError(f"the job's {PYTHON_ARCHIVES} is not as `pycondor submit` writes it")
         targets.append(Target(match[1], match[2], match[3], int(match[4]), tuple(match[5].split("+"))))
     return targets
+
+
+def titles_in(requirements: object) -> list[str]:
+    """Describes the targets whose conditions these are. A match sees only those, and not the archives."""
+    found = re.findall(_CONDITION, str(requirements))
+    return [Target(opsys, arch, version, int(glibc or 0), ()).title for opsys, arch, version, glibc in found]
 
 
 def targets_of(job: ClassAd) -> list[Target]:

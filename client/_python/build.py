@@ -36,13 +36,12 @@ class Builder:
         fitting.sort(key=lambda each: (version_numbers(each.versions[0]), each.platform.glibc or 999))
         with self._store.record(self._recipe.key) as record:
             stamp = self._recipe.stamp(record)
-            is_edited = record.get("stamp", stamp) != stamp
-            if is_edited or "targets" not in record:
+            if record.get("stamp") != stamp:
                 record["targets"] = {}
-            local = dict(record.get("local", {}))
+            local, has_pins = dict(record.get("local", {})), bool(record.get("pins"))
             built, failures = self._cover(fitting, record)
-            if not built and is_edited and record.pop("pins", None):  # The edit may ask for other versions.
-                record["targets"] = {}
+            if not built and has_pins:  # An edit, or other machines, may call for other versions.
+                record |= {"targets": {}, "pins": {}}
                 built, failures = self._cover(fitting, record)
             if not built:
                 title, reason = next(iter(failures.items()))

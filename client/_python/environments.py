@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,12 @@ from ...classad.printing import format_value
 from ...classad.python_environment import CURRENT, archives_of
 from ...classad.sharing import inherit_all
 from ...classad.vocabulary import PYTHON_ARCHIVES, PYTHON_BUILT, PYTHON_ENVIRONMENT, PYTHON_REQUIREMENTS
-from ...config.errors import SubmitError
+from ...config.errors import SourceError, SubmitError
 from ...config.submit import Submission
 from ...protocol.commands.python_archives import OfferArchives, UploadArchive
 from ...protocol.identity import Service
 from ...protocol.transfer import Source, send_files
+from ...protocol.util.private_folders import ensure_private_folder
 from .. import _caller
 from .._display.terminal import say_on_stderr
 from .._rpc.connect import LocalNode, as_pool_errors
@@ -46,6 +48,8 @@ class Environments:
 
     @cached_property
     def _store(self) -> Store:
+        with suppress(OSError):  # It may be the home of a node that serves several users.
+            ensure_private_folder(self._home, parents=True)
         return Store(users_home(self._home))
 
     def must_build(self, submission: Submission) -> bool:
@@ -70,11 +74,11 @@ class Environments:
 
     def items(self, digest: str) -> Iterator[Any]:
         """The transfer of an archive. Raises SubmitError at once if it has gone."""
-        if not self._store.has([digest]):
+        if not self._store.is_sound(digest):
             raise SubmitError(
                 "nothing was queued",
-                "the Python environment that these jobs had is no longer kept, here or on the submit node. "
-                "Submit them anew. Their PythonPackages lists the versions.",
+                "the jobs' Python environment is no longer kept, here or on the submit node. Submit them "
+                "anew. `pycondor history -af PythonPackages` lists the versions that earlier jobs had.",
             )
         path = str(self._store.path_of(digest))
         return items_sent(lambda pipe: send_files(pipe, [Source(path, digest, path)]))
@@ -104,6 +108,8 @@ class Environments:
             builder = Builder(recipe, self._store, version, _announce)
             allowed = machines.allowed_machines(slots, clauses)
             attributes = builder.attributes(allowed, machines.likely_platforms(clauses))
+        except SourceError as error:
+            raise SubmitError(error.place, error.message) from None
         except OSError as error:
             raise SubmitError(
                 f"python_environment = {source}",

@@ -76,8 +76,9 @@ class FromFile:
     ) -> list[Distribution]:
         # uv would build a local package again only if its pyproject.toml had changed.
         words = [*words, *(f"--reinstall-package={name}" for name in record["local"])]
-        if self._source.kind not in (Kind.UV_LOCK, Kind.PYLOCK) and record.get("pins"):
-            words += constraints(prefix.with_suffix(".txt"), record["pins"])
+        if self._source.kind not in (Kind.UV_LOCK, Kind.PYLOCK):
+            words += self._resolver.constraints
+            words += constraints(prefix.with_suffix(".txt"), record["pins"]) if record.get("pins") else []
         return distributions_in(self._resolver.install(words, platform, version, prefix))
 
     def _words(self, work: Path) -> list[str]:

@@ -9,8 +9,6 @@ import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
-from uv import find_uv_bin
-
 from ...classad.privacy import public_text
 from ...config.errors import SubmitError
 from .machines import OWN_VERSION, Platform, own_platform
@@ -19,6 +17,7 @@ from .pip_settings import for_uv, pip_settings
 _PROCESSORS = {"X86_64": "x86_64", "aarch64": "aarch64", "INTEL": "i686"}
 _MANYLINUX = (217, 228, *range(231, 241))  # Those that uv has a name for.
 _OUT_OF_REACH = r"error sending request|Request failed after|HTTP status server error|No space left"
+_NOISE = r"Using |warning: The .* is experimental"
 _LONGEST_REASON = 4000
 # These would change where uv installs, or which Python it takes.
 _IGNORED = ("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_MANAGED_PYTHON", "UV_COMPILE_BYTECODE", "UV_LOCKED")
@@ -39,13 +38,19 @@ class Resolver:
         if "UV_EXTRA_INDEX_URL" in variables or "--extra-index-url" in lines:
             variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"  # As pip chooses.
         self._environ = variables | {name: value for name, value in environ.items() if name not in _IGNORED}
+        # A lock file takes none, and uv would drop the variable for any that is given as an option.
+        self.constraints = [
+            f"--constraints={each}" for each in self._environ.pop("UV_CONSTRAINT", "").split()
+        ]
 
     def settings(self) -> list[object]:
         """All that bears on which packages are chosen."""
         chosen = sorted(
-            each for each in self._environ.items() if re.match("UV_.*(INDEX|LINKS|CONS)", each[0])
+            each
+            for each in self._environ.items()
+            if re.match("UV_.*(INDEX|LINKS|EXCLUDE|OVERRIDE|RESOLUTION|PRERELEASE|TORCH)", each[0])
         )
-        return [*self.options, *chosen]
+        return [*self.options, *self.constraints, *chosen]
 
     def install(self, words: list[str], platform: Platform, version: str, prefix: Path) -> list[str]:
         """Installs for another machine, and gives the folders of packages. Raises Unresolved."""
@@ -63,8 +68,10 @@ class Resolver:
     def run(self, words: list[str]) -> str:
         """Gives what it prints. Raises Unresolved, or SubmitError if another machine would fare no better."""
         try:
+            from uv import find_uv_bin  # Most submits need only what the store has.
+
             command = [find_uv_bin(), *words, "--python", sys.executable, "--no-python-downloads"]
-        except FileNotFoundError:
+        except (ImportError, FileNotFoundError):
             raise SubmitError(self._place, "uv is missing. Install pycondor again.") from None
         done = subprocess.run(
             [*command, "--no-progress", "--color", "never"],
@@ -77,7 +84,7 @@ class Resolver:
         )
         if not done.returncode:
             return done.stdout
-        said = [line for line in done.stderr.splitlines() if line.strip() and not line.startswith("Using ")]
+        said = [line for line in done.stderr.splitlines() if line.strip() and not re.match(_NOISE, line)]
         reason = public_text("\n".join(said))[-_LONGEST_REASON:] or f"uv exited with {done.returncode}"
         if re.search(_OUT_OF_REACH, reason):
             raise SubmitError(

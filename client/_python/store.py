@@ -52,6 +52,13 @@ class Store:
             return False
         return True
 
+    def is_sound(self, digest: str) -> bool:
+        """Reads an archive, and deletes it if it is damaged."""
+        if self.has([digest]) and digest_of(str(self.path_of(digest))) == digest:
+            return True
+        self.path_of(digest).unlink(missing_ok=True)
+        return False
+
     @contextlib.contextmanager
     def record(self, key: str) -> Iterator[dict[str, Any]]:
         """Gives a record to read and change, and saves it. Another submit of the same thing waits."""

@@ -153,6 +153,9 @@ class Shadow:
             return outcome
         outcome.input_bytes += archive_bytes
         progress = outcome.progress
+        if archive_bytes and progress.hold and not progress.started:
+            for digest in archives_of(assignment.job):
+                await self._archives.drop_if_damaged(digest)
         self._context.log.info(
             "Attempt %s on %s: %s; %d bytes in, %d out",
             assignment.attempt,

@@ -46,6 +46,12 @@ class PythonArchives:
         sent = await send_files(call, [Source(str(self._path(digest)), digest, digest)])
         return sent.byte_count
 
+    async def drop_if_damaged(self, digest: str) -> None:
+        """So that the next submit sends it again."""
+        with contextlib.suppress(OSError):
+            if await self._world.offload(partial(digest_of, str(self._path(digest)))) != digest:
+                _remove(self._path(digest))
+
     def _path(self, digest: str) -> Path:
         if not _ARCHIVE.fullmatch(name := f"{ARCHIVE_PREFIX}{digest}.zip"):
             raise ProtocolError(f"{digest!r:.80} is not an archive's digest")

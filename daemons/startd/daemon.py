@@ -1,6 +1,7 @@
 """Builds the startd's parts, connects them, and shuts them down. `claims/state.py` has a claim's life."""
 
 import asyncio
+import contextlib
 from functools import partial
 
 from ...classad.vocabulary import VacateCode
@@ -41,6 +42,7 @@ from .slots.state import Slots
 _SHUTTING_DOWN = "the machine is shutting down"
 _REPORT_TIMEOUT_S = 1.0  # For a starter to say how a job ended, once the time to stop is up.
 _RELEASE_TIMEOUT_S = 2.0
+_CLEARING_TIMEOUT_S = 3.0
 
 
 class Startd:
@@ -145,6 +147,7 @@ class Startd:
         releases = [handlers.expect_release(claim) for claim in claims]
         await _evict_all(context, claims, evaluator, driver)
         await scripts.wait_for_epilogs()
+        last_starters = list(driver.used_starters)
         await starters.stop()
         await enforcer.stop()
         await link.flush()  # With its slots withdrawn, the machine is not taken to be absent.
@@ -152,6 +155,10 @@ class Startd:
         deadline = monotonic() + (0 if context.is_hurried else _RELEASE_TIMEOUT_S)
         for released in releases:
             await wait_for(released, deadline - monotonic())
+        with contextlib.suppress(TimeoutError):  # The next start clears what is left.
+            async with asyncio.timeout(0 if context.is_hurried else _CLEARING_TIMEOUT_S):
+                for starter in last_starters:
+                    await caches.clear_after(starter)
 
 
 async def _call_back_from_starter(starters: UserProcesses, request: CallBack) -> Done:

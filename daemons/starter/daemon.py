@@ -103,8 +103,8 @@ class Starter:
         attempts = list(reversed(self._attempts.values()))  # Those that wait, before they can get their turn.
         await asyncio.gather(*(each.stop("the starter is stopping", 0) for each in attempts))
         attempts += [each for run in self._runs.values() for each in run.spares]
-        caches = self._cache.clear(), self._python_trees.clear()
-        await asyncio.gather(*(each.release() for each in attempts), *self._cleaning, *caches)
+        # The startd deletes the Python trees, which can take longer than a starter has to stop.
+        await asyncio.gather(*(each.release() for each in attempts), *self._cleaning, self._cache.clear())
 
     def _verify(self, kind: Kind, claims: bytes, ip: str) -> Verification:
         attempt = self._attempts.get(claims.decode("ascii", "replace")) if kind is Kind.ATTEMPT else None

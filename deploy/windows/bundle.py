@@ -119,6 +119,9 @@ def add_python(source: Path, target: Path, scratch: Path) -> None:
         for path in (path for pattern in patterns for path in source.glob(pattern)):
             if not path.name.lower().startswith(UNUSED_LIBRARIES) and not (target / path.name).exists():
                 shutil.copyfile(path, folder / path.name)
+    for path in source.glob("Lib/venv/scripts/nt/*.exe"):  # A job's python_environment starts through one.
+        (target / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, target / path.relative_to(source))
     with zipfile.ZipFile(target / f"{PYTHON_NAME}.zip", "w") as archive:
         for path in sorted((source / "Lib").rglob("*.py")):
             if UNUSED_MODULES.isdisjoint((name := path.relative_to(source / "Lib")).parts):
@@ -142,8 +145,11 @@ def add_libraries(wanted: list[str], packages: Path) -> None:
         if not (lacking := sorted(unmet(wanted, packages) - set(wanted))):
             break
         wanted = [*wanted, *lacking]
+    resolver = next(packages.glob("*/uv.exe")).rename(packages / "uv.exe")
     for path in (packages / name for name in UNUSED_IN_PACKAGES):
         shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    (packages / "bin").mkdir()  # Where uv's module looks.
+    resolver.rename(packages / "bin/uv.exe")
 
 
 def unmet(wanted: list[str], packages: Path) -> set[str]:

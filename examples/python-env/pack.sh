@@ -1,26 +1,18 @@
 #!/bin/sh
-# Makes env.tar.gz, which in-env.sh unpacks on a job's machine.
-#   pack.sh requirements.txt   pip's packages, for machines that have this version of Python ($PYTHON, or python3)
-#   pack.sh environment.yml    a conda environment, with a Python of its own; this needs micromamba
+# Packs a conda environment, with its own Python, into env.tar.gz, which in-env.sh unpacks on a job's machine.
+# It needs micromamba. For pip's packages, set python_environment instead, as eigen.sub does.
 set -eu
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-
 case ${1-} in
-*.txt)
-  python=${PYTHON:-python3}
-  "$python" -m pip install --quiet --disable-pip-version-check --target "$work/env" --requirement "$1"
-  "$python" -c 'import sys; print("python%d.%d" % sys.version_info[:2])' >"$work/env/interpreter"
-  tar -czf "$work/env.tar.gz" -C "$work/env" .
-  ;;
-*.yml | *.yaml)
-  micromamba create --quiet --yes --prefix "$work/env" --file "$1"
-  micromamba create --quiet --yes --prefix "$work/tools" --channel conda-forge conda-pack
-  "$work/tools/bin/conda-pack" --quiet --prefix "$work/env" --output "$work/env.tar.gz"
-  ;;
+*.yml | *.yaml) ;;
 *)
-  echo "Usage: $0 requirements.txt | environment.yml" >&2
+  echo "Usage: $0 environment.yml. For a requirements file, set python_environment in the submit file." >&2
   exit 2
   ;;
 esac
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+micromamba create --quiet --yes --prefix "$work/env" --file "$1"
+micromamba create --quiet --yes --prefix "$work/tools" --channel conda-forge conda-pack
+"$work/tools/bin/conda-pack" --quiet --prefix "$work/env" --output "$work/env.tar.gz"
 mv "$work/env.tar.gz" .

@@ -65,7 +65,7 @@ def _info(name: str, *, is_program: bool) -> zipfile.ZipInfo:
 def unpack_archive(path: str, digest: str, folder: str, most_bytes: int) -> None:
     """Writes its files, read-only, into an empty folder. Raises OSError, also if the archive is unsound."""
     if digest_of(path) != digest:
-        raise OSError(errno.EIO, "its archive is damaged")
+        raise OSError(errno.EIO, "its archive is damaged. Submit the job again")
     try:
         # With an encoding, no codec has to be imported, which a starter cannot do this late.
         with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:

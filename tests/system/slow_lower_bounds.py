@@ -49,6 +49,12 @@ with Pool.temporary() as pool:
     })
     pool.wait(job, timeout_s=120)
     assert pool.history(job)[0]["ExitCode"] == 0 and (work / "copy").read_bytes() == data
+    (work / "requirements.txt").write_text("six")
+    for source, module in (("requirements.txt", "six"), ("current", "msgpack")):
+        job = pool.submit({"executable": "python", "arguments": ["-c", f"import {module}"],
+            "python_environment": source, "should_transfer_files": "YES"})
+        pool.wait(job, timeout_s=300)
+        assert pool.history(job)[0]["ExitCode"] == 0
     with PoolExecutor(pool) as executor:
         assert list(executor.map(lambda number: number**2, range(4), timeout=120)) == [0, 1, 4, 9]
     words = [sys.executable, "-u", "-m", "pycondor.client", "web", "-listen", "0"]

@@ -33,8 +33,8 @@ _NEW_ROOT = "/sys"  # Any folder will do, for the moment until the new root take
 _OLD_ROOT = "/.old"
 
 # These calls have the same number on every architecture in use.
-_MOUNT_SETATTR, _LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 442, 444, 446
-_AT_FDCWD, _AT_RECURSIVE, _READ_ONLY, _MNT_DETACH = -100, 0x8000, 1, 2
+_LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
+_MNT_DETACH = 2
 _ASK_VERSION, _VERSION_WITH_SCOPES, _ABSTRACT_SOCKETS_AND_SIGNALS = 1, 6, 0b11
 _PR_SET_DUMPABLE, _PR_SET_NO_NEW_PRIVS = 4, 38
 
@@ -127,7 +127,7 @@ def _change_root(confinement: Confinement) -> None:
     kernel.call("umount2", os.fsencode(_OLD_ROOT), _MNT_DETACH)
     os.rmdir(_OLD_ROOT)
     for folder in ("/", *covers):
-        _make_read_only(folder, 0)
+        kernel.make_read_only(folder, 0)
 
 
 def _make_system_folders(devices: list[str]) -> None:
@@ -169,13 +169,7 @@ def _show(real: str, path: str, *, is_writable: bool) -> None:
         os.mknod(path)
     kernel.mount(source, path, kernel.MS_BIND | kernel.MS_REC)
     if not is_writable:
-        _make_read_only(path, _AT_RECURSIVE)
-
-
-def _make_read_only(path: str, flags: int) -> None:
-    change = struct.pack("4Q", _READ_ONLY, 0, 0, 0)
-    arguments = _AT_FDCWD, os.fsencode(path), flags, change, len(change)
-    kernel.call("syscall", _MOUNT_SETATTR, *arguments, what=f"mount {path}")
+        kernel.make_read_only(path, kernel.AT_RECURSIVE)
 
 
 def _limit_scope() -> None:
@@ -190,7 +184,7 @@ def _run_from_read_only_mount(python_command: list[str]) -> None:
     _enter_namespaces()
     python = os.path.realpath(python_command[0])
     kernel.mount(python, python, kernel.MS_BIND)
-    _make_read_only(python, 0)
+    kernel.make_read_only(python, 0)
     os.execv(python_command[0], python_command)
 
 

@@ -37,15 +37,17 @@ class KeptNamespaces:
     def __init__(self) -> None:
         self._kept: dict[_View, _Kept] = {}  # Oldest first.
 
-    def enter(self, base: int, mark: int, sandbox: str, shown: dict[str, list[str]]) -> None:
+    def enter(
+        self, base: int, mark: int, sandbox: str, shown: dict[str, list[str]], read_only: list[str]
+    ) -> None:
         """As `enter_covered`, for the job with that mark. Raises OSError."""
-        view = _view(base, sandbox, shown)
+        view = None if read_only else _view(base, sandbox, shown)  # Such a job's sandbox is not passed on.
         if view and (kept := self._kept.pop(view, None)):
             self._kept[view] = kept._replace(mark=mark, until_s=time.monotonic() + KEPT_S)
             if kept.mark != mark and _enter_if_unused(kept, view):  # Or its job may be running.
                 return
             self._close(view)
-        enter_covered(base, sandbox, shown)
+        enter_covered(base, sandbox, shown, read_only)
         if view and len(self._kept) < _MOST_KEPT:
             with contextlib.suppress(OSError), contextlib.ExitStack() as opened:
                 opened.callback(os.close, namespace := os.open("/proc/self/ns/mnt", os.O_RDONLY))

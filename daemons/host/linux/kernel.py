@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import struct
 
 CLONE_FS, CLONE_NEWNS, CLONE_NEWIPC, CLONE_NEWUSER = 0x200, 0x20000, 0x8000000, 0x10000000
 MS_NOSUID, MS_NODEV, MS_BIND, MS_REC, MS_PRIVATE, MS_SLAVE = 0x2, 0x4, 0x1000, 0x4000, 0x40000, 0x80000
@@ -9,7 +10,9 @@ MS_NOEXEC = 0x8
 SYS_CHROOT, SYS_ADMIN = 1 << 18, 1 << 21
 MOUNTING = SYS_CHROOT | SYS_ADMIN  # The capabilities to mount, and to go back to a former namespace.
 RLIMIT_LOCKS = 10
+AT_RECURSIVE = 0x8000
 
+_MOUNT_SETATTR, _AT_FDCWD, _READ_ONLY = 442, -100, 1  # The call has that number on every architecture in use.
 _CAPABILITY_VERSION = 0x20080522
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -33,6 +36,12 @@ def mount(source: str, target: str, flags: int, kind: str = "", options: str = "
 
 def mount_tmpfs(target: str, mode: int) -> None:
     mount("tmpfs", target, MS_NOSUID | MS_NODEV, "tmpfs", f"mode={mode:o}")
+
+
+def make_read_only(mount_point: str, flags: int) -> None:
+    change = struct.pack("4Q", _READ_ONLY, 0, 0, 0)
+    arguments = _AT_FDCWD, os.fsencode(mount_point), flags, change, len(change)
+    call("syscall", _MOUNT_SETATTR, *arguments, what=f"mount {mount_point}")
 
 
 def path_of(descriptor: int) -> str:

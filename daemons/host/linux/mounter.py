@@ -2,9 +2,9 @@
 
 A starter runs it just before it changes its user id, and then keeps no capability. This program takes the
 job's account too before it reads anything, and keeps only the capabilities to mount. It can cover just the
-folders in the Settings, and only with a folder that the account owns. Those capabilities are not in effect
-when a stream or a program is opened, and end with the exec. So does its saved user id of 0, by which the
-startd knows it.
+folders in the Settings, and only with a folder that the account owns, and make only such a folder read-only.
+Those capabilities are not in effect when a stream or a program is opened, and end with the exec. So does its
+saved user id of 0, by which the startd knows it.
 
 Its argument is its Settings, in JSON. Its standard input is a socket, at whose end it exits. For each job it
 gets a message with open files: a pipe for its answer, a Request in JSON, and any streams that are open.
@@ -44,6 +44,7 @@ class Request(NamedTuple):
     open_files: tuple[int, int]  # The limit.
     sandbox: str
     shown: dict[str, list[str]]
+    read_only: list[str]
     has_users_memory: bool
     may_hang: bool  # It has a path on a file server, so nobody is to wait for its exec.
 
@@ -121,7 +122,9 @@ class _Mounter:
     def _spawn(self, request: Request) -> tuple[int, int]:
         words, environment, folder, streams, umask = request.invocation
         with right_to_mount():
-            self.kept.enter(self._base(request), request.mark, request.sandbox, request.shown)
+            self.kept.enter(
+                self._base(request), request.mark, request.sandbox, request.shown, request.read_only
+            )
         os.chdir(folder)
         descriptors = [each if isinstance(each, int) else self._null for each in streams]
         return siblings.spawn(words, environment, descriptors, umask, _limits(request))
@@ -134,7 +137,7 @@ class _Mounter:
         finally:
             os.write(report, ANSWER.pack(os.getpid()))
         with right_to_mount():
-            enter_covered(self._base(request), request.sandbox, request.shown)
+            enter_covered(self._base(request), request.sandbox, request.shown, request.read_only)
         os.setresuid(*[self._settings.uid] * 3)
         kernel.set_capabilities(effective=0, permitted=0)
         return request.invocation

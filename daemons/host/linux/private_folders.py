@@ -59,11 +59,14 @@ def right_to_mount() -> Iterator[None]:
         kernel.set_capabilities(effective=0, permitted=kernel.MOUNTING)
 
 
-def enter_covered(base: int, sandbox: str, shown: dict[str, list[str]]) -> None:
-    """Goes to a new copy of a namespace, in which a job has its own folders."""
+def enter_covered(base: int, sandbox: str, shown: dict[str, list[str]], read_only: list[str]) -> None:
+    """Goes to a new copy of a namespace, in which a job has its own folders, and cannot write some others."""
     enter_namespace(base)
     enter_new_namespace()
     _cover(sandbox, shown)
+    for folder in read_only:
+        with contextlib.suppress(OSError):  # It needs Linux 5.12.
+            _protect(folder)
 
 
 def enter_new_namespace() -> None:
@@ -113,6 +116,15 @@ def _cover(sandbox: str, shown: dict[str, list[str]]) -> None:
                     _show(name, original, mounted)
 
 
+def _protect(folder: str) -> None:
+    """Mounts one of the account's own folders read-only over itself."""
+    with contextlib.ExitStack() as opened:
+        opened.callback(os.close, below := _checked_as_own(os.open(folder, _FOLDER), folder))
+        kernel.mount(kernel.path_of(below), kernel.path_of(below), kernel.MS_BIND | kernel.MS_REC)
+        opened.callback(os.close, above := _checked_as_own(os.open(folder, _FOLDER), folder))
+        kernel.make_read_only(kernel.path_of(above), 0)
+
+
 def _real_path(path: str) -> str:
     """As `os.path.realpath`, in three calls however deep it is."""
     try:
@@ -133,6 +145,10 @@ def _own_folder(name: str, parent: int | None, mode: int) -> int:
         os.mkdir(name, dir_fd=parent)
         descriptor = os.open(name, _FOLDER, dir_fd=parent)
         set_mode(kernel.path_of(descriptor), mode, among=0o7777)
+    return _checked_as_own(descriptor, name)
+
+
+def _checked_as_own(descriptor: int, name: str) -> int:
     if os.fstat(descriptor).st_uid != os.geteuid():
         os.close(descriptor)
         raise OSError(errno.EPERM, f"{name} belongs to another account")

@@ -114,7 +114,9 @@ def _private_folders_of(program: Program) -> Iterator[None]:
     shown = private_folders.entries_to_show(program)
     try:
         with private_folders.right_to_mount():
-            _kept.enter(home, mark_of(program.attempt), program.private.sandbox, shown)
+            _kept.enter(
+                home, mark_of(program.attempt), program.private.sandbox, shown, program.private.read_only
+            )
         yield
     finally:
         with private_folders.right_to_mount():
@@ -209,6 +211,7 @@ def _ask_mounter(program: Program, invocation: Invocation, report: int, *, may_h
         resource.getrlimit(resource.RLIMIT_NOFILE),
         program.private.sandbox,
         private_folders.entries_to_show(program),
+        program.private.read_only,
         user_ipc.is_for(program),
         may_hang,
     )

@@ -1,13 +1,12 @@
 """The parts of a match that can fail by themselves, and words for why they do."""
 
-import contextlib
 import re
 from collections.abc import Iterable
 
 from ....classad import ClassAd, Expr
 from ....classad.matching import bare_name, conjuncts, is_true, references
 from ....classad.printing import format_value
-from ....classad.python_environment import targets_of
+from ....classad.python_environment import titles_in
 from ....classad.scope import SCOPE_NAMES
 from ....classad.vocabulary import PYTHON_REQUIREMENTS
 from ....config.errors import closest
@@ -84,10 +83,8 @@ def _why_not_confined(job: ClassAd, slot: ClassAd) -> str:
 
 def needed_python(clause: Expr, job: ClassAd) -> str:
     """If the clause is the one for a python_environment, says what a machine must have."""
-    with contextlib.suppress(ValueError):
-        if (bare_name(clause) or "").lower() == PYTHON_REQUIREMENTS.lower():
-            return shown(" or ".join(target.title for target in targets_of(job)))
-    return ""
+    is_ours = (bare_name(clause) or "").lower() == PYTHON_REQUIREMENTS.lower()
+    return shown(" or ".join(titles_in(job.get(PYTHON_REQUIREMENTS)))) if is_ours else ""
 
 
 def unknown_names(clause: Expr, job: ClassAd, slots: Iterable[ClassAd]) -> list[str]:

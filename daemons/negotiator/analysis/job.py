@@ -15,7 +15,7 @@ from ...core.jobs.resources import gpus_of, offered, requested, share_for, unit_
 from ...core.pool.queries import in_turns
 from ...core.runtime.context import monotonic
 from ..request import Request
-from .clauses import clauses_of, meant_by, refusal, shown, unknown_names
+from .clauses import clauses_of, meant_by, needed_python, refusal, shown, unknown_names
 from .suggestions import suggest_changes, what_is_lacking
 
 _TIMEOUT_S = 20.0
@@ -94,6 +94,8 @@ class JobAnalyser:
             kinds = dict.fromkeys(_described(gpu) for slot in slots for gpu in gpus_of(slot))
             present = [f"the pool has {each}" for each in list(kinds)[:_MOST_SHOWN]]
             return [f"RequireGPUs is {shown(job.get('RequireGPUs'))}", *present]
+        if python := needed_python(clause, job):
+            return [f"its python_environment needs {python}"]
         if unknown := unknown_names(clause, job, slots):
             meant = {name: meant_by(name, job, slots[:_SAMPLED_SLOTS]) for name in unknown[:_MOST_SHOWN]}
             return [

@@ -213,6 +213,8 @@ class OutputSelector:
         return Source(self._sandbox.real_path(entry.path), entry.path, entry.path, tuple(modes))
 
     def _notes(self, left: list[LeftFile], renamed: Iterable[RenamedFile] = ()) -> FileNotes:
+        if self._files.modules:  # Their bytecode would be named after every run.
+            left = [each for each in left if "__pycache__" not in each.name.split("/")]
         temporary = [
             each for listing in self._temporary for each in self._sort(listing, lambda entry: TEMPORARY).left
         ]

@@ -77,9 +77,6 @@ class PythonTrees:
         else:
             self._context.spawn(self._delete(tree), "delete a tree")
 
-    async def clear(self) -> None:
-        await asyncio.gather(*(self._delete(self._trees.pop(key)) for key in list(self._trees)))
-
     async def _reuse(self, key: _Key, tree: Tree) -> bool:
         tree.users += 1
         if tree.idle_timer:

@@ -12,6 +12,7 @@ import pytest
 from pycondor.daemons.collector.membership.users import FOUNDER_FILE, read_founder
 from tests.pool.harness import PATIENCE_S, WITH_MPI, until
 from tests.pool.site import ON_FREE_PORTS, Site
+from tests.pool.wheels import small_index
 from tests.system.pool.unix_users import UnixUsers
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
@@ -299,3 +300,10 @@ def test_a_machine_that_cannot_confine_takes_no_job_of_others_and_says_why(lab):
         config.write("UNCONFINED_USERS = user2@CM\n")
     old.start()
     lab.user2.pool.wait(job, timeout_s=PATIENCE_S)
+
+
+def test_a_confined_job_has_its_python_environment_and_cannot_change_it(lab, monkeypatch):
+    small_index(lab.site.root / "wheels", monkeypatch)
+    body = "greet; chmod u+w $(python -c 'import greet; print(greet.__file__)') 2>&1 | grep -o Read-only"
+    source = lab.user2.write("requirements.txt", "greet\n")
+    assert output(lab.user2, body, python_environment=source) == "hello 2.0\nRead-only\n"

@@ -1,11 +1,8 @@
-"""The examples for Python environments, R and Matlab, on a worker that shares no files with the user."""
+"""The examples for R and Matlab, on a worker that shares no files with the user."""
 
 import itertools
-import os
 import shutil
 import subprocess
-import sys
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -95,21 +92,3 @@ def test_octave_keeps_within_its_licences_and_resumes_from_its_file(site, tmp_pa
     subprocess.run(["octave-cli", "--no-history", *call], cwd=tmp_path, check=True)
     assert user.read("magnetisation-2.0.csv") == (tmp_path / "magnetisation.csv").read_text()
     assert user.read("ising-2.0.err") == ""
-
-
-@needs("python{}.{}".format(*sys.version_info), "this version of Python for all users")
-def test_a_packed_python_environment_reaches_the_worker(site):
-    user = example(site, "python-env")
-    user.write("requirements.txt", "msgpack\n")  # Compiled too, and a hundredth of numpy's size.
-    user.write("eigen.py", "import msgpack._cmsgpack as compiled; print(compiled.__file__)")
-    environment = os.environ | {"PYTHON": sys.executable}
-    subprocess.run(["./pack.sh", "requirements.txt"], cwd=user.folder, env=environment, check=True)
-    for job in submit(user, "eigen.sub").job_ids:
-        assert user.finished(job)["ExitCode"] == 0
-    assert user.read("eigen-0.out").startswith(f"{site.nodes[1].home}/execute/")
-
-    with tarfile.open(user.folder / "env.tar.gz", "w:gz") as archive:
-        archive.add(user.write("interpreter", "python3.0\n"), "interpreter")
-    for job in submit(user, "eigen.sub").job_ids:
-        assert user.finished(job)["ExitCode"] == 127
-    assert "env.tar.gz is for python3.0, which" in user.read("eigen-0.err")

@@ -3,10 +3,13 @@
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from pycondor.classad import Expr
 from pycondor.classad.vocabulary import HoldCode
 from tests.pool.harness import names, until
 from tests.pool.site import ON_FREE_PORTS
+from tests.pool.wheels import small_index
 from tests.system.windows.harness import PATIENCE_S, WindowsNode, on_windows, windows_node
 
 ON_WINDOWS = {"requirements": 'OpSys == "WINDOWS"'}
@@ -53,6 +56,18 @@ def test_a_linux_submit_node_with_a_windows_worker(site):
     for system in ("Linux", "Windows"):
         user.run(executable=user.folder / "run.$$(OpSys)", requirements=f'OpSys == "{system}"')
         assert user.read("out") == f"from {system}\n"
+
+    with pytest.MonkeyPatch.context() as patch:
+        small_index(site.root / "wheels", patch)
+        user.write("requirements.txt", "greet\nfast\n"), user.write("helper.py", "WORD = 'near'\n")
+        script = user.write(
+            "fit.py",
+            "import subprocess, sys, fast, helper\nprint(fast.PLATFORM, helper.WORD, flush=True)\n"
+            "subprocess.run('greet', shell=True)\nsubprocess.run([sys.executable, '-m', 'greet'])\n",
+        )
+        ad = user.run(executable=script, python_environment=user.folder / "requirements.txt", **ON_WINDOWS)
+    assert user.read("out").split() == ["win_amd64", "near", "hello", "2.0", "hello", "2.0"], user.read("err")
+    assert ad["PythonArchives"].startswith("WINDOWS/X86_64/3.11/0/") and "," not in ad["PythonArchives"]
 
     def held(code=HoldCode.TRANSFER_INPUT_ERROR, **commands):
         ad = user.held(user.submit(executable=program, **ON_WINDOWS, **commands))

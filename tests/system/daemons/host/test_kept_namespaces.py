@@ -24,7 +24,9 @@ class Jobs:
     def run(self, deed=lambda: None):
         """Gives whether the job's namespace was that of the last, which leaves a date as a sign."""
         self.sandbox = self.sandbox.rename(f"{self.sandbox}+")
-        self.kept.enter(self.home, next(self.marks), str(self.sandbox), {"/tmp": self.shown, "/dev/shm": []})
+        self.kept.enter(
+            self.home, next(self.marks), str(self.sandbox), {"/tmp": self.shown, "/dev/shm": []}, []
+        )
         is_inherited = os.stat("/dev/shm").st_mtime == 1
         deed()
         os.utime("/dev/shm", (1, 1))
