@@ -1,6 +1,7 @@
 """What a program has asked a PoolExecutor for: a future's one call, or a map's many."""
 
 import pickle
+import sys
 import tempfile
 import threading
 import time
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from .pickling import Pickled, PickledFunction
-from .worker_main import describe
+from .worker_main import describe, load
 
 _ARGUMENTS_IN_MEMORY_BYTES = 1024 * 1024
 
@@ -32,15 +33,19 @@ class Outcome(NamedTuple):
         """Gives the result, or else the exception."""
         cause = RemoteTraceback(f"\n{self.trace.rstrip()}") if self.trace else None
         try:
-            value = pickle.loads(self.payload)
+            value = load((1, self.payload), _is_ours)
+            if cause:  # By BaseException's own setter, which a frozen dataclass does not block.
+                BaseException.__setattr__(value, "__cause__", cause)
         except BaseException as error:
             failure = pickle.UnpicklingError(f"{describe(self.exception)} cannot be unpickled: {error!r}")
             failure.__cause__ = cause or error
             return None, failure
-        if not cause:
-            return value, None
-        BaseException.__setattr__(value, "__cause__", cause)  # A frozen dataclass does not block this setter.
-        return None, value
+        return (None, value) if cause else (value, None)
+
+
+def _is_ours(kind: type) -> bool:
+    """Whether it is the caller's own class, which a worker's copy must not change."""
+    return getattr(sys.modules.get(kind.__module__), kind.__name__, None) is kind
 
 
 class Task(Protocol):
@@ -124,6 +129,7 @@ class Map:
         self._changed = threading.Condition()
         self._end: Future[None] = Future()
         self._fault: BaseException | None = None
+        Pickled(1, function.parts).share()
         self._count = self._taken = self._settled = 0
         for chunk in chunks:
             if not self._store(chunk):

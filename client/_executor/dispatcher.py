@@ -167,6 +167,7 @@ class Dispatcher:
         """Stays connected while there are calls or jobs, and outlasts a restart of the schedd or master."""
         while self._unfinished or self._scheduler.jobs or not self._is_closed:
             if not self._unfinished and not self._scheduler.jobs:
+                self._lost_at = None
                 self._is_needed.clear()
                 await self._is_needed.wait()
                 continue
@@ -185,7 +186,6 @@ class Dispatcher:
                     if self._unfinished:
                         raise
                     self._scheduler.forget_jobs(monotonic())
-                    self._lost_at = None
                 await asyncio.sleep(_RETRY_INTERVAL_S)
 
     async def _stay_connected(self) -> None:
@@ -309,7 +309,7 @@ class Dispatcher:
         try:
             self._scheduler.submitted(await self._request(partial(self._jobs.submit, count, name)), count)
         except (SourceError, RefusedError) as error:
-            self._scheduler.submit_failed(error, monotonic())
+            self._scheduler.submit_failed(error, count, monotonic())
 
     async def _request(self, operation: Callable[[], T]) -> T:
         self._requests.put((operation, future := Future[T]()))

@@ -16,7 +16,7 @@ from typing import Any, ParamSpec, TypeVar
 from .._pool import Pool
 from .calls import CallFuture, Map
 from .dispatcher import Dispatcher
-from .pickling import PickledFunction, Pieces, probe_for
+from .pickling import PickledFunction, Pieces
 from .scheduler import Limits, Scheduler
 from .worker import Setup
 from .worker_jobs import WorkerJobs
@@ -61,8 +61,10 @@ class PoolExecutor(Executor):
         jobs = WorkerJobs(pool, commands)
         for warning in jobs.warnings:
             warnings.warn(warning, stacklevel=2)
-        self._pieces, self._probe = Pieces(), None if initializer is None else probe_for(initializer)
-        start = None if initializer is None else self._pickled(initializer).only_call(tuple(initargs), {})
+        self._pieces, start = Pieces(), None
+        if initializer is not None:
+            start = PickledFunction(initializer, self._pieces).only_call(tuple(initargs), {})
+            start.share()
         self._setup = Setup(start, lambda: jobs.has_own_python)
         most_calls = max_tasks_per_child or math.inf
         limits = Limits(max_workers, most_calls, jobs.retries, jobs.life_s, jobs.most_per_submit)
@@ -73,7 +75,7 @@ class PoolExecutor(Executor):
         """Pickles the call as it is now, and returns at once."""
         self._prepare()
         try:
-            future = CallFuture(_name_of(fn), self._pickled(fn).only_call(args, kwargs))
+            future = CallFuture(_name_of(fn), PickledFunction(fn, self._pieces).only_call(args, kwargs))
         except Exception as error:
             return _failed(error)
         self._dispatcher.add(future)
@@ -93,7 +95,7 @@ class PoolExecutor(Executor):
         deadline = None if timeout is None else time.monotonic() + timeout
         rows = _finite_rows(iterables)
         try:
-            function = self._pickled(fn)
+            function = PickledFunction(fn, self._pieces)
         except Exception as error:
             return map(Future.result, [_failed(error)])
         calls = Map(_name_of(fn), function, iter(lambda: list(islice(rows, chunksize)), []))
@@ -117,9 +119,6 @@ class PoolExecutor(Executor):
         self._dispatcher.check_open()
         if sys.path != self._setup.import_path:
             self._setup.import_path = list(sys.path)
-
-    def _pickled(self, function: Callable[..., object]) -> PickledFunction:
-        return PickledFunction(function, self._pieces, self._probe)
 
 
 def _failed(error: Exception) -> Future[Any]:

@@ -4,17 +4,17 @@ A call is several pickles that share their objects: the function, each argument,
 which only refers to those. So an argument's bytes do not depend on its neighbours, though its identity holds.
 """
 
+import importlib
 import io
 import os
 import pickle
+import sys
 import threading
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
-from types import FunctionType
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -32,6 +32,7 @@ _ATOMS = frozenset({int, float, bool, type(None)})
 class Piece:
     key: str
     data: bytes
+    is_shared: bool = False  # By more than one call.
 
 
 class Pickled(NamedTuple):
@@ -41,6 +42,11 @@ class Pickled(NamedTuple):
     @property
     def pieces(self) -> list[Piece]:
         return [part for part in self.parts if isinstance(part, Piece)]
+
+    def share(self) -> None:
+        """Notes that it will be sent more than once."""
+        for piece in self.pieces:
+            piece.is_shared = True
 
     def for_worker(self) -> tuple[int, bytes | list[bytes | str]]:
         named = [part.key if isinstance(part, Piece) else part for part in self.parts]
@@ -60,6 +66,7 @@ class Pieces:
         sample = len(data), zlib.crc32(bytes(data[:: len(data) // _SAMPLES | 1]))
         with self._lock:
             if (known := self._known.get(sample)) and known.data.startswith(data):
+                known.is_shared = True
                 return known
             while self._recent_bytes > _REMEMBERED_BYTES:
                 self._recent_bytes -= len(self._recent.popleft().data)
@@ -93,12 +100,12 @@ class _Splitter:
 class PickledFunction:
     """A function as it is now, to which any number of calls' arguments can be added. Pickle's errors pass."""
 
-    def __init__(self, function: Callable[..., object], pieces: Pieces, probe: FunctionType | None) -> None:
-        """`probe` shows the worker which globals are the initializer's."""
-        self._function, self._pieces, self._probe = function, pieces, probe
+    def __init__(self, function: Callable[..., object], pieces: Pieces) -> None:
+        self._function, self._pieces = function, pieces
         self._file = _Splitter(pieces)
         self._pickler = cloudpickle.Pickler(self._file, _PROTOCOL)
-        self._pickler.dump((function, probe))
+        self._pickler.globals_ref[id(vars(sys.modules["__main__"]))] = _ScriptsGlobals()
+        self._pickler.dump(function)
         self._file.end_part()
         self.parts, self._file.parts = self._file.parts, []
 
@@ -125,20 +132,20 @@ class PickledFunction:
     ) -> Pickled:
         values: Iterable[object] = chain(*rows, keywords.values())
         objects = [value for value in values if type(value) not in _ATOMS]
-        for each in (*objects, (self._function, rows, keywords, is_chunk, self._probe)):
+        for each in (*objects, (self._function, rows, keywords, is_chunk)):
             pickler.dump(each)
             file.end_part()
         return Pickled(len(objects) + 1, file.parts)
 
 
-def probe_for(initializer: Callable[..., object]) -> FunctionType:
-    """Makes a function that has the initializer's globals, and so shares them with others of its script."""
-    while isinstance(initializer, partial):
-        initializer = initializer.func
-    return FunctionType((lambda: None).__code__, getattr(initializer, "__globals__", None) or _main_globals())
+class _ScriptsGlobals:
+    """Is unpickled as the globals of the worker's `__main__`, where cloudpickle would make a copy of ours."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        package = {"__package__": getattr(sys.modules["__main__"], "__package__", None)}
+        return vars, (_Script(),), None, None, iter(package.items())
 
 
-def _main_globals() -> dict[str, Any]:
-    import __main__
-
-    return vars(__main__)
+class _Script:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return importlib.import_module, ("__main__",)

@@ -19,8 +19,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...classad.vocabulary import JobId, JobStatus
-from ...protocol.commands.workers import WorkerJob
-from .._errors import PoolError
+from ...protocol.commands.workers import ABANDONED, WorkerJob
+from .._errors import PoolError, RefusedError
 from .backlog import Backlog
 from .calls import Call, Task
 from .worker import Setup, Worker
@@ -29,6 +29,7 @@ _AHEAD_S = 0.1  # A worker is sent this much work, and gives it back if one call
 _MOST_AHEAD, _MOST_AHEAD_BYTES = 2000, 2 * 1024 * 1024
 _RECALL_TIMEOUT_S = 1.0  # A call that holds the interpreter's lock keeps its worker from answering.
 _OUTPUTS_WAIT_S = 1.0  # For how long a worker goes on once its calls have left outputs in its sandbox.
+_MOST_PRINTED_BYTES = 64 * 1024 * 1024  # They stay in its sandbox.
 _START_S = 0.2  # A job is worth starting for this much work.
 _DISPATCH_S = 50e-6  # What a call costs here, which bounds how many workers can be kept busy.
 _FIRST_JOBS, _JOBS_PER_WORKER, _MOST_IDLE_JOBS = 8, 4, 1000
@@ -75,6 +76,7 @@ class Scheduler:
         self._ready = self._failed_starts = self._last_cluster = 0
         self._call_s: float | None = None  # What a call takes, on average.
         self._moved_at = self._needed_at = self._paused_until = 0.0
+        self._per_submit = limits.jobs_per_submit
         self._told: set[str] = set()
 
     # What the program does.
@@ -168,11 +170,14 @@ class Scheduler:
             del self._stopping[job]
 
     def _is_due_to_leave(self, job: Job, worker: Worker, now: float) -> bool:
-        if worker.answered >= self._limits.calls_per_worker:
+        if worker.answered >= self._limits.calls_per_worker or worker.printed_bytes > _MOST_PRINTED_BYTES:
             return True
         if worker.wrote_at and worker.answers:
-            is_spent = worker.answers[0][0].is_suspect or not (worker.line or self.backlog)
-            return is_spent or now + (self._call_s or 0) > worker.wrote_at + _OUTPUTS_WAIT_S
+            call, _ = worker.answers[-1]
+            is_spent = call.is_suspect or (
+                self.backlog.name != call.task.name and (self.backlog or not worker.line)
+            )
+            return bool(is_spent) or now + (self._call_s or 0) > worker.wrote_at + _OUTPUTS_WAIT_S
         if worker.answered and now - worker.began_at > self._limits.life_s:
             return True
         stay_s = min(_STAY_FACTOR * (worker.ready_at - worker.began_at), _LONGEST_STAY_S)
@@ -194,6 +199,8 @@ class Scheduler:
         depth = min(1 if is_stalled else max(1, depth), self._limits.calls_per_worker - worker.answered)
         room = min(int(depth) - len(line), math.ceil(len(backlog) / self._ready))
         while room > 0 and backlog and worker.line_bytes < _MOST_AHEAD_BYTES:
+            if worker.answers and worker.wrote_at and backlog.name != worker.answers[-1][0].task.name:
+                break
             if not (call := backlog.take()).task.done():
                 worker.give(call, now)
                 room -= 1
@@ -222,6 +229,7 @@ class Scheduler:
             self._last_cluster = max(self._last_cluster, state.job.cluster)
             job = self.jobs.setdefault(state.job, Job(state))
             job.state = state
+            job.is_dismissed |= state.reason == ABANDONED  # This program was asleep, so it is a loss.
             if state.status is JobStatus.REMOVED and state.is_by_person and not job.is_dismissed:
                 removal = state
             self._job_changed(job, now)
@@ -327,17 +335,14 @@ class Scheduler:
         usable = [job for job in self.jobs.values() if job.takes_calls]
         workers = [job.worker for job in self.jobs.values() if job.worker]
         calls = len(self.backlog) + sum(len(job.worker.line) for job in usable if job.worker)
-        most = math.inf
-        if self._limits.workers:
-            last_calls = sum(worker.is_leaving and worker.running is not None for worker in workers)
-            most, wanted = self._limits.workers - last_calls, calls
-        else:
-            wanted = min(calls, self._jobs_worth_having(calls, len(workers), now))
+        last_calls = sum(worker.is_leaving and worker.running is not None for worker in workers)
+        most = (self._limits.workers or math.inf) - last_calls
+        wanted = min(calls, self._jobs_worth_having(calls, len(workers), now))
         if self.backlog.suspects:
             used = sum(bool(job.worker and (job.worker.answered or job.worker.line)) for job in usable)
             wanted = max(wanted, used + len(self.backlog.suspects))
         idle_room = _MOST_IDLE_JOBS - sum(not job.worker for job in usable)
-        return int(max(0, min(min(wanted, most) - len(usable), idle_room, self._limits.jobs_per_submit)))
+        return int(max(0, min(min(wanted, most) - len(usable), idle_room, self._per_submit)))
 
     def _jobs_worth_having(self, calls: int, workers: int, now: float) -> int:
         call_s = max(self._call_s or 0, now - self._moved_at)
@@ -348,12 +353,15 @@ class Scheduler:
         return max(math.ceil(worth), _FIRST_JOBS if is_unknown else 1)
 
     def submitted(self, cluster: int, count: int) -> None:
+        self._per_submit = min(2 * self._per_submit, self._limits.jobs_per_submit)
         if cluster > self._last_cluster:  # Or the schedd's word has come first.
             for job in (JobId(cluster, proc) for proc in range(count)):
                 self.jobs[job] = Job(WorkerJob(job, JobStatus.IDLE))
 
-    def submit_failed(self, error: Exception, now: float) -> None:
-        if any(job.takes_calls for job in self.jobs.values()):
+    def submit_failed(self, error: Exception, count: int, now: float) -> None:
+        if count > 1 and isinstance(error, RefusedError):  # There may be room for fewer.
+            self._per_submit = count // 2
+        elif any(job.takes_calls for job in self.jobs.values()):
             self._paused_until = now + _LONG_PAUSE_S
             self._tell(f"A PoolExecutor cannot add workers: {error}")
         else:

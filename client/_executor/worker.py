@@ -22,10 +22,14 @@ from .calls import Call, Outcome
 from .pickling import Pickled, Piece
 from .worker_main import LENGTH_BYTES, MARKER, framed, python_version
 
-# The first line that it reads is the text of `worker_main`.
-ARGUMENTS = "\"-c 'import sys; exec(eval(sys.stdin.buffer.readline()))'\""
+# The first line that it reads is the text of `worker_main`, whose imports no file in its folder may hide.
+ARGUMENTS = (
+    "\"-c 'import sys; sys.path[:] = filter(None, sys.path); "
+    "exec(eval(sys.stdin.buffer.readline()), dict(__name__=__name__))'\""
+)
 _PROGRAM = f"{files(__package__).joinpath('worker_main.py').read_text('utf-8')!a}\n".encode()
 _SHOWN_ERROR_BYTES = 2000
+_ALWAYS_CACHED_BYTES = 4 * 1024 * 1024  # A smaller piece is worth a place in the cache only if it is shared.
 
 
 @dataclass
@@ -42,7 +46,7 @@ class Worker:
         self.attempt, self.began_at, self.ready_at = attempt, now, 0.0
         self.stream = ResumableStream()
         self.line: deque[Call] = deque()  # Those that it has not answered. The first is running.
-        self.line_bytes = self.answered = 0
+        self.line_bytes = self.answered = self.printed_bytes = 0
         self.running_since = now
         self.answers: list[tuple[Call, Outcome]] = []
         self.busy_s = 0.0  # That the answers took.
@@ -127,8 +131,10 @@ class Worker:
                 self._heard += value
                 self._read_messages(now)
             case Kind.OUT:
+                self.printed_bytes += len(value)
                 _relay(self._out.decode(value), sys.stdout)
             case Kind.ERR:
+                self.printed_bytes += len(value)
                 self.last_errors = (self.last_errors + value)[-_SHOWN_ERROR_BYTES:]
                 _relay(self._err.decode(value), sys.stderr)
             case Kind.WROTE if self.ready_at:
@@ -141,6 +147,10 @@ class Worker:
                 self._stored.add(value)
                 self._start()
                 self.send_calls()
+                self._send("stay", len(self._stored) < len(self._offered))
+            case Kind.STOPPING:  # What a call makes of the signal is not its outcome.
+                self.leave(now)
+                self._is_ignored = True
             case Kind.ENDED:
                 self.status, self.is_leaving = value, True
                 self.stream.confirm()
@@ -225,8 +235,11 @@ class Worker:
             del self._offered[key]
             self.stream.put(Kind.DROP, key)
         self._offered |= new
+        self._send("stay", True)
         for key, piece in new.items():
-            self.stream.put(Kind.OFFER, [key, len(piece.data)])
+            self.stream.put(
+                Kind.OFFER, [key, size := len(piece.data), piece.is_shared or size >= _ALWAYS_CACHED_BYTES]
+            )
 
     def _has_all(self, pickled: Pickled) -> bool:
         return all(piece.key in self._stored for piece in pickled.pieces)

@@ -48,6 +48,8 @@ class WorkerJobs:
         for why, names in _REFUSED_COMMANDS.items():
             for name in self._given.keys() & names.split():
                 raise ValueError(f"a PoolExecutor does not take the command {name}: {why}")
+        if self._given.get("transfer_output_files") in ("", [], ()):
+            self._given["transfer_output_files"] = '""'  # Or it would count as not set.
         pool.jobs([])
         trial = pool.dry_run(self._description(self._own_python(), self._given))
         self.warnings, ad = trial.warnings, trial.jobs[0]

@@ -7,6 +7,7 @@ Messages are pickled tuples, each after its length. They come on standard input 
     ("path", folders) or ("local names", names)
     ("start", initializer)                      ("ready",) or ("broken", outcome)
     ("calls", [(number, pickled), ...])         ("done", number, seconds, outcome) for each
+    ("stay", whether pieces are on their way)
     ("recall",)                                 ("recalled", numbers), of those that it had not begun
     ("module", files)                           in answer to ("import", name)
     ("leave",)                                  ("left",), which it also says when it has been idle
@@ -14,6 +15,7 @@ Messages are pickled tuples, each after its length. They come on standard input 
 This file keeps to Python 3.7, so that one of the wrong version can say hello.
 """
 
+import functools
 import importlib
 import io
 import os
@@ -24,15 +26,17 @@ import threading
 import time
 import traceback
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 MARKER = b"\0pycondor worker\0"  # What comes before it was printed by a wrapper around the interpreter.
 LENGTH_BYTES = 8
 _FOLDER = os.path.join(os.environ.get("_CONDOR_SCRATCH_DIR", ""), ".condor_worker")
 _MODULES = os.path.join(_FOLDER, "modules")
+_DEFINITIONS = (FunctionType, type)  # A notebook may replace these.
 _IDLE_S, _LONGEST_IDLE_S = 5.0, 60.0  # A worker that was slow to start waits as long as that took.
 
 
@@ -68,7 +72,7 @@ class Client:
             self._output.write(data)
             self._output.flush()
 
-    def next(self, timeout_s: float) -> Any:
+    def next(self, timeout_s: "float | None") -> Any:
         with self._changed:
             return (
                 self._line.popleft() if self._changed.wait_for(lambda: self._line, timeout_s) else ("leave",)
@@ -150,38 +154,61 @@ def _opened(part: "bytes | str") -> io.BufferedIOBase:
     return open(os.path.join(_FOLDER, part), "rb") if isinstance(part, str) else io.BytesIO(part)
 
 
+class Unpickler(pickle.Unpickler):
+    """Leaves some classes as they are. cloudpickle would set all their attributes to the sender's."""
+
+    def __init__(self, file: Any, is_settled: "Callable[[type], bool]") -> None:
+        super().__init__(file)
+        self._is_settled = is_settled
+
+    def find_class(self, module: str, name: str) -> Any:
+        found, is_settled = super().find_class(module, name), self._is_settled
+        if name == "_class_setstate":
+            return lambda kind, state: kind if is_settled(kind) else found(kind, state)
+        return found
+
+
 class Interpreter:
+    """A script's functions share this process's `__main__`, whose globals each call sets to the caller's.
+
+    The globals and classes that the initializer has used or set are left as they are.
+    """
+
     def __init__(self) -> None:
-        # A script's functions arrive with a copy of their globals. The initializer's have to last instead.
-        self._globals: dict[str, Any] = {}
+        self._globals = vars(sys.modules["__main__"])
         self._lasting: list[str] = []
+        self._classes: list[type] = []
 
     def initialize(self, pickled: Any) -> None:
-        function, (arguments,), _, _, probe = _load(pickled)
+        def note(kind: type) -> bool:
+            self._classes.append(kind)
+            return False
+
+        own = set(self._globals)
+        function, (arguments,), _, _ = load(pickled, note)
+        definitions = {name: each for name, each in self._globals.items() if isinstance(each, _DEFINITIONS)}
         function(*arguments)
-        self._globals = probe.__globals__
         self._lasting = [
             name
             for name, value in self._globals.items()
-            if not (isinstance(value, FunctionType) and value.__globals__ is self._globals)
+            if name not in own and not (name in definitions and definitions[name] is value)
         ]
 
     def call(self, pickled: Any) -> object:
-        function, rows, keywords, is_chunk, probe = _load(pickled)
-        theirs = probe.__globals__ if probe else {}
-        theirs.update((name, self._globals[name]) for name in self._lasting)
+        lasting = {name: self._globals[name] for name in self._lasting if name in self._globals}
         try:
-            results = [function(*arguments, **keywords) for arguments in rows]
+            function, rows, keywords, is_chunk = load(pickled, self._classes.__contains__)
         finally:
-            self._globals.update((name, theirs[name]) for name in self._lasting if name in theirs)
+            self._globals.update(lasting)
+        results = [function(*arguments, **keywords) for arguments in rows]
         return results if is_chunk else results[0]
 
 
-def _load(pickled: Any) -> Any:
+def load(pickled: Any, is_settled: "Callable[[type], bool]") -> Any:
     """Gives the last of several pickles that share their objects. See pickling.py."""
     count, parts = pickled
     with io.BytesIO(parts) if isinstance(parts, bytes) else io.BufferedReader(Parts(parts)) as file:
-        unpickler = pickle.Unpickler(file)
+        unpickler = Unpickler(file, is_settled)
         for _ in range(count - 1):
             unpickler.load()
         return unpickler.load()
@@ -210,7 +237,17 @@ def _outcome(run: Any, pickled: Any) -> "tuple[bytes, str, str]":
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         with suppress(Exception):  # The user's function may have closed it, or put anything in its place.
             stream.flush()  # type: ignore[union-attr]
+    _c_library().fflush(None)
     return payload, what, trace
+
+
+@functools.lru_cache(maxsize=None)  # noqa: UP033
+def _c_library() -> Any:
+    try:
+        import ctypes
+    except ImportError:  # A Python that was built without libffi.
+        return SimpleNamespace(fflush=bool)
+    return ctypes.CDLL("ucrtbase" if os.name == "nt" else None)
 
 
 def describe(exception: str) -> str:
@@ -226,22 +263,25 @@ def _take_streams() -> Client:
             os.dup2(file.fileno(), number)
     for stream in (sys.stdout, sys.stderr):  # As the caller reads them, whatever this machine's code page.
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors=stream.errors, newline="\n")
+            stream.reconfigure(encoding="utf-8", errors=stream.errors, newline="\n", line_buffering=True)
     return client
 
 
 def main() -> None:
+    _c_library()  # Before a module of the user's can hide any that it needs.
     client, interpreter, modules = _take_streams(), Interpreter(), None
     client.send("hello", python_version())
-    idle_s = _LONGEST_IDLE_S
+    idle_s, is_staying = _LONGEST_IDLE_S, False
     while True:
-        kind, *details = client.next(idle_s)
+        kind, *details = client.next(None if is_staying else idle_s)
         began = time.perf_counter()
         if kind == "call":
             outcome = _outcome(interpreter.call, details[1])
             if client.is_fork:
                 os._exit(0)
             client.send("done", details[0], time.perf_counter() - began, outcome)
+        elif kind == "stay":
+            is_staying = details[0]
         elif kind == "path":
             sys.path[:] = [*details[0], ""]  # The last is for modules that were sent to a sandbox.
             importlib.invalidate_caches()
@@ -249,7 +289,7 @@ def main() -> None:
             if not modules:
                 modules = ClientsModules(client)
                 sys.meta_path[:] = [modules, *sys.meta_path, ClientsModules(client)]
-                sys.path.append(_MODULES)  # For the programs that a call starts with this path.
+                sys.path += [_MODULES, ""]  # The first is for programs that a call starts with this path.
             modules.names = set(details[0])
         elif kind == "start":
             outcome = _outcome(interpreter.initialize if details[0] else bool, details[0])

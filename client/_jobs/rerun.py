@@ -17,6 +17,7 @@ from ...config.submit.amendments import Amendments
 from ...protocol.commands.interactive import is_interactive
 from ...protocol.commands.queue import UMASK, QueryJobs, Selection
 from ...protocol.commands.spool import FETCHED, INPUT_SEAL, SEAL, SPOOL_NAME, SUBMIT_IWD, SUBMIT_LOG
+from ...protocol.commands.workers import is_worker
 from ...protocol.formats.file_notes import FILES_RETURNED
 from ...protocol.identity import Service
 from ...protocol.transfer.earlier_errors import keep_error_file
@@ -77,6 +78,8 @@ async def plan_rerun(
             raise RefusedError(
                 f"job {job_id(job)} was interactive. Use `pycondor submit -interactive` again."
             )
+        if is_worker(job):
+            raise RefusedError(f"job {job_id(job)} was a PoolExecutor's. Run the program that made it again.")
         clusters.setdefault(first.cluster, []).append(job)
     awaited = await awaited_jobs(node, ads)
     return Plan(list(clusters.values()), commands, len(found) - len(ended), is_for_all, awaited)

@@ -18,6 +18,7 @@ EXECUTOR = "PoolExecutorBatch"  # The id of its executor.
 HAS_WORKERS = "HasPoolExecutor"  # In the ad of a slot that can run one.
 OUTAGE_S = 60.0  # For how long a client tries to reach its schedd.
 ABSENCE_S = OUTAGE_S + 30  # For how long its jobs wait for it.
+ABANDONED = "its PoolExecutor has gone"  # Why they are then removed.
 FOLDER = ".condor_worker"  # In the sandbox. It has the files `out` and `err`, and the stored pieces by key.
 
 
@@ -36,11 +37,12 @@ class Kind(IntEnum):
     LEAVE = 4  # Why the machine wants its slot back. It is empty if the machine no longer does.
     WANTED = 5  # The key of a piece that the machine lacks.
     STORED = 6  # The key of a piece that is now in FOLDER.
-    ENDED = 7  # The program's status, which is negative for a signal. Nothing follows.
+    STOPPING = 7  # The job is about to be evicted, held or removed.
+    ENDED = 8  # The program's status, which is negative for a signal. Nothing follows.
     # From the client.
-    OFFER = 8  # [key, size]
-    PIECE = 9  # [key, some of its bytes]
-    DROP = 10  # The key of a piece that no call needs.
+    OFFER = 9  # [key, size, whether to cache it]
+    PIECE = 10  # [key, some of its bytes]
+    DROP = 11  # The key of a piece that no call needs.
 
 
 @dataclass

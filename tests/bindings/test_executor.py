@@ -50,6 +50,7 @@ def latest(pool, count):
 def test_a_call_runs_as_it_would_here(executor, workplace, tmp_path, monkeypatch, capsys):
     (tmp_path / "nearby.py").write_text("VALUE = 40")
     monkeypatch.syspath_prepend(tmp_path)
+    Path("queue.py").write_text("raise SystemExit")
     offset = 2
 
     def function(data, *, times):
@@ -58,13 +59,14 @@ def test_a_call_runs_as_it_would_here(executor, workplace, tmp_path, monkeypatch
         import pycondor.classad  # noqa: F401 - It may be an editable install.
 
         print("to stdout", end="")
+        __import__("ctypes").CDLL(None).printf(b" from C")
         print("to stderr", file=sys.stderr)
         return nearby.VALUE + offset, sys.executable, os.getcwd(), sys.stdin.read(), data * times
 
     data = os.urandom(1_000_000)
     result = executor.submit(function, data, times=2).result()
     assert result == (42, sys.executable, str(workplace), "", data * 2)
-    assert capsys.readouterr() == ("to stdout", "to stderr\n")
+    assert capsys.readouterr() == ("to stdout from C", "to stderr\n")
 
 
 def test_an_exception_comes_back_with_its_traceback(executor):
@@ -92,6 +94,8 @@ def test_what_cannot_be_pickled_fails_its_future(executor):
     argument = executor.submit(id, threading.Lock())
     result = executor.submit(lambda: threading.Lock())
     exception = executor.submit(throw, lambda: ValueError(threading.Lock()))
+    odd = executor.submit(throw, type("Odd", (Exception,), {"__reduce__": lambda _: (int, ())}))
+    assert isinstance(odd.exception(), pickle.UnpicklingError)
     unreadable = executor.submit(throw, lambda: TwoPartError("this", "that"))
     with pytest.raises(TypeError, match="cannot pickle"):
         argument.result()
@@ -130,9 +134,9 @@ def test_a_map_that_times_out_removes_its_jobs(executor, pool):
 
 def test_jobs_keep_to_the_limit_on_a_submit_and_shutdown_removes_them(pool, monkeypatch):
     monkeypatch.setenv("_CONDOR_MAX_JOBS_PER_SUBMISSION", "4")
-    executor = PoolExecutor(requirements="false", max_workers=10)
+    executor = PoolExecutor(requirements="false", max_workers=7)
     futures = [executor.submit(abs, n) for n in range(100)]
-    until(lambda: len(pool.jobs(attributes=[])) == 10)
+    until(lambda: len(pool.jobs(attributes=[])) == 7)
     assert max(job["ProcId"] for job in pool.jobs()) == 3
     executor.shutdown(cancel_futures=True)
     assert wait(futures).not_done == set() and all(future.cancelled() for future in futures)
@@ -152,28 +156,43 @@ def test_calls_behind_a_long_one_go_to_another_worker(pool):
 
 def test_an_initializer_sets_what_later_calls_see_and_a_worker_can_be_limited_to_some_calls(pool):
     script = """if True:
-        import os
+        import multiprocessing
         from pycondor.client import PoolExecutor
 
         model, seen, scale = None, [], 1
 
+        def twice(n):
+            return 2 * n
+
+        class Model:
+            name = None
+
+            def scaled(self, n):
+                return n * scale
+
         def load(name):
             global model, count
-            model, count = name.upper(), 0
+            model, count, Model.name = Model(), 0, name.upper()
             seen.append(name)
 
         def use(n):
             global count
             count += 1
-            return model, seen, count, n * scale
+            return Model.name, seen, count, model.scaled(n)
+
+        def in_processes():
+            with multiprocessing.get_context("fork").Pool(1) as processes:
+                return processes.map(twice, [4]), Model()
 
         with PoolExecutor(max_workers=1, initializer=load, initargs=["m"], max_tasks_per_child=2) as executor:
-            print(executor.submit(use, 1).result())
+            print(executor.submit(use, 1).result(), *executor.map(use, [2, 3]))
+            doubled, returned = executor.submit(in_processes).result()
             scale = 10
-            print(*executor.map(use, [2, 3]))
+            print(doubled, type(returned) is Model, Model.name, returned.scaled(1))
     """
     finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert finished.stdout == "('M', ['m'], 1, 1)\n('M', ['m'], 2, 20) ('M', ['m'], 1, 30)\n", finished.stderr
+    expected = "('M', ['m'], 1, 1) ('M', ['m'], 2, 2) ('M', ['m'], 1, 3)\n[8] True None 10\n"
+    assert finished.stdout == expected, finished.stderr
 
 
 def test_an_initializer_that_fails_breaks_the_executor(pool):
@@ -226,6 +245,7 @@ def test_ctrl_c_removes_the_jobs(pool):
 @pytest.mark.parametrize("action", [Pool.hold, Pool.vacate_jobs])
 def test_a_call_whose_job_is_held_or_evicted_runs_again(executor, pool, action):
     def stuck_at_first():
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
         with suppress(FileExistsError):
             os.mkdir("tried")
             signal.pause()

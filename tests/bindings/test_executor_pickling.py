@@ -17,7 +17,7 @@ def load(tmp_path, monkeypatch):
     def load(pickled):
         for piece in pickled.pieces:
             (tmp_path / piece.key).write_bytes(piece.data)
-        return worker_main._load(pickled.for_worker())
+        return worker_main.load(pickled.for_worker(), lambda kind: False)
 
     return load
 
@@ -36,12 +36,10 @@ def test_any_arguments_arrive_as_they_were(load, seed):
     rng, pieces = random.Random(seed), Pieces()
     held, shared = value(rng), [value(rng)]
     arguments, keywords = (value(rng), shared, 7), {"again": shared, "other": value(rng)}
-    function, rows, named, _, _ = load(
-        PickledFunction(lambda: held, pieces, None).only_call(arguments, keywords)
-    )
+    function, rows, named, _ = load(PickledFunction(lambda: held, pieces).only_call(arguments, keywords))
     assert (function(), rows, named) == (held, [arguments], keywords)
     assert rows[0][1] is named["again"]
-    mapped = PickledFunction(lambda: shared, pieces, None)
+    mapped = PickledFunction(lambda: shared, pieces)
     for chunk in ([(value(rng), shared)], [(1, shared), (value(rng), None)]):
         function, rows, *_ = load(mapped.with_arguments(mapped.arguments_of_chunk(chunk)))
         assert rows == chunk and rows[0][1] is function()
@@ -52,7 +50,5 @@ def test_any_arguments_arrive_as_they_were(load, seed):
 )
 def test_an_argument_is_one_piece_whatever_comes_before_it(large):
     pieces = Pieces()
-    calls = [
-        PickledFunction(max, pieces, None).only_call((300**n, "x" * (n + 2), large), {}) for n in range(4)
-    ]
+    calls = [PickledFunction(max, pieces).only_call((300**n, "x" * (n + 2), large), {}) for n in range(4)]
     assert len({piece.key for call in calls for piece in call.pieces}) == 1

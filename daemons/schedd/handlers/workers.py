@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 
 from ....classad.vocabulary import JobStatus
-from ....protocol.commands.workers import ABSENCE_S, EXECUTOR, FollowWorkers, WorkerJob, is_worker
+from ....protocol.commands.workers import ABANDONED, ABSENCE_S, EXECUTOR, FollowWorkers, WorkerJob, is_worker
 from ....protocol.errors import Cause, Refused
 from ....protocol.rpc.connection import Incoming
 from ....protocol.wire.codec import encode
@@ -106,7 +106,7 @@ class Workers:
             await wait_for(executor.has_news, _REVIEW_S)
 
     def _state_of(self, job: Job) -> WorkerJob:
-        is_waiting = job.status is JobStatus.IDLE and not job.attempt
+        is_waiting = job.status is JobStatus.IDLE and not job.attempt and not job.is_unmaterialized
         is_stuck = is_waiting and (not job.autocluster or self._reasons.most_stuck([job.autocluster]))
         state = WorkerJob.of(self._queries.shown(job) if is_stuck else job.ad)
         state.is_gone = job not in self._by_job
@@ -127,7 +127,7 @@ class Workers:
             return
         executor = self._executors[key]
         for job in list(executor.jobs):
-            self._queue.remove(job, "its PoolExecutor has gone", self._context.world.now())
+            self._queue.remove(job, ABANDONED, self._context.world.now())
         if executor.jobs:  # One that was just completing may be kept for its outputs.
             self._remove_later(key, ABSENCE_S)
         else:

@@ -10,6 +10,7 @@ import dataclasses
 import errno
 import os
 import re
+from collections.abc import Coroutine
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -24,12 +25,14 @@ from ....protocol.transfer.cache_offers import Follow
 from ....protocol.transfer.sending import CHUNK_BYTES
 from ....protocol.wire.resumable import ResumableStream
 from ...core.platform.world import JobProcess, Program
+from ...core.runtime.context import wait_for
 from ...host.stream_threads import StreamThreads
 from ..job import Hook, JobContext
 from ..sandbox.listing import Signature
 from ..sandbox.software_folders import kind_of_software
 
 _GATHER_S = 0.001  # Results that come faster than this cross the daemons together.
+_PRINTED_GAP_S = 0.5
 _LAST_RESULTS_S = 1.0  # For how long a job that is being stopped waits to deliver them.
 _MOST_FILES_LISTED_AT_ONCE = 32
 
@@ -43,6 +46,8 @@ class Worker(Hook):
         self._programs_ends = contextlib.ExitStack()
         self._printed: dict[Kind, BinaryIO] = {}
         self._files: dict[str, Signature] | None = None  # In the sandbox, if new ones would go home.
+        self._gathered: list[bytes] = []  # Of the program's standard output.
+        self._has_gathered = asyncio.Event()
         self._arriving: dict[str, asyncio.Queue[bytes]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._forwarding: asyncio.Task[None] | None = None
@@ -66,7 +71,7 @@ class Worker(Hook):
 
     def launched(self, process: JobProcess) -> None:
         self._programs_ends.close()
-        self._forwarding = self.job.context.spawn(self._forward(process), f"{self.job.name}'s results")
+        self._forwarding = self._spawn(self._forward(process))
 
     async def connect(self, call: Incoming, visit: Visit) -> VisitEnded:
         """Serves the client until the job has ended, or another call takes over. Raises Refused."""
@@ -96,18 +101,21 @@ class Worker(Hook):
         self._is_stopping.set()
         return False
 
+    def evicted(self) -> None:
+        self._stream.put(Kind.STOPPING)
+
     async def after_wait(self, ending: Exit) -> Exit:
         """Keeps the job until the client has its last results."""
         assert self._forwarding
         stopping = asyncio.create_task(self._is_stopping.wait())
         await asyncio.wait([self._forwarding, stopping], return_when=asyncio.FIRST_COMPLETED)
         stopping.cancel()
-        if self._carrying and not self._carrying.done():
+        if self._carrying and not self._carrying.done() and not self.job.lifecycle.eviction:
             await asyncio.wait([self._forwarding], timeout=_LAST_RESULTS_S)
         return ending
 
     def close(self) -> None:
-        for task in filter(None, (self._forwarding, self._carrying, *self._tasks)):
+        for task in filter(None, (self._carrying, *self._tasks)):
             task.cancel()
         self._programs_ends.close()
         for file in self._printed.values():
@@ -115,13 +123,25 @@ class Worker(Hook):
         if self._pipes:
             self._pipes.close()
 
-    async def _forward(self, process: JobProcess) -> None:
+    async def _gather(self) -> None:
         assert self._pipes
         async for _, data in self._pipes.output():
-            await self._forward_printed()
-            await self._look_for_outputs()
-            self._stream.put(Kind.DATA, data)
+            self._gathered.append(data)
+            self._has_gathered.set()
             await self._stream.room()
+
+    async def _forward(self, process: JobProcess) -> None:
+        gathering = self._spawn(self._gather())
+        gathering.add_done_callback(lambda _: self._has_gathered.set())
+        while self._gathered or not gathering.done():
+            await wait_for(self._has_gathered, _PRINTED_GAP_S)
+            self._has_gathered.clear()
+            gathered, self._gathered = self._gathered, []
+            await self._forward_printed()
+            if gathered:
+                await self._look_for_outputs()
+            for data in gathered:
+                self._stream.put(Kind.DATA, data)
         ending = await process.wait()
         await self._forward_printed()
         self._stream.put(Kind.ENDED, -ending.signal if ending.signal else ending.code or 0)
@@ -131,6 +151,8 @@ class Worker(Hook):
 
     async def _forward_printed(self) -> None:
         for kind, file in self._printed.items():
+            if os.fstat(file.fileno()).st_size < file.tell():  # As by `> /dev/stderr`.
+                file.seek(0)
             while data := file.read(CHUNK_BYTES):
                 self._stream.put(kind, data)
                 if len(data) < CHUNK_BYTES:
@@ -158,9 +180,8 @@ class Worker(Hook):
         match kind, value:
             case Kind.DATA, bytes(data) if self._pipes:
                 self._pipes.write_later(data)  # The program may itself be waiting for a confirmation.
-            case Kind.OFFER, [str(key), int(size)] if _is_key(key):
-                self._tasks.add(task := self.job.context.spawn(self._store(key, size), "store a piece"))
-                task.add_done_callback(self._tasks.discard)
+            case Kind.OFFER, [str(key), int(size), bool(is_cached)] if _is_key(key):
+                self._spawn(self._store(key, size, is_cached))
             case Kind.PIECE, [str(key), bytes(data)]:
                 if key in self._arriving:
                     self._arriving[key].put_nowait(data)
@@ -170,10 +191,10 @@ class Worker(Hook):
             case _:
                 raise ProtocolError("an item for a worker is malformed")
 
-    async def _store(self, key: str, size: int) -> None:
+    async def _store(self, key: str, size: int, is_cached: bool) -> None:
         """Puts a piece in the sandbox. It is asked for only if no other worker here has had it."""
         job, fetch = self.job, partial(self._fetch, key, size)
-        if cache := job.workspace.inputs.cache:
+        if is_cached and (cache := job.workspace.inputs.cache):
             await cache.provide(key.encode(), size, self._path(key), fetch)
         else:
             await fetch(None)
@@ -198,6 +219,11 @@ class Worker(Hook):
         finally:
             del self._arriving[key]
         return True
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._tasks.add(task := self.job.context.spawn(work, self.job.name))
+        task.add_done_callback(self._tasks.discard)
+        return task
 
     def _path(self, *name: str) -> str:
         return self.job.sandbox.inside(FOLDER, *name)

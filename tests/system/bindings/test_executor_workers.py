@@ -1,16 +1,20 @@
 """A PoolExecutor's workers as ordinary jobs: limits, fair share, drains, crashes and a lost client."""
 
+import asyncio
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from pycondor.client import PoolError, PoolExecutor
+from pycondor.client import Pool, PoolError, PoolExecutor, RefusedError
+from pycondor.client._executor.worker import Worker
+from pycondor.protocol.commands.workers import ABANDONED, Kind
 from tests.bindings.support import daemon_process, until
 
 
@@ -116,4 +120,50 @@ def test_another_interpreter_is_sent_the_modules_that_it_lacks(pool, tmp_path, m
 
     with PoolExecutor(executable=sys._base_executable, should_transfer_files="YES") as executor:
         assert executor.submit(function).result() == (1, "2", 3, sys.base_prefix)
+    assert os.listdir() == []
+
+
+def test_a_worker_waits_for_an_argument_that_is_slow_to_arrive(pool, monkeypatch):
+    hear = Worker.hear
+
+    def hear_late(worker, kind, *rest):
+        if kind == Kind.WANTED:  # Until another worker, which was idle later, has left.
+            asyncio.get_running_loop().run_in_executor(None, other_has_left.wait).add_done_callback(
+                lambda _: hear(worker, kind, *rest)
+            )
+        else:
+            hear(worker, kind, *rest)
+
+    monkeypatch.setattr(Worker, "hear", hear_late)
+    other_has_left = threading.Event()
+    with PoolExecutor() as executor, PoolExecutor(batch_name="other") as other:
+        pid = executor.submit(os.getpid).result()
+        future = executor.submit(lambda data: os.getpid(), bytes(500_000))
+        other.submit(abs, 1).result()
+        until(lambda: not pool.jobs("other"))
+        other_has_left.set()
+        assert future.result() == pid
+
+
+def test_calls_run_again_if_their_jobs_were_removed_while_the_client_slept(pool):
+    def stuck_at_first():
+        with suppress(FileExistsError):
+            os.mkdir("tried")
+            signal.pause()
+
+    with PoolExecutor(max_workers=1) as executor:
+        futures = [executor.submit(stuck_at_first) for _ in range(2)]
+        until(lambda: os.path.exists("tried"))
+        pool.remove(constraint="true", reason=ABANDONED)
+        assert [future.result() for future in futures] == [None, None]
+    with pytest.raises(RefusedError, match="was a PoolExecutor's"):
+        pool.rerun(pool.history(limit=1)[0]["ClusterId"], all_jobs=True)
+
+
+def test_an_executor_makes_do_with_the_jobs_that_its_user_may_queue():
+    with (
+        Pool.temporary(config={"MAX_JOBS_PER_OWNER": 3}) as pool,
+        PoolExecutor(pool, should_transfer_files="YES", transfer_output_files="") as executor,
+    ):
+        assert list(executor.map(lambda n: Path("scratch").write_text("x" * n), range(20))) == list(range(20))
     assert os.listdir() == []
