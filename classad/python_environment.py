@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from .ad import ClassAd
 from .expr import Expr
-from .vocabulary import PYTHON_ARCHIVES
+from .matching import bare_name, conjuncts
+from .printing import format_value
+from .vocabulary import PYTHON_ARCHIVES, PYTHON_REQUIREMENTS
 
 CURRENT = "current"
 # In a slot's ad.
@@ -53,6 +55,13 @@ def parse_targets(text: object) -> list[Target]:
             raise ValueError(f"the job's {PYTHON_ARCHIVES} is not as `pycondor submit` writes it")
         targets.append(Target(match[1], match[2], match[3], int(match[4]), tuple(match[5].split("+"))))
     return targets
+
+
+def with_python_clause(requirements: object) -> object:
+    """A job's Requirements, such that it matches only machines that can use its environment."""
+    if isinstance(requirements, Expr) and PYTHON_REQUIREMENTS in map(bare_name, conjuncts(requirements)):
+        return requirements
+    return Expr.parse(f"({format_value(requirements)}) && MY.{PYTHON_REQUIREMENTS}")
 
 
 def titles_in(requirements: object) -> list[str]:

@@ -45,8 +45,8 @@ class Builder:
                 built, failures = self._cover(fitting, record)
             if not built:
                 title, reason = next(iter(failures.items()))
-                message = f"its packages cannot be had for {title}, so nothing was queued.\n{reason}"
-                raise SubmitError(self._recipe.place, message)
+                message = f"its packages cannot be had for {title}, so nothing was queued."
+                raise SubmitError(self._recipe.place, f"{message} {self._recipe.remedy}\n{reason}")
             # The earlier stamp also shows an edit that was made during the build.
             record["stamp"] = stamp if local == record.get("local", {}) else self._recipe.stamp(record)
         for title, reason in failures.items():

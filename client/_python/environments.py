@@ -9,11 +9,10 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from ...classad import UNDEFINED, ClassAd, Expr
-from ...classad.printing import format_value
-from ...classad.python_environment import CURRENT, archives_of
+from ...classad import UNDEFINED, ClassAd
+from ...classad.python_environment import CURRENT, archives_of, with_python_clause
 from ...classad.sharing import inherit_all
-from ...classad.vocabulary import PYTHON_ARCHIVES, PYTHON_BUILT, PYTHON_ENVIRONMENT, PYTHON_REQUIREMENTS
+from ...classad.vocabulary import PYTHON_ARCHIVES, PYTHON_BUILT, PYTHON_ENVIRONMENT
 from ...config.errors import SourceError, SubmitError
 from ...config.submit import Submission
 from ...protocol.commands.python_archives import OfferArchives, UploadArchive
@@ -93,9 +92,7 @@ class Environments:
             attributes = {name: job.get(name, UNDEFINED) for name in PYTHON_BUILT}
         else:
             return {"Requirements": requirements}
-        if PYTHON_REQUIREMENTS not in (text := format_value(requirements)):
-            requirements = Expr.parse(f"({text}) && MY.{PYTHON_REQUIREMENTS}")
-        return attributes | {"Requirements": requirements}
+        return attributes | {"Requirements": with_python_clause(requirements)}
 
     def _build(self, wish: _Wish, slots: list[ClassAd], warnings: list[str]) -> dict[str, Any]:
         source, version, clauses = wish

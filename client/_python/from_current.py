@@ -34,9 +34,10 @@ from .store import Entries, Store, key_of
 
 _PLACE = "python_environment = current"
 _PROBE = """
-import sys
+import os, sys
 kind = sys.implementation.name + getattr(sys, "abiflags", "").strip("m")
-sites = [each for each in sys.path if each.endswith(("site-packages", "dist-packages"))]
+endings = ("site-packages", "dist-packages", os.path.join(".tree", "site"))  # The last is a job's.
+sites = [each for each in sys.path if each.endswith(endings)]
 sys.stdout.buffer.write(("\\0" + "\\0".join([kind, "%d.%d" % sys.version_info[:2], sys.prefix] + sites))
     .encode("utf-8", "surrogateescape"))
 """
@@ -57,6 +58,7 @@ def active_python(environ: Mapping[str, str]) -> str:
 
 class FromCurrent:
     place = _PLACE
+    remedy = "Use a virtual environment without that package, or name a requirements file."
 
     def __init__(self, python: str, store: Store, environ: Mapping[str, str]) -> None:
         self._store, self._environ = store, environ

@@ -28,6 +28,7 @@ _PATH_IN_TOML = r'(\bpath = )("(?:[^"\\]|\\.)*")'
 
 class FromFile:
     preferred_version = OWN_VERSION
+    remedy = "Correct the file, or your settings for the package index."
 
     def __init__(self, path: str, store: Store, environ: Mapping[str, str]) -> None:
         self.place, self._store = path, store

@@ -15,6 +15,7 @@ class Recipe(Protocol):
     """Its methods block. `record` is what the store keeps for it, from one submit to the next."""
 
     place: str  # For messages.
+    remedy: str  # For packages that cannot be had.
     key: str  # Changes when the user asks for other packages.
     preferred_version: str
 

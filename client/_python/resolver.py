@@ -17,7 +17,7 @@ from .pip_settings import for_uv, pip_settings
 _PROCESSORS = {"X86_64": "x86_64", "aarch64": "aarch64", "INTEL": "i686"}
 _MANYLINUX = (217, 228, *range(231, 241))  # Those that uv has a name for.
 _OUT_OF_REACH = r"error sending request|Request failed after|HTTP status server error|No space left"
-_NOISE = r"Using |warning: The .* is experimental"
+_NOISE = r"Using |Resolved |warning: The .* is experimental"
 _LONGEST_REASON = 4000
 # These would change where uv installs, or which Python it takes.
 _IGNORED = ("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_MANAGED_PYTHON", "UV_COMPILE_BYTECODE", "UV_LOCKED")
@@ -62,15 +62,29 @@ class Resolver:
             with contextlib.suppress(Unresolved):
                 self.run(["pip", "install", *words, "--only-binary", ":all:"])
                 return _sites(prefix)
-        self.run(["pip", "install", *words])
+        is_compiled_here = platform[:2] == own[:2] and version != OWN_VERSION
+        self.run(
+            ["pip", "install", *words], self._local_python(version) if is_compiled_here else sys.executable
+        )
         return _sites(prefix)
 
-    def run(self, words: list[str]) -> str:
+    def _local_python(self, version: str) -> str:
+        """The one to compile a package with: of that version, if this machine has it."""
+        with contextlib.suppress(Unresolved):
+            return self.run(["python", "find", "--system", "--no-project", version], None).strip()
+        return sys.executable
+
+    def run(self, words: list[str], python: str | None = sys.executable) -> str:
         """Gives what it prints. Raises Unresolved, or SubmitError if another machine would fare no better."""
         try:
             from uv import find_uv_bin  # Most submits need only what the store has.
 
-            command = [find_uv_bin(), *words, "--python", sys.executable, "--no-python-downloads"]
+            command = [
+                find_uv_bin(),
+                *words,
+                *(["--python", python] if python else []),
+                "--no-python-downloads",
+            ]
         except (ImportError, FileNotFoundError):
             raise SubmitError(self._place, "uv is missing. Install pycondor again.") from None
         done = subprocess.run(

@@ -37,7 +37,8 @@ class FileChecks:
                 raise ValueError(f"you may not enter the folder {_named(path)}. Change its permissions.")
             self._folders.add(path)
 
-    def program_size(self, path: str, name: str) -> int:
+    def program_size(self, path: str, name: str, *, has_python: bool = False) -> int:
+        """With `has_python`, a Python script is given to the job's own, so its first line does not matter."""
         if path not in self._programs:
             remedy = "Correct the name; it is relative to the folder you submit from."
             if not os.path.lexists(path) and not os.path.dirname(name) and (found := self.on_path(name)):
@@ -46,7 +47,8 @@ class FileChecks:
             if not stat.S_ISREG(status.st_mode) or not status.st_size:
                 kind = "a folder" if stat.S_ISDIR(status.st_mode) else "empty"
                 raise ValueError(f"the executable {_named(path)} is {kind}. Name the program to run.")
-            _check_script(path)
+            if not (has_python and is_python_script(path)):
+                _check_script(path)
             self._programs[path] = status.st_size
         return self._programs[path]
 
@@ -167,6 +169,17 @@ def _hint(path: str) -> str:
         if match := closest(name, similar):
             return f" Did you mean {shown(match)}?"
     return ""
+
+
+def is_python_script(path: str) -> bool:
+    try:
+        if not os.path.isfile(path):
+            return False
+        with open(path, "rb") as file:
+            first_line = file.readline(256).removeprefix(b"\xef\xbb\xbf")
+    except (OSError, ValueError):
+        return False
+    return path.lower().endswith(".py") or (first_line.startswith(b"#!") and b"python" in first_line)
 
 
 def _check_script(path: str) -> None:

@@ -12,14 +12,6 @@ _EXTENSION = r"(\.[\w-]+)?\.(so|pyd)"
 _IMPORT_LINE = r"(?m)^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^()]*\)|[^\n#;]+)"
 
 
-def is_python_script(path: str) -> bool:
-    with contextlib.suppress(OSError, ValueError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return path.lower().endswith(".py") or bool(re.match(rb"#!.*python", file.readline(256)))
-    return False
-
-
 def imported_names(code: str | bytes) -> set[str]:
     """The dotted names that the code may import. A relative one begins with its dots."""
     try:

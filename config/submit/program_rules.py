@@ -147,7 +147,8 @@ def program(job: JobCursor) -> Executable:
     if "$$(" in name or NODE_PLACEHOLDER in name:
         return Executable(path, True)
     try:
-        return Executable(path, True, job.context.files.program_size(path, name))
+        has_python = bool(job.text("python_environment"))
+        return Executable(path, True, job.context.files.program_size(path, name, has_python=has_python))
     except ValueError as error:
         raise job.fault("executable", str(error)) from None
 

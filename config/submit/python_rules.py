@@ -16,10 +16,11 @@ from ..paths import HERE
 from ..python_sources import read_source
 from ..transfer_names import listed_name
 from . import values
+from .checks import is_python_script
 from .command_words import named_files
 from .file_rules import initial_dir, inputs, transfer_mode
 from .job import JobCursor
-from .local_imports import LocalImports, is_python_script
+from .local_imports import LocalImports
 from .program_rules import PYTHON, program, universe
 
 _COMMAND = "python_environment"

@@ -18,6 +18,7 @@ from ...protocol.rpc.connection import Incoming
 from ...protocol.transfer import receive_files
 from ..core.jobs.attributes import number
 from ..core.jobs.file_servers import JobDisk
+from ..core.platform.isolation import PrivateFolders
 from ..core.platform.pythons import make_venv, programs_folder, python_in
 from ..core.platform.world import Program
 from .job import Hook, JobContext
@@ -25,7 +26,7 @@ from .sandbox.folder import VENV
 from .sandbox.python_trees import Tree
 from .state import CannotStart, StartCalledOff
 
-_FIRST_LINE = re.compile(rb"(?:\xef\xbb\xbf)?#!.*?python[\w.]*(?:[ \t]+(-\w+))?[ \t\r]*$")
+_FIRST_LINE = re.compile(rb"(?:\xef\xbb\xbf)?#!.*?python[\w.]*(?:[ \t]+(-\w+))?(?:\s|$)")
 
 
 class PythonEnvironment(Hook):
@@ -70,6 +71,8 @@ class PythonEnvironment(Hook):
         return None if options is None else [python_in(self._venv), *options, path]
 
     def add_environment(self, program: Program) -> Program:
+        if not program.private and not IS_WINDOWS and self.job.context.world.is_privileged:
+            program.private = PrivateFolders([], self.job.sandbox.path, [])  # No mode would stop root.
         if program.private:
             program.private.named += [self._python, *(tree.path for tree in self._trees)]
             program.private.read_only = [tree.path for tree in self._trees]

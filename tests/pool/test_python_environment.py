@@ -24,7 +24,7 @@ def trees(node):
 
 def test_a_sweep_shares_one_copy_that_no_job_can_spoil_and_a_rerun_keeps_its_versions(user, packages):
     user.write("helper.py", "import greet")
-    script = user.write("fit.py", "#!/absent/venv/bin/python -B\nimport helper, sys\nprint(sys.prefix)")
+    script = user.write("fit.py", "\ufeff#!/absent/python -B\r\nimport helper, sys\r\nprint(sys.prefix)")
     sweep = user.submit(executable=script, count=3, output="out$(Process)", **packages, **SANDBOXED)
     user.finished(sweep)
     ads = user.pool.history(sweep)
@@ -35,8 +35,9 @@ def test_a_sweep_shares_one_copy_that_no_job_can_spoil_and_a_rerun_keeps_its_ver
     assert not any(name.startswith(".") for name in names(user.folder)) and list(tree.rglob("greet.*.pyc"))
 
     uploaded = archive.stat().st_ino
-    job = user.submit(f'greet; chmod u+w {tree}/site/greet.py; echo "1/0" > {tree}/site/greet.py', **packages)
-    user.finished(job)
+    user.run("greet", **packages)
+    (tree / "site/greet.py").chmod(0o644)  # As a job can that has no read-only mount.
+    (tree / "site/greet.py").write_text("1 / 0")
     assert user.read("out") == "hello 1.0\n" and archive.stat().st_ino == uploaded
     user.write("requirements.txt", "greet==2.0\n")
     user.finished(user.pool.rerun(sweep.job_ids[0], all_jobs=True).submitted[0])
@@ -62,6 +63,7 @@ def test_a_job_that_no_python_fits_is_told_so(user, wheels):
     job = user.submit(executable=script, python_environment=script)
     assert "no machine that the jobs may use has a fitting Python" in job.warnings[0]
     until(lambda: "its python_environment needs Python 3." in user.pool.jobs(job)[0].get("WaitReason", ""))
+    user.pool.edit(job, {"Requirements": True})
     assert "for the job's python_environment" in user.node.command("pycondor", "why", job.cluster).stdout
 
 

@@ -9,6 +9,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from tests.pool.conftest import plain_environment, site  # noqa: F401
+from tests.pool.wheels import greet, project
 from tests.system.test_install import ROOT, SHIPPED, run
 from tests.system.windows.harness import Pc, on_windows, why_no_wine
 from tests.system.windows.test_service import install_use_and_remove
@@ -49,8 +50,7 @@ with Pool.temporary() as pool:
     })
     pool.wait(job, timeout_s=120)
     assert pool.history(job)[0]["ExitCode"] == 0 and (work / "copy").read_bytes() == data
-    (work / "requirements.txt").write_text("six")
-    for source, module in (("requirements.txt", "six"), ("current", "msgpack")):
+    for source, module in (("requirements.txt", "greet, mine"), ("current", "msgpack")):
         job = pool.submit({"executable": "python", "arguments": ["-c", f"import {module}"],
             "python_environment": source, "should_transfer_files": "YES"})
         pool.wait(job, timeout_s=300)
@@ -85,6 +85,13 @@ def lowest(requirements, platform):
     return pins
 
 
+def add_packages(work):
+    """For the tour's python_environment. Under Wine, uv trusts no certificate of this machine's."""
+    greet(work, "1.0")
+    project(work / "code", "")
+    (work / "requirements.txt").write_text("--no-index\n--find-links .\n./code\n")
+
+
 def test_on_linux(tmp_path):
     source, work, python = tmp_path / "source", tmp_path / "work", tmp_path / "venv/bin/python"
     source.mkdir()
@@ -95,6 +102,7 @@ def test_on_linux(tmp_path):
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     run(python, "-m", "pip", "install", "--only-binary=:all:", *pins, *TEST_TOOLS)
     run(python, "-m", "pip", "install", "--no-build-isolation", source)
+    add_packages(work)
     assert run(python, "-c", TOUR, *pins, cwd=work) == "all is well\n"
     pytest_words = "-m", "pytest", "-q", "--no-skips", "-p", "no:cacheprovider"
     run(python, *pytest_words, *UNIT_TESTS, cwd=ROOT, env=os.environ | {"PYCONDOR_TEST_EFFORT": "5"})
@@ -122,6 +130,7 @@ def pc(site, windows_libraries):  # noqa: F811
 
 def test_a_pool_on_windows(pc, windows_libraries, tmp_path):
     (tmp_path / "tour.py").write_text(TOUR)
+    add_packages(tmp_path)
     result = pc.python("tour.py", *windows_libraries[1], cwd=tmp_path, timeout=600)
     assert (result.returncode, result.stdout) == (0, "all is well\n"), result.stderr
 

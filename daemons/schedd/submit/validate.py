@@ -6,18 +6,20 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ....classad import ClassAd
+from ....classad import ClassAd, ClassAdSyntaxError
 from ....classad.dags import DAG_FILE
 from ....classad.endings import RERUN_OF, RERUN_OF_CLUSTER
 from ....classad.job_attributes import INITIAL, RECORDED
 from ....classad.matching import closure
 from ....classad.parallel import FAILED_NODES, FURTHER_GROUPS, MPI, NODE_NUMBER, NODES, is_parallel
+from ....classad.python_environment import with_python_clause
 from ....classad.sharing import factored, inherit_all, without
 from ....classad.vocabulary import (
     AFTER,
     AFTER_ANY,
     AWAITED,
     NOT_WAITING,
+    PYTHON_ARCHIVES,
     PYTHON_BUILT,
     PYTHON_ENVIRONMENT,
     PYTHON_MODULES,
@@ -231,6 +233,11 @@ def objection_to_edit(job: ClassAd, attributes: ClassAd) -> str | None:
     for resource, mark in STATED_REQUESTS.items():
         if f"Request{resource}" in attributes:
             attributes.setdefault(mark, True)
+    if "Requirements" in attributes and isinstance(job.get(PYTHON_ARCHIVES), str):
+        try:  # An older machine would run the job without its packages.
+            attributes["Requirements"] = with_python_clause(attributes["Requirements"])
+        except ClassAdSyntaxError as error:
+            return f"not edited, because its Requirements would be too complex ({error})"
     edited = ClassAd(attributes, parent=job)
     try:
         attributes.update(_settled_log(edited))

@@ -19,6 +19,7 @@ from pycondor.classad.vocabulary import AdType
 from pycondor.client.host.bundles import read_bundle
 from pycondor.config.version import VERSION
 from tests.pool.harness import until
+from tests.pool.wheels import greet
 from tests.system.networks.lab import Lab
 from tests.system.windows.harness import Pc, on_windows
 from tests.system.windows.test_service import NEVER_YIELDS
@@ -139,6 +140,11 @@ def test_the_bundle_as_it_is_built_runs_jobs_on_a_pc_with_no_network(lab, bundle
     (work / "job.sub").write_text("executable = job.py\noutput = out\nerror = err\nqueue\n")
     pc.run(f"{FOLDER}\\bin\\pycondor.exe", "run", "job.sub", cwd=work)
     assert (work / "out").read_text().startswith(f"{FOLDER}\\versions\\{VERSION}-")
+    greet(work, "1.0")
+    (work / "requirements.txt").write_text("--no-index\n--find-links .\ngreet\n")
+    (work / "job.py").write_text("import sqlite3, ssl, greet; greet.main()")
+    pc.run(f"{FOLDER}\\bin\\pycondor.exe", "run", "python_environment=requirements.txt", "job.sub", cwd=work)
+    assert (work / "out").read_text() == "hello 1.0\n", (work / "err").read_text()
     assert "--join" in pc.run(f"{FOLDER}\\bin\\pycondor-master.exe", "--help")
 
     assert "is uninstalled" in pc.run("cmd", "/c", f"{FOLDER}\\uninstall.cmd")
