@@ -12,6 +12,7 @@ from ..classad.wire import to_wire
 from ..config import Config, knobs
 from ..config.submit import Submission, SubmitDescription, complete_job_ad
 from ..config.submit.python_values import Supply
+from . import _caller
 from ._results import Submitted
 
 if TYPE_CHECKING:
@@ -176,7 +177,8 @@ class Description:
         options = DagOptions(
             os.fspath(path), force, settings={k: v for k, v in given.items() if v is not None}
         )
-        return cls._of_dag(options, _folder(cwd), list(_lines(append)), {PYTHON_VARIABLE: sys.executable}, [])
+        variables = {} if _caller.is_command else {PYTHON_VARIABLE: sys.executable}
+        return cls._of_dag(options, _folder(cwd), list(_lines(append)), variables, [])
 
     @classmethod
     def _of_dag(

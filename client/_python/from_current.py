@@ -17,7 +17,6 @@ from packaging.version import InvalidVersion, Version
 from ...classad.python_environment import Target
 from ...config.errors import SubmitError
 from ...protocol.formats.python_archive import SITE
-from .from_file import archive_of, constraints
 from .installed import Distribution, Files, distributions_in, entries_of, files_of, files_under
 from .local_projects import (
     build_inputs,
@@ -29,7 +28,7 @@ from .local_projects import (
 )
 from .machines import Platform, own_platform
 from .recipe import Built
-from .resolver import Resolver
+from .resolver import Resolver, constraints
 from .store import Entries, Store, key_of
 
 _PLACE = "python_environment = current"
@@ -94,12 +93,6 @@ class FromCurrent:
         editable = [each for each in copied if each.is_editable]
         left_out = [each for each in self._distributions if each not in copied or each in editable]
 
-        def installed_entries() -> Entries:
-            files = self._site_files(left_out)
-            for each in (each for each in copied if each not in editable):
-                files |= each.other_files(is_for_windows=is_for_windows)
-            return entries_of(files, version)
-
         own = files_of(editable, is_for_windows=is_for_windows)
         own = {name: path for name, path in own.items() if name.count("/") > 1 or not name.startswith(SITE)}
         own |= module_files(self._own_modules(editable))
@@ -107,15 +100,22 @@ class FromCurrent:
         if own:
             key = key_of(self.key, is_for_windows, self.stamp(record))
             archives.append(self._store.archive(key, partial(entries_of, own)))
-        key = key_of(self.key, is_for_windows, [each.info for each in left_out])
-        archives.append(self._store.archive(key, installed_entries))
-        glibc = max((each.glibc for each in copied), default=0)
-        packages = [f"{each.name}=={each.version}" for each in copied]
         with self._store.work_folder() as work:
-            if fetched := self._fetch(copied, platform, version, work):
-                archives.append(archive_of(self._store, fetched, platform))
-                glibc = max(glibc, *(each.glibc for each in fetched))
-                packages += [f"{each.name}=={each.version}" for each in fetched]
+            fetched = self._fetch(copied, platform, version, work)
+
+            def installed_entries() -> Entries:
+                """In one archive, as two distributions may share a package or each other's libraries."""
+                files = self._site_files(left_out)
+                for each in (each for each in copied if each not in editable):
+                    files |= each.other_files(is_for_windows=is_for_windows)
+                return entries_of(files | files_of(fetched, is_for_windows=is_for_windows), version)
+
+            contents = [each.info for each in left_out], [each.stable_record for each in fetched]
+            archives.append(
+                self._store.archive(key_of(self.key, is_for_windows, contents), installed_entries)
+            )
+            glibc = max((each.glibc for each in (*copied, *fetched)), default=0)
+        packages = [f"{each.name}=={each.version}" for each in (*copied, *fetched)]
         return Built(Target(platform.opsys, platform.arch, version, glibc, tuple(archives)), packages)
 
     @cached_property

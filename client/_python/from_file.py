@@ -18,7 +18,7 @@ from .installed import Distribution, distributions_in, entries_of, files_of
 from .local_projects import build_inputs, is_project, stamps_of
 from .machines import OWN_VERSION, Platform
 from .recipe import Built
-from .resolver import Resolver, Unresolved
+from .resolver import Resolver, Unresolved, constraints
 from .store import Entries, Store, key_of
 
 _INCLUDE = r"""\s*(?:-[rc]|--requirement|--constraint)[ =]*["']?(.+?)["']?(?:\s+#.*|\s*)"""
@@ -64,7 +64,7 @@ class FromFile:
             own = [each for each in found if each.local_path and not os.path.isfile(each.local_path)]
             others = [each for each in found if each not in own]
             layers = [layer for layer in (own, others) if layer] or [[]]
-            archives = tuple(archive_of(self._store, layer, platform) for layer in layers)
+            archives = tuple(_archive_of(self._store, layer, platform) for layer in layers)
             glibc = max((each.glibc for each in found), default=0)
         record.setdefault("pins", {}).update(
             {each.name: each.version for each in found if not each.local_path}
@@ -116,29 +116,15 @@ class FromFile:
         return ["-r", str(work / "pylock.toml")]
 
 
-def constraints(path: Path, pins: Mapping[str, str]) -> list[str]:
-    """Writes a file, and gives the words that hold uv to these versions."""
-    path.write_text("".join(f"{name}=={version}\n" for name, version in pins.items()), "utf-8")
-    return ["-c", path.as_uri()]  # uv would split a path at its blanks.
-
-
-def archive_of(store: Store, distributions: list[Distribution], platform: Platform) -> str:
+def _archive_of(store: Store, distributions: list[Distribution], platform: Platform) -> str:
     """For what uv has just installed, whose RECORD files have the hash of every other."""
     is_for_windows = platform.opsys == "WINDOWS"
 
     def entries() -> Entries:
         files = files_of(distributions, is_for_windows=is_for_windows)
-        return entries_of(files | {f"site/{each.info}/RECORD": _record(each) for each in distributions})
+        return entries_of(files | {f"site/{each.info}/RECORD": each.stable_record for each in distributions})
 
-    return store.archive(key_of(is_for_windows, list(map(_record, distributions))), entries)
-
-
-def _record(distribution: Distribution) -> bytes:
-    """Without the lines that differ from one install to the next."""
-    lines = distribution.text("RECORD").splitlines(keepends=True)
-    return "".join(
-        sorted(each for each in lines if not re.search(r"/(uv_\w+|direct_url)\.json,", each))
-    ).encode()
+    return store.archive(key_of(is_for_windows, [each.stable_record for each in distributions]), entries)
 
 
 def _is_plain(path: str) -> bool:

@@ -54,6 +54,14 @@ class Distribution:
         names = [name for name in os.listdir(self.site) if name in tops or name.partition(".")[0] in tops]
         return [each for name in names for each in files_under(os.path.join(self.site, name), name)]
 
+    @property
+    def stable_record(self) -> bytes:
+        """Its RECORD, without the lines that differ from one install to the next."""
+        lines = self.text("RECORD").splitlines(keepends=True)
+        return "".join(
+            sorted(each for each in lines if not any(f"/{name}," in each for name in _NOT_SENT))
+        ).encode()
+
     @cached_property
     def _origin(self) -> dict[str, object]:
         with contextlib.suppress(ValueError, TypeError):

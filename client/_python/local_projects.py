@@ -32,7 +32,7 @@ def stamps_of(paths: Iterable[str]) -> list[object]:
     for path in sorted(paths):
         with contextlib.suppress(OSError):
             status = os.stat(path)
-            stamps.append((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+            stamps.append((path, status.st_size, status.st_mtime_ns))
     return stamps
 
 

@@ -107,6 +107,12 @@ class Resolver:
         raise Unresolved(reason)
 
 
+def constraints(path: Path, pins: Mapping[str, str]) -> list[str]:
+    """Writes a file, and gives the words that hold uv to these versions."""
+    path.write_text("".join(f"{name}=={version}\n" for name, version in pins.items()), "utf-8")
+    return ["-c", path.as_uri()]  # uv would split a path at its blanks.
+
+
 def _sites(prefix: Path) -> list[str]:
     found = [*prefix.glob("[Ll]ib*/site-packages"), *prefix.glob("lib*/python*/site-packages")]
     return sorted({os.path.realpath(each) for each in found})

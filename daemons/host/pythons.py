@@ -7,12 +7,10 @@ import stat
 import sys
 from collections.abc import Iterator
 
-from ..core.platform.pythons import version_of
+from ..core.platform.pythons import programs_at, version_of
 
 if sys.platform == "win32":
     import winreg
-
-    _NAMES = "python.exe"
 
     def _usual_folders() -> Iterator[str]:
         """Those that installers have registered, which is where the `py` launcher looks."""
@@ -28,7 +26,6 @@ if sys.platform == "win32":
         return not os.path.normcase(program).startswith(os.path.normcase(profiles) + os.sep)
 
 else:
-    _NAMES = "python3*"
 
     def _usual_folders() -> Iterator[str]:
         yield from ("/usr/local/bin", "/usr/bin", *sorted(glob.glob("/opt/*/bin")))
@@ -41,15 +38,10 @@ else:
 def find_pythons(chosen: list[str], *, is_shared: bool) -> dict[str, str]:
     """Gives each one's version by its real path, the preferred first. `chosen` are programs or folders."""
     own = getattr(sys, "_base_executable", sys.executable)
+    places = dict.fromkeys([*chosen, own, *_usual_folders(), *os.get_exec_path()])
     found = {}
-    for place in dict.fromkeys([*chosen, own, *_usual_folders(), *os.get_exec_path()]):
-        inside = (
-            os.path.join(glob.escape(place), *each, _NAMES) for each in ([], ["bin"] * (place in chosen))
-        )
-        for path in [place, *sorted(path for each in inside for path in glob.glob(each))]:
-            with contextlib.suppress(OSError):
-                program = os.path.realpath(path)
-                if os.path.isabs(path) and program not in found and (version := version_of(program)):
-                    found[program] = version
-    with_access = (each for each in found if not is_shared or _is_open_to_all(each))
-    return {program: found[program] for program in with_access}
+    for program in dict.fromkeys(each for place in places for each in programs_at(place)):
+        with contextlib.suppress(OSError):
+            if (version := version_of(program)) and (not is_shared or _is_open_to_all(program)):
+                found[program] = version
+    return found

@@ -2,15 +2,17 @@
 
 import contextlib
 import random
+import sys
 
 import pytest
 
 from pycondor.classad import ClassAd, Expr
 from pycondor.classad.python_environment import Target, parse_targets, titles_in
-from pycondor.client import Description
+from pycondor.client import Description, _caller
 from pycondor.client._description import ExpansionInputs
 from pycondor.config import load_config
 from pycondor.config.errors import SourceError
+from pycondor.config.job_text import job_environment
 from pycondor.config.python_sources import Kind, read_source, script_metadata
 from pycondor.config.submit.local_imports import imported_names
 from pycondor.protocol.transfer.job_files import JobFiles
@@ -155,3 +157,16 @@ def test_damaged_text_gives_a_result_or_the_readers_own_error():
             for target in (read := parse_targets(mutated(rng, text))):
                 assert not target.suits(ClassAd()) and all(len(each) == 64 for each in target.archives)
             assert parse_targets(",".join(map(str, read))) == read
+
+
+@pytest.mark.parametrize("is_command", [False, True])
+def test_a_dag_is_told_which_environment_is_current(tmp_path, monkeypatch, is_command):
+    monkeypatch.setattr(_caller, "is_command", is_command)
+    monkeypatch.setenv("VIRTUAL_ENV", "/my/venv")
+    monkeypatch.setenv("PIP_INDEX_URL", "https://me:hunter2@index.test")
+    (tmp_path / "flow.dag").write_text("JOB A a.sub NOOP\n")
+    config = load_config(environ={"PYCONDOR_HOME": str(tmp_path / "home")})
+    dag = Description.from_dag("flow.dag", cwd=tmp_path)._expand(ExpansionInputs(config, 1, "me", True))
+    variables = job_environment(dag.jobs[0])
+    assert (variables["VIRTUAL_ENV"], variables["PIP_INDEX_URL"]) == ("/my/venv", "https://index.test")
+    assert variables.get("_PYCONDOR_PYTHON") == (None if is_command else sys.executable)

@@ -1,5 +1,6 @@
 """The Pythons that jobs can have, and the virtual environment that a job gets around one of them."""
 
+import glob
 import os
 import re
 import shutil
@@ -23,6 +24,17 @@ def version_of(program: str) -> str | None:
         is_whole = os.access(program, os.X_OK) and any(map(os.path.isfile, libraries))
         found = re.findall(r"^python3\.(\d+)$", name) if is_whole else []
     return f"3.{found[0]}" if found and int(found[0]) >= _OLDEST else None
+
+
+def programs_at(place: str) -> list[str]:
+    """The real paths of what may be Pythons: a program, or those in a folder or in its `bin`."""
+    names, folder = "python.exe" if IS_WINDOWS else "python3*", glob.escape(place)
+    inside = sorted(
+        path
+        for each in (folder, os.path.join(folder, "bin"))
+        for path in glob.glob(os.path.join(each, names))
+    )
+    return list(map(os.path.realpath, [place, *inside])) if os.path.isabs(place) else []
 
 
 def programs_folder(venv: str) -> str:

@@ -13,6 +13,7 @@ from functools import partial
 from ....classad.python_environment import GLIBC, PROGRAMS, VERSIONS
 from ....config import knobs
 from ....config.host import glibc_version
+from ...core.platform.pythons import programs_at
 from ...core.runtime.context import Context
 from ...core.runtime.run_program import output_of
 
@@ -43,15 +44,27 @@ class Pythons:
             self._watching.cancel()
         self._works = {os.path.realpath(getattr(sys, "_base_executable", sys.executable)): True}
         found = self._find()
+        for place in [] if self._is_off() else self._chosen():
+            if found.keys().isdisjoint(programs_at(place)):
+                self._context.log.warning(
+                    "PYTHON_INTERPRETERS lists %s, where jobs could run no CPython 3.8 or later. Give the "
+                    "full path of one that every account can reach",
+                    place,
+                )
         self._programs = self._choose(found)
         self._watching = self._context.spawn(self._watch(found), "pythons") if found else None
 
+    def _chosen(self) -> list[str]:
+        listed = self._context.config[knobs.PYTHON_INTERPRETERS].split(",")
+        return [each.strip() for each in listed if each.strip()]
+
+    def _is_off(self) -> bool:
+        return self._context.config[knobs.PYTHON_INTERPRETERS].lower() == "false"
+
     def _find(self) -> dict[str, str]:
-        context, listed = self._context, self._context.config[knobs.PYTHON_INTERPRETERS]
-        if listed.lower() == "false":
+        if self._is_off():
             return {}
-        chosen = [each.strip() for each in listed.split(",") if each.strip()]
-        return context.world.find_pythons(chosen, is_shared=context.is_shared)
+        return self._context.world.find_pythons(self._chosen(), is_shared=self._context.is_shared)
 
     def _choose(self, found: dict[str, str]) -> dict[str, str]:
         working = (each for each in found if self._works.get(each, True))
