@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from ...classad import ClassAd
 from ...classad.printing import format_value
+from ...classad.python_environment import CURRENT, VERSIONS
 from ...classad.vocabulary import JobId, Universe
 from ...config import knobs
 from ...config.errors import SubmitError
@@ -28,6 +29,7 @@ _REFUSED_COMMANDS = {
     "a call cannot go on from a checkpoint": "checkpoint_exit_code checkpoint_interval",
 }
 _UNIVERSES = (Universe.VANILLA, Universe.LOCAL, Universe.SCHEDULER)
+_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"  # Pickled code needs the same.
 _LOCALE_VARIABLES = "LANG, LC_*, TZ"
 # What it takes to start the same interpreter.
 _INTERPRETER_VARIABLES = f"PATH, LD_LIBRARY_PATH, PYTHON*, VIRTUAL_ENV, CONDA_PREFIX, {_LOCALE_VARIABLES}"
@@ -89,7 +91,11 @@ class WorkerJobs:
     def _submit(self, count: int, name: str) -> int:
         python, needs = self._own_python(), list(self._needs)
         if not self.has_own_python and "executable" not in self._given:
-            python |= {"executable": "python", "python_environment": "current", "getenv": _PORTABLE_VARIABLES}
+            python |= {
+                "executable": f"python{_VERSION}",
+                "python_environment": CURRENT,
+                "getenv": _PORTABLE_VARIABLES,
+            }
         elif self.has_own_python and self._has_sharing_machines:
             needs.append(f"TARGET.FileSystemDomain == {format_value(self._config[knobs.FILESYSTEM_DOMAIN])}")
         if given := self._given.get("requirements"):
@@ -123,12 +129,12 @@ class WorkerJobs:
         if not node.has_role or job.get("ShouldTransferFiles") == "NO":
             return True
         sharing = fitting = 0
-        attributes = ["Cpus", "FileSystemDomain", "PythonVersions"]
+        attributes = ["Cpus", "FileSystemDomain", VERSIONS]
         with suppress(PoolError):  # The manager is away.
             for slot in self._pool.ads(attributes=attributes):
                 domain, cores = str(slot.get("FileSystemDomain")), slot.get("Cpus", 0)
                 sharing += cores * (domain.lower() == self._config[knobs.FILESYSTEM_DOMAIN].lower())
-                fitting += cores * ("{}.{}".format(*sys.version_info) in slot.get("PythonVersions", ()))
+                fitting += cores * (_VERSION in slot.get(VERSIONS, ()))
         self._has_sharing_machines = sharing > 0
         return sharing >= max(1, fitting)
 
