@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import venv
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,6 +19,21 @@ from tests.pool.wheels import greet, project, use_only, wheel
 from tests.system.networks.lab import Lab, output
 
 EXAMPLE = Path(__file__).resolve().parents[3] / "examples/python-env"
+EXECUTOR_SCRIPT = """
+import os, pathlib, site, sys
+site.addsitedir({site!r})  # For pycondor, so that the environment itself can be small.
+import greet, helper
+from pycondor.client import PoolExecutor
+
+def work(n, data):
+    import later
+    pathlib.Path(f"result{{n}}").write_text(str(len(data)))
+    return helper.twice(n) + later.ONE, greet.VERSION, os.path.exists({hidden!r})
+
+with PoolExecutor(max_workers=2) as executor:
+    print(*executor.map(work, range(2), [bytes(300_000)] * 2), open("result1").read())
+PoolExecutor().submit(print, "at the end")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +70,14 @@ def trees(pool):
     return list(pool.worker.home.glob("execute/user_*/cache_*.tree"))
 
 
+def small_environment(pool, user, *wanted):
+    greet(pool.wheels, "1.0")
+    venv.create(prefix := user.folder / "venv", symlinks=True)
+    install = [find_uv_bin(), "pip", "install", "-q", "--no-index", "-f", pool.wheels, "-p", prefix]
+    subprocess.run([*install, *wanted], check=True)
+    return prefix
+
+
 def test_a_numpy_sweep_needs_no_set_up_on_the_worker(pool, user):
     shutil.copytree(EXAMPLE, user.folder, dirs_exist_ok=True)
     output(pool.laptop, "run", "eigen.sub", cwd=user.folder)
@@ -66,10 +90,7 @@ def test_a_numpy_sweep_needs_no_set_up_on_the_worker(pool, user):
 
 
 def test_the_activated_environment_and_local_modules_follow_a_command(pool, user):
-    greet(pool.wheels, "1.0")
-    venv.create(prefix := user.folder / "venv", symlinks=True)
-    install = [find_uv_bin(), "pip", "install", "-q", "--no-index", "-f", pool.wheels, "-p", prefix]
-    subprocess.run([*install, "-e", project(user.folder / "code", "WORD = 'editable'")], check=True)
+    prefix = small_environment(pool, user, "-e", project(user.folder / "code", "WORD = 'editable'"))
     user.write("helper/__init__.py"), user.write("helper/table.txt", "data")
     user.write(
         "fit.py",
@@ -84,6 +105,17 @@ def test_the_activated_environment_and_local_modules_follow_a_command(pool, user
             pool.laptop, "run", "python_environment=current", "--", "python", "fit.py", cwd=user.folder
         )
     assert said == "editable data\nEROFS\n"
+
+
+def test_an_executor_on_a_laptop_needs_no_settings(pool, user):
+    prefix = small_environment(pool, user, "greet")
+    user.write("helper.py", "def twice(n): return 2 * n"), user.write("later.py", "ONE = 1")
+    text = EXECUTOR_SCRIPT.format(site=sysconfig.get_path("purelib"), hidden=str(user.folder))
+    words = [*pool.laptop.prefix, prefix / "bin/python", user.write("script.py", text)]
+    environment = os.environ | {"PYCONDOR_HOME": str(pool.laptop.home)}
+    done = subprocess.run(words, env=environment, cwd=user.folder, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("(1, '1.0', False) (3, '1.0', False) 300000\nat the end\n", "")
+    assert user.pool.jobs() == []
 
 
 def test_the_quota_and_the_cache_drop_only_what_no_job_needs(pool, user):

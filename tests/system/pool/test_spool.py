@@ -15,8 +15,6 @@ from pycondor.client import (
     ConnectionLostError,
     Description,
     Pool,
-    PoolError,
-    PoolExecutor,
     RefusedError,
     SubmitError,
     htcondor2,
@@ -193,8 +191,6 @@ def test_what_cannot_be_spooled_is_refused_with_the_remedy(pool, user):
     ]:
         with pytest.raises((RefusedError, SubmitError), match=cause):
             user.submit("true", **commands)
-    with pytest.raises(PoolError, match="on a submit node"):
-        PoolExecutor(user.pool)
     assert user.pool.jobs() == []
 
 

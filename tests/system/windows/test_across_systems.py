@@ -7,6 +7,7 @@ import pytest
 
 from pycondor.classad import Expr
 from pycondor.classad.vocabulary import HoldCode
+from pycondor.client import PoolExecutor
 from tests.pool.harness import names, until
 from tests.pool.site import ON_FREE_PORTS
 from tests.pool.wheels import small_index
@@ -66,6 +67,10 @@ def test_a_linux_submit_node_with_a_windows_worker(site):
             "subprocess.run('greet', shell=True)\nsubprocess.run([sys.executable, '-m', 'greet'])\n",
         )
         ad = user.run(executable=script, python_environment=user.folder / "requirements.txt", **ON_WINDOWS)
+        wanted = {"python_environment": user.folder / "requirements.txt", **ON_WINDOWS}
+        with PoolExecutor(user.pool, **wanted) as executor:
+            future = executor.submit(lambda data: (__import__("fast").PLATFORM, len(data)), bytes(200_000))
+            assert future.result(PATIENCE_S) == ("win_amd64", 200_000)
     assert user.read("out").split() == ["win_amd64", "near", "hello", "2.0", "hello", "2.0"], user.read("err")
     assert ad["PythonArchives"].startswith("WINDOWS/X86_64/3.11/0/") and "," not in ad["PythonArchives"]
 
