@@ -66,7 +66,7 @@ class WindowsPrograms:
         return descriptor
 
     def find(self, name: str, environment: dict[str, str]) -> str | None:
-        endings = ("",) if os.path.splitext(name)[1] else (".exe", ".com", *_BATCH)
+        endings = ("",) * bool(os.path.splitext(name)[1]) + (".exe", ".com", *_BATCH)  # As in python3.11.exe.
         return next(filter(None, (_on_path(name + ending, environment) for ending in endings)), None)
 
     def search_path(self, environment: dict[str, str]) -> list[str]:

@@ -300,6 +300,7 @@ def test_a_machine_that_cannot_confine_takes_no_job_of_others_and_says_why(lab):
         config.write("UNCONFINED_USERS = user2@CM\n")
     old.start()
     lab.user2.pool.wait(job, timeout_s=PATIENCE_S)
+    old.stop()
 
 
 def test_a_confined_job_has_its_python_environment_and_cannot_change_it(lab, monkeypatch):

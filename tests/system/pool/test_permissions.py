@@ -71,6 +71,7 @@ ALLOWED = {
         **dict.fromkeys(("ReserveCluster", "SubmitJobs", "ActOnJobs", "EditJobs", "PeekJob"), SUBMITTERS),
         **dict.fromkeys(("SpoolJobs", "FetchOutputs", "FetchEvents", "VisitJob", "FollowDag"), SUBMITTERS),
         **dict.fromkeys(("AwaitSlot", "StoreCredential", "DeleteCredential", "QueryCredentials"), SUBMITTERS),
+        **dict.fromkeys(("FollowWorkers", "OfferArchives", "UploadArchive"), SUBMITTERS),
         **dict.fromkeys(("ListDemand", "OfferSlot", "ExplainWaits"), frozenset({"manager"})),
         **dict.fromkeys(("OfferSlots", "YieldClaims"), frozenset({"manager"})),
         **dict.fromkeys(
@@ -93,6 +94,7 @@ for commands in ALLOWED.values():
     commands["AskAccess"] = MEMBERS  # It tells a caller only of its own access.
 # Between shadows and starters, which take no ticket at all.
 FOR_STARTERS = {"Attach", "ReadExcerpt", "RunVisit", "TakeCue", "AskQuestion", "AskCache", "NoteFileWait"}
+FOR_STARTERS |= {"FetchArchive"}
 NAMES = {Service.MASTER: "execute", Service.SCHEDD: "submit", Service.STARTD: "execute"}
 
 
