@@ -67,7 +67,21 @@ class LocalImports:
                 new = {_absolute(each, package) for each in imported_names(_read(path))} - seen
                 seen |= new
                 pending += new
-        return found
+        return {part: place for name, path in found.items() for part, place in _unhidden(name, path).items()}
+
+
+def _unhidden(name: str, path: str, above: tuple[str, ...] = ()) -> dict[str, str]:
+    """A module or a package or, if it has hidden files such as .git or a .env with passwords, its others."""
+    if not os.path.isdir(path) or (real := os.path.realpath(path)) in above:
+        return {name: path}
+    try:
+        entries = {f"{name}/{each}": os.path.join(path, each) for each in os.listdir(path)}
+    except OSError:  # Its transfer will report that.
+        return {name: path}
+    parts: dict[str, str] = {}
+    for inner, place in entries.items():
+        parts |= {} if "/." in inner else _unhidden(inner, place, (*above, real))
+    return {name: path} if parts == entries else parts
 
 
 def _locate(folder: str, parts: list[str]) -> str | None:
@@ -94,7 +108,8 @@ def _absolute(name: str, package: list[str]) -> str:
 def _python_files(path: str) -> Iterator[str]:
     if path.endswith(".py"):
         yield path
-    for parent, _, names in os.walk(path):
+    for parent, folders, names in os.walk(path):
+        folders[:] = [each for each in folders if not each.startswith(".")]
         yield from (os.path.join(parent, name) for name in names if name.endswith(".py"))
 
 

@@ -82,7 +82,8 @@ def modules(job: JobCursor) -> dict[str, Any]:
         found |= {beside + module: place for module, place in imports.of_script(path).items()}
     for name in (name for name in found if not name.isprintable()):
         raise job.fault(_COMMAND, f"the module {shown(name)} cannot be sent under that name. Rename it.")
-    pairs = [[path, name] for name, path in sorted(found.items()) if name not in listed]
+    folders = tuple(f"{name}/" for name in listed)
+    pairs = [[path, name] for name, path in sorted(found.items()) if not f"{name}/".startswith(folders)]
     return {PYTHON_MODULES: pairs} if pairs else {}
 
 

@@ -78,6 +78,13 @@ def test_a_scripts_imports_arrive_beside_it_and_nothing_else_does(job):
     assert "PythonModules" not in job({}, executable="src/fit.py", should_transfer_files="NO")
 
 
+def test_a_packages_hidden_files_stay_at_home(job):
+    names = ("pack/__init__.py", "pack/.git/config", "pack/data/a.csv", "pack/sub/.env", "pack/sub/b.py")
+    ad = job(dict.fromkeys(names, "") | {"fit.py": "import pack"}, executable="fit.py")
+    assert sent(ad) == ["fit.py", "pack/__init__.py", "pack/data", "pack/sub/b.py"]
+    assert sent(job({}, executable="fit.py", transfer_input_files="pack")) == ["fit.py", "pack"]
+
+
 def test_a_python_that_is_named_by_its_path_is_the_environments(job):
     ad = job({}, executable="/home/me/venv/bin/python3.12")
     assert (ad["Cmd"], ad["TransferExecutable"]) == ("python3.12", False)
