@@ -4,7 +4,11 @@ import re
 from collections.abc import Mapping
 
 _PREFIXES = ("PIP_", "UV_")
-_OTHERS = ("VIRTUAL_ENV", "CONDA_PREFIX", "SSL_CERT_FILE", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+_OTHERS = (
+    *("VIRTUAL_ENV", "CONDA_PREFIX", "SSL_CERT_FILE", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
+    # These lead to pip's and uv's settings. Without them, a public index would stand in for a private one.
+    *("XDG_CONFIG_HOME", "XDG_CONFIG_DIRS", "NETRC"),
+)
 
 
 def without_credentials(variables: Mapping[str, str]) -> dict[str, str]:

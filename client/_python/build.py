@@ -35,10 +35,10 @@ class Builder:
         # The first target sets the versions for all, so it is the one that fewest releases support.
         fitting.sort(key=lambda each: (version_numbers(each.versions[0]), each.platform.glibc or 999))
         with self._store.record(self._recipe.key) as record:
-            stamp = self._recipe.stamp(record)
-            if record.get("stamp") != stamp:
-                record["targets"] = {}
-            local, has_pins = dict(record.get("local", {})), bool(record.get("pins"))
+            # Taken before the build, it also shows an edit that is made during the build.
+            if record.get("stamp") != (stamp := self._recipe.stamp(record)):
+                record |= {"stamp": stamp, "targets": {}}
+            has_pins = bool(record.get("pins"))
             built, failures = self._cover(fitting, record)
             if not built and has_pins:  # An edit, or other machines, may call for other versions.
                 record |= {"targets": {}, "pins": {}}
@@ -47,8 +47,6 @@ class Builder:
                 title, reason = next(iter(failures.items()))
                 message = f"its packages cannot be had for {title}, so nothing was queued."
                 raise SubmitError(self._recipe.place, f"{message} {self._recipe.remedy}\n{reason}")
-            # The earlier stamp also shows an edit that was made during the build.
-            record["stamp"] = stamp if local == record.get("local", {}) else self._recipe.stamp(record)
         for title, reason in failures.items():
             self.warnings.append(
                 f"{self._recipe.place}: the jobs will not use the machines with {title}, "

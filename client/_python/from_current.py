@@ -40,7 +40,6 @@ sites = [each for each in sys.path if each.endswith(endings)]
 sys.stdout.buffer.write(("\\0" + "\\0".join([kind, "%d.%d" % sys.version_info[:2], sys.prefix] + sites))
     .encode("utf-8", "surrogateescape"))
 """
-_WHEEL_INSTALLERS = ("pip", "uv", "poetry", "pdm", "hatch")  # Others link to libraries outside the package.
 _OF_THE_VENV = ("_virtualenv.py", "_virtualenv.pth", "_pycondor.pth")
 
 
@@ -166,8 +165,8 @@ class FromCurrent:
             name = canonicalize_name(need.name)
             if name in others or (name not in have and need.marker and not is_same_system):
                 lines.append(f"{name} ; {need.marker}" if need.marker else name)
-        local = {name: each.local_path for name, each in others.items() if os.path.isdir(each.local_path)}
-        lines += [f"{name} @ {Path(path).as_uri()}" for name, path in local.items()]
+        # An index may have another package of that name and version.
+        lines += [f"{name} @ {each.source_url}" for name, each in others.items() if each.source_url]
         if not lines:
             return []
         (work / "wanted.txt").write_text("\n".join(lines), "utf-8")
@@ -175,9 +174,9 @@ class FromCurrent:
             each.name: each.version for each in reversed(self._distributions) if _is_version(each.version)
         }
         words = ["-r", str(work / "wanted.txt"), *constraints(work / "pins.txt", pins)]
-        words += [f"--reinstall-package={name}" for name in local]
+        words += [f"--reinstall-package={name}" for name, each in others.items() if each.local_path]
         resolver = Resolver(_PLACE, str(work), self._environ, self._prefix, "")
-        found = distributions_in(resolver.install(words, platform, version, work / "prefix"))
+        found = resolver.install(words, platform, version, work / "prefix")
         return [each for each in found if each.name not in have]
 
 
@@ -186,8 +185,8 @@ def _can_be_copied(distribution: Distribution, platform: Platform) -> bool:
         return False
     if not distribution.platforms:
         return True
-    is_from_a_wheel = distribution.text("INSTALLER").lower().startswith(_WHEEL_INSTALLERS)
-    return is_from_a_wheel and platform[:2] == own_platform()[:2] and distribution.glibc <= platform.glibc
+    is_same_system = platform[:2] == own_platform()[:2]
+    return distribution.is_from_a_wheel and is_same_system and distribution.glibc <= platform.glibc
 
 
 def _requirements(distribution: Distribution) -> list[Requirement]:

@@ -14,15 +14,15 @@ from ...classad.python_environment import Target
 from ...config.errors import SubmitError
 from ...config.python_sources import Kind, read_source, script_metadata
 from ...config.reading import decode_lines, read_file
-from .installed import Distribution, distributions_in, entries_of, files_of
-from .local_projects import build_inputs, is_project, stamps_of
+from .installed import Distribution, entries_of, files_of
+from .local_projects import build_inputs, is_project, names_in_wheel, stamps_of
 from .machines import OWN_VERSION, Platform
 from .recipe import Built
 from .resolver import Resolver, Unresolved, constraints
 from .store import Entries, Store, key_of
 
 _INCLUDE = r"""\s*(?:-[rc]|--requirement|--constraint)[ =]*["']?(.+?)["']?(?:\s+#.*|\s*)"""
-_RELATIVE_PATH = r"(?m)^\s*(?:-e[ =]*|--editable[ =]+)?(\.[^\s\[;#]*)"
+_RELATIVE_PATH = r"(?m)^\s*(?:-e[ =]*|--editable[ =]+)?((?:\.|\w[\w.-]*/)[^\s\[;#]*)"
 _PATH_IN_TOML = r'(\bpath = )("(?:[^"\\]|\\.)*")'
 
 
@@ -35,22 +35,26 @@ class FromFile:
         source = self._source = read_source(path, "python_environment")
         files = {path: source.lines}
         if source.kind is Kind.REQUIREMENTS:
-            _add_included(files, path)
+            _add_included(files, path, environ)
         elif source.kind is Kind.SCRIPT:
             files[path] = list(filter(None, script_metadata(source.lines, path)))
         text = "\n".join(line for lines in files.values() for line in lines)
         self._folder = _base_folder(path, text) if source.kind is Kind.REQUIREMENTS else os.path.dirname(path)
-        prefix = environ.get("VIRTUAL_ENV") or sys.prefix
+        prefix = environ.get("VIRTUAL_ENV") or environ.get("CONDA_PREFIX") or sys.prefix
         self._resolver = Resolver(path, self._folder, environ, prefix, text)
+        # uv would ask for hashes of the constraints too.
+        requires_hashes = bool(re.search(r"(?m)^\s*--require-hashes", text))
+        self._is_locked = source.kind in (Kind.UV_LOCK, Kind.PYLOCK) or requires_hashes
         # With the dates, `touch` has a file resolved anew. A script is edited for other reasons.
         dates = [] if source.kind is Kind.SCRIPT else [os.stat(each).st_mtime_ns for each in files]
-        self.key = key_of(path, text, dates, self._resolver.settings())
+        self.key = key_of(path, _expanded(text, environ), dates, self._resolver.settings())
 
     def allows(self, version: str) -> bool:
         return self._source.allows(version)
 
     def stamp(self, record: dict[str, Any]) -> str:
-        return key_of(*(stamps_of(build_inputs(path)) for _, path in sorted(record.get("local", {}).items())))
+        paths, shipped = record.get("local", {}).values(), set(record.get("shipped", ()))
+        return key_of(stamps_of(each for path in paths for each in build_inputs(path, shipped)))
 
     def build(self, platform: Platform, version: str, record: dict[str, Any]) -> Built:
         known = record.setdefault("local", {})
@@ -58,10 +62,14 @@ class FromFile:
             install = partial(self._install, self._words(work), platform, version, record)
             found = install(work / "first")
             local = {each.name: each.local_path for each in found if each.local_path}
-            if not local.items() <= known.items():  # uv may have taken these from its cache.
+            shipped = {name for each in found if _is_own(each) for name in names_in_wheel(each)}
+            if not (local.items() <= known.items() and shipped <= set(record.get("shipped", ()))):
+                # uv may have taken these from its cache, and an edit since the last stamp would not show.
                 known |= local
+                record["shipped"] = sorted(shipped.union(record.get("shipped", ())))
+                record["stamp"] = self.stamp(record)
                 found = install(work / "second")
-            own = [each for each in found if each.local_path and not os.path.isfile(each.local_path)]
+            own = list(filter(_is_own, found))
             others = [each for each in found if each not in own]
             layers = [layer for layer in (own, others) if layer] or [[]]
             archives = tuple(_archive_of(self._store, layer, platform) for layer in layers)
@@ -77,10 +85,10 @@ class FromFile:
     ) -> list[Distribution]:
         # uv would build a local package again only if its pyproject.toml had changed.
         words = [*words, *(f"--reinstall-package={name}" for name in record["local"])]
-        if self._source.kind not in (Kind.UV_LOCK, Kind.PYLOCK):
+        if not self._is_locked:
             words += self._resolver.constraints
             words += constraints(prefix.with_suffix(".txt"), record["pins"]) if record.get("pins") else []
-        return distributions_in(self._resolver.install(words, platform, version, prefix))
+        return self._resolver.install(words, platform, version, prefix)
 
     def _words(self, work: Path) -> list[str]:
         """How `uv pip install` is told what to install."""
@@ -116,6 +124,11 @@ class FromFile:
         return ["-r", str(work / "pylock.toml")]
 
 
+def _is_own(distribution: Distribution) -> bool:
+    """Whether it was built from a folder here."""
+    return bool(distribution.local_path) and not os.path.isfile(distribution.local_path)
+
+
 def _archive_of(store: Store, distributions: list[Distribution], platform: Platform) -> str:
     """For what uv has just installed, whose RECORD files have the hash of every other."""
     is_for_windows = platform.opsys == "WINDOWS"
@@ -133,13 +146,18 @@ def _is_plain(path: str) -> bool:
     return data[:1].isascii() and b"\r" not in data
 
 
-def _add_included(files: dict[str, list[str]], path: str) -> None:
+def _expanded(text: str, environ: Mapping[str, str]) -> str:
+    return re.sub(r"\$\{(\w+)\}", lambda match: environ.get(match[1], match[0]), text)
+
+
+def _add_included(files: dict[str, list[str]], path: str, environ: Mapping[str, str]) -> None:
     for number, line in enumerate(files[path], 1):
-        if (match := re.fullmatch(_INCLUDE, line)) and "://" not in match[1] and "${" not in match[1]:
+        match = re.fullmatch(_INCLUDE, _expanded(line, environ))
+        if match and "://" not in match[1] and "${" not in match[1]:
             other = os.path.normpath(os.path.join(os.path.dirname(path), match[1]))
             if other not in files:
                 files[other] = decode_lines(read_file(other, "the file", f"{path}:{number}"), other)
-                _add_included(files, other)
+                _add_included(files, other, environ)
 
 
 def _base_folder(path: str, text: str) -> str:

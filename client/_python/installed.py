@@ -21,6 +21,7 @@ Files = dict[str, str | bytes]  # By name in the archive: a path, or the content
 _OLD_MANYLINUX = {"manylinux1": 205, "manylinux2010": 212, "manylinux2014": 217}
 # They tell of this machine's paths and clock, or of an index's address.
 _NOT_SENT = ("direct_url.json", "uv_cache.json", "uv_build.json")
+_WHEEL_INSTALLERS = ("pip", "uv", "poetry", "pdm", "hatch")
 _FIRST_LINE = rb"#![^\n]*python[^\n]*\n|#!/bin/sh\n'''exec' [^\n]*python[^\n]*\n' '''\n"
 _ANY_PYTHON = b"#!/usr/bin/env python\n"
 _ENTRY_POINT = """import sys
@@ -73,6 +74,22 @@ class Distribution:
         """The folder or the file on this machine that it was installed from, if any."""
         url = urlsplit(str(self._origin.get("url", "")))
         return url2pathname(url.path) if url.scheme == "file" and "vcs_info" not in self._origin else ""
+
+    @property
+    def is_from_a_wheel(self) -> bool:
+        """Others, such as conda's, link to libraries outside the package."""
+        return self.text("INSTALLER").lower().startswith(_WHEEL_INSTALLERS)
+
+    @property
+    def source_url(self) -> str:
+        """What it was installed from, as a requirement has it. It is empty for an index."""
+        url = str(self._origin.get("url", ""))
+        if not self.is_from_a_wheel and not os.path.isdir(self.local_path):  # It is the packager's.
+            return ""
+        match self._origin.get("vcs_info"):
+            case {"vcs": str(kind), "commit_id": str(commit)}:
+                url = f"{kind}+{url}@{commit}"
+        return f"{url}#subdirectory={inner}" if (inner := self._origin.get("subdirectory")) else url
 
     @property
     def is_editable(self) -> bool:

@@ -4,7 +4,8 @@ import ast
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
+from pathlib import Path
 
 from ...protocol.formats.python_archive import SITE
 from .installed import Distribution, files_under
@@ -20,6 +21,7 @@ _SETTINGS = (
     "requirements.txt",
 )
 _PRODUCTS = ("build", "dist", "target", "node_modules")
+_WRITTEN_BY_BUILDS = ("_version.py", "version.py", "__version__.py")  # So their dates tell nothing.
 
 
 def is_project(path: str) -> bool:
@@ -32,12 +34,25 @@ def stamps_of(paths: Iterable[str]) -> list[object]:
     for path in sorted(paths):
         with contextlib.suppress(OSError):
             status = os.stat(path)
-            stamps.append((path, status.st_size, status.st_mtime_ns))
+            is_rewritten = os.path.basename(path) in _WRITTEN_BY_BUILDS
+            stamps.append(
+                (path, status.st_size, Path(path).read_bytes() if is_rewritten else status.st_mtime_ns)
+            )
     return stamps
 
 
-def build_inputs(path: str, *, is_in_package: bool = False) -> Iterator[str]:
+def names_in_wheel(distribution: Distribution) -> set[str]:
+    """Those of its top folders and of its files, by which their sources are known in its project."""
+    paths = (path.split("/") for path in distribution.paths if not path.startswith(distribution.info))
+    return {name for parts in paths for name in (parts[0], parts[-1])}
+
+
+def build_inputs(
+    path: str, shipped: Container[str] = (), above: tuple[str, ...] = (), *, is_in_package: bool = False
+) -> Iterator[str]:
     """The files that a project's wheel may be made of. Jobs' outputs in its folder are not among them."""
+    if (real := os.path.realpath(path)) in above:
+        return
     try:
         entries = list(os.scandir(path))
     except OSError:  # It is a wheel, or has gone.
@@ -49,13 +64,13 @@ def build_inputs(path: str, *, is_in_package: bool = False) -> Iterator[str]:
     is_in_package |= ("__init__.py" in names and not is_project(path)) or os.path.basename(path) == "src"
     for entry in entries:
         name = entry.name
-        # A build writes _version.py anew.
-        if name.startswith(".") or name.endswith(".egg-info") or name in ("__pycache__", "_version.py"):
+        if (name[0] == "." and name not in shipped) or name.endswith(".egg-info") or name == "__pycache__":
             continue
-        if entry.is_dir(follow_symlinks=False):
-            if is_in_package or name not in _PRODUCTS:
-                yield from build_inputs(entry.path, is_in_package=is_in_package)
-        elif is_in_package or name.endswith(_SOURCES) or name in _SETTINGS:
+        is_sent = is_in_package or name in shipped
+        if os.path.isdir(entry):
+            if is_sent or not (name in _PRODUCTS or entry.is_symlink()):
+                yield from build_inputs(entry.path, shipped, (*above, real), is_in_package=is_sent)
+        elif is_sent or name.endswith(_SOURCES) or name in _SETTINGS:
             yield entry.path
 
 

@@ -4,6 +4,7 @@ import configparser
 import contextlib
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -46,18 +47,37 @@ def for_uv(settings: Mapping[str, str], *, has_own_index: bool) -> tuple[list[st
     variables = {}
     for name, (variable, separator) in _VARIABLES.items():
         value = settings.get(name, "")
+        values = value.split() if separator else [value] * bool(value)
+        if name not in ("trusted-host", "proxy"):
+            values = list(map(_absolute, values))
         if name in ("find-links", "extra-index-url"):  # pip passes over a missing folder, and uv fails.
-            value = " ".join(filter(_exists, map(os.path.expanduser, value.split())))
-        if value and not (has_own_index and name == "index-url"):
-            variables[variable] = separator.join(value.split()) if separator else value
+            values = list(filter(_exists, values))
+        if name in ("constraint", "extra-index-url"):  # uv would split a path at its blanks.
+            values = [each if _is_url(each) else Path(each).as_uri() for each in values]
+        if values and not (has_own_index and name == "index-url"):
+            variables[variable] = separator.join(values)
     options = ["--no-index"] * (settings.get("no-index", "").lower() in _TRUE)
     return options + ["--prerelease=allow"] * (settings.get("pre", "").lower() in _TRUE), variables
 
 
-def _exists(place: str) -> bool:
+def path_at(place: str) -> str:
+    """The path that a setting's value stands for. That of a file on a server is empty."""
     if place.startswith("file:"):
-        return os.path.exists(url2pathname(urlsplit(place).path))
-    return "://" in place or os.path.exists(place)
+        return url2pathname(urlsplit(place).path)
+    return "" if _is_url(place) else place
+
+
+def _is_url(place: str) -> bool:
+    return "://" in place or place.startswith("file:")
+
+
+def _absolute(place: str) -> str:
+    """uv is run in another folder."""
+    return place if _is_url(place) else os.path.abspath(os.path.expanduser(place))
+
+
+def _exists(place: str) -> bool:
+    return not (path := path_at(place)) or os.path.exists(path)
 
 
 def _files(environ: Mapping[str, str], prefix: str) -> list[str]:

@@ -6,13 +6,17 @@ import re
 import subprocess
 import sys
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from ...classad.privacy import public_text
 from ...config.errors import SubmitError
+from ...protocol.host import remove_tree
+from .installed import Distribution, distributions_in
+from .local_projects import stamps_of
 from .machines import OWN_VERSION, Platform, own_platform
-from .pip_settings import for_uv, pip_settings
+from .pip_settings import for_uv, path_at, pip_settings
 
 _PROCESSORS = {"X86_64": "x86_64", "aarch64": "aarch64", "INTEL": "i686"}
 _MANYLINUX = (217, 228, *range(231, 241))  # Those that uv has a name for.
@@ -32,16 +36,17 @@ class Resolver:
 
     def __init__(self, place: str, folder: str, environ: Mapping[str, str], prefix: str, lines: str) -> None:
         self._place, self._folder = place, folder
+        self._for_builds: dict[str, str] = {}
         has_own_index = bool(re.search(r"(?m)^\s*(-i|--index-url|default *= *true)", lines))
-        has_own_index |= "UV_INDEX_URL" in environ or _has_index_for_uv(environ, folder)
+        self._tables = _uv_settings(environ, folder)
+        has_own_index |= "UV_INDEX_URL" in environ or _has_index_for_uv(self._tables)
         self.options, variables = for_uv(pip_settings(environ, prefix), has_own_index=has_own_index)
         if "UV_EXTRA_INDEX_URL" in variables or "--extra-index-url" in lines:
             variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"  # As pip chooses.
         self._environ = variables | {name: value for name, value in environ.items() if name not in _IGNORED}
         # A lock file takes none, and uv would drop the variable for any that is given as an option.
-        self.constraints = [
-            f"--constraints={each}" for each in self._environ.pop("UV_CONSTRAINT", "").split()
-        ]
+        self._limits = self._environ.pop("UV_CONSTRAINT", "").split()
+        self.constraints = [f"--constraints={each}" for each in self._limits]
 
     def settings(self) -> list[object]:
         """All that bears on which packages are chosen."""
@@ -50,10 +55,25 @@ class Resolver:
             for each in self._environ.items()
             if re.match("UV_.*(INDEX|LINKS|EXCLUDE|OVERRIDE|RESOLUTION|PRERELEASE|TORCH)", each[0])
         )
-        return [*self.options, *self.constraints, *chosen]
+        named = filter(None, map(path_at, [*self._limits, *self._environ.get("UV_OVERRIDE", "").split()]))
+        files = [os.path.join(self._folder, each) for each in named]
+        return [*self.options, *self.constraints, *chosen, *self._tables, *stamps_of(files)]
 
-    def install(self, words: list[str], platform: Platform, version: str, prefix: Path) -> list[str]:
-        """Installs for another machine, and gives the folders of packages. Raises Unresolved."""
+    def install(self, words: list[str], platform: Platform, version: str, prefix: Path) -> list[Distribution]:
+        """Installs for another machine. Raises Unresolved."""
+        # In a project's usual build folder, setuptools would keep files that have been deleted or replaced.
+        build = f"build/pycondor-{os.urandom(4).hex()}"
+        (settings := prefix.with_suffix(".cfg")).write_text(f"[build]\nbuild_base = {build}\n", "ascii")
+        self._for_builds = {"DIST_EXTRA_CONFIG": str(settings)}
+        self._install(words, platform, version, prefix)
+        found = distributions_in(_sites(prefix))
+        for left in (Path(each.local_path, build) for each in found if each.local_path):
+            with contextlib.suppress(OSError):
+                remove_tree(str(left))
+                left.parent.rmdir()
+        return found
+
+    def _install(self, words: list[str], platform: Platform, version: str, prefix: Path) -> None:
         words = [*words, *self.options, "--prefix", str(prefix), "--no-editable"]
         words += ["--python-version", version, "--python-platform", _platform_name(platform)]
         own = own_platform()
@@ -61,12 +81,11 @@ class Resolver:
             # uv would sooner compile the latest release here than take an earlier one's wheel for there.
             with contextlib.suppress(Unresolved):
                 self.run(["pip", "install", *words, "--only-binary", ":all:"])
-                return _sites(prefix)
+                return
         is_compiled_here = platform[:2] == own[:2] and version != OWN_VERSION
         self.run(
             ["pip", "install", *words], self._local_python(version) if is_compiled_here else sys.executable
         )
-        return _sites(prefix)
 
     def _local_python(self, version: str) -> str:
         """The one to compile a package with: of that version, if this machine has it."""
@@ -90,7 +109,7 @@ class Resolver:
         done = subprocess.run(
             [*command, "--no-progress", "--color", "never"],
             cwd=self._folder,
-            env=self._environ | {"UV_NO_WRAP": "1"},
+            env=self._for_builds | self._environ | {"UV_NO_WRAP": "1"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
@@ -127,13 +146,31 @@ def _platform_name(platform: Platform) -> str:
     return f"{_PROCESSORS[platform.arch]}-manylinux_2_{glibc % 100}"
 
 
-def _has_index_for_uv(environ: Mapping[str, str], folder: str) -> bool:
-    """Whether a uv.toml names the default index, which pip's settings must then not replace."""
+def _settings_files(environ: Mapping[str, str], folder: str) -> Iterator[Path]:
+    """Where uv looks for its own."""
     users = environ.get("APPDATA") or environ.get("XDG_CONFIG_HOME") or f"{environ.get('HOME')}/.config"
-    folders = [Path(folder), *Path(folder).parents, Path(users, "uv"), Path("/etc/uv")]
-    for path in [Path(environ.get("UV_CONFIG_FILE", "")), *(each / "uv.toml" for each in folders)]:
-        with contextlib.suppress(OSError, ValueError, AttributeError, TypeError):  # uv reports a fault.
+    yield from (
+        Path(folder, environ.get("UV_CONFIG_FILE", "")),
+        Path(users, "uv/uv.toml"),
+        Path("/etc/uv/uv.toml"),
+    )
+    for each in (Path(folder), *Path(folder).parents):
+        yield from (each / "uv.toml", each / "pyproject.toml")
+
+
+def _uv_settings(environ: Mapping[str, str], folder: str) -> list[Any]:
+    tables = []
+    for path in _settings_files(environ, folder):
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # uv reports a fault.
             table = tomllib.loads(path.read_text("utf-8-sig"))
+            tables.append(table["tool"]["uv"] if path.name == "pyproject.toml" else table)
+    return tables
+
+
+def _has_index_for_uv(tables: list[Any]) -> bool:
+    """Whether uv's settings name the default index, which pip's must then not replace."""
+    for table in tables:
+        with contextlib.suppress(AttributeError, TypeError):
             is_default = any(each.get("default") for each in table.get("index", ()))
             if is_default or "index-url" in table or "index-url" in table.get("pip", ()):
                 return True

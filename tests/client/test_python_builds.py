@@ -14,10 +14,13 @@ from uv import find_uv_bin
 from pycondor.classad import ClassAd, Expr
 from pycondor.classad.python_environment import targets_of
 from pycondor.client._jobs.submit import needs_python
-from pycondor.client._python import pip_settings, resolver
+from pycondor.client._python import local_projects, pip_settings, resolver
 from pycondor.client._python.environments import Environments
+from pycondor.client._python.from_file import FromFile
+from pycondor.client._python.installed import Distribution
 from pycondor.client._python.store import Store
 from pycondor.config.errors import SubmitError
+from pycondor.config.index_variables import for_building
 from pycondor.config.submit import Submission
 from pycondor.protocol.commands.queue import ClusterReserved
 from pycondor.protocol.formats.python_archive import digest_of, unpack_archive, write_archive
@@ -96,19 +99,79 @@ def test_every_kind_of_machine_gets_the_same_versions_and_its_own_wheels(desk):
 
 def test_versions_stay_until_the_file_changes_and_an_edited_project_is_built_again(desk):
     module = project(desk.folder / "code", "X = 1") / "mine/__init__.py"
+    with open(desk.folder / "code/backend.py", "a") as backend:  # It makes a build folder as setuptools does.
+        backend.write("os.makedirs(open(os.environ['DIST_EXTRA_CONFIG']).read().split()[-1], exist_ok=True)")
     source = desk.write("requirements.txt", "-e ./code\n")
-    (first,) = targets_of(desk.build(source, slot(OWN)))
+    with pytest.MonkeyPatch.context() as patch:  # The edit comes while the first build is being packed.
+        patch.setattr(Store, "_trim", lambda _: module.write_text("X = 2"))
+        (first,) = targets_of(desk.build(source, slot(OWN)))
     greet(desk.wheels, "3.0")
-    module.write_text("X = 2")
     (second,) = targets_of(job := desk.build(source, slot(OWN)))
     assert job["PythonPackages"] == "greet==2.0,mine==1"
     assert desk.files(second)["site/mine/__init__.py"] == b"X = 2" and first.archives[1] == second.archives[1]
+    assert not (desk.folder / "code/build").exists()
     desk.write("code/result.csv", "1")
     with pytest.MonkeyPatch.context() as desk.patch:
         desk.without_uv()
         assert targets_of(desk.build(source, slot(OWN))) == [second]
     source.write_text("greet\n")
     assert desk.build(source, slot(OWN))["PythonPackages"] == "greet==3.0"
+
+
+@pytest.mark.parametrize(
+    "name", ["mine/_version.py", "space/table.csv", "top.json", "mine/link/a.txt", "dist/b.py"]
+)
+def test_an_edit_to_any_file_in_a_projects_wheel_shows(tmp_path, name):
+    for folder in ("code/mine", "code/space", "code/dist", "shared"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "code/mine/link").symlink_to(tmp_path / "shared")
+    (tmp_path / "shared/loop").symlink_to(tmp_path / "code")
+    stamps = []
+    for text in ("1", "22"):
+        (tmp_path / "code" / name).write_text(text)
+        inputs = local_projects.build_inputs(str(tmp_path / "code"), {name.split("/")[0]})
+        stamps.append(local_projects.stamps_of(inputs))
+    assert stamps[0] != stamps[1]
+
+
+def test_versions_are_chosen_anew_when_a_setting_outside_the_file_changes(desk):
+    desk.patch.chdir(desk.folder)
+    (desk.folder / "sub").mkdir()
+    source, keys = desk.write("sub/requirements.txt", "-f ${WHEELS}\n-r ${MORE}"), set()
+    desk.patch.setenv("MORE", str(desk.folder / "more.txt"))
+    desk.patch.setenv("PIP_CONSTRAINT", "limits.txt")
+    for change in (
+        lambda: desk.write("more.txt", ""),
+        lambda: desk.write("more.txt", "greet"),
+        lambda: desk.write("limits.txt", "greet<2"),
+        lambda: desk.write("uv.toml", 'index-url = "https://a.test"'),
+        lambda: desk.write("pyproject.toml", '[tool.uv]\nexclude-newer = "2020-01-01"'),
+        lambda: desk.patch.setenv("WHEELS", "elsewhere"),
+    ):
+        change()
+        key = FromFile(str(source), Store(desk.folder / "home"), os.environ).key
+        assert key not in keys
+        keys.add(key)
+    assert for_building({"XDG_CONFIG_HOME": "/settings"})  # A DAG's manager must find the same settings.
+
+
+@pytest.mark.parametrize(
+    ("installer", "origin", "url"),
+    [
+        (
+            "pip",
+            '{"url": "https://a.test/x", "vcs_info": {"vcs": "git", "commit_id": "1f"}}',
+            "git+https://a.test/x@1f",
+        ),
+        ("uv", '{"url": "file:///absent/x-1.tar.gz"}', "file:///absent/x-1.tar.gz"),
+        ("conda", '{"url": "file:///absent/work"}', ""),
+        ("pip", "", ""),
+    ],
+)
+def test_no_index_stands_in_for_a_package_from_elsewhere(tmp_path, installer, origin, url):
+    (info := tmp_path / "x-1.dist-info").mkdir()
+    (info / "INSTALLER").write_text(installer), (info / "direct_url.json").write_text(origin)
+    assert Distribution(str(tmp_path), info.name).source_url == url
 
 
 def test_a_project_its_lock_files_and_a_script_are_read(desk):
@@ -123,6 +186,13 @@ def test_a_project_its_lock_files_and_a_script_are_read(desk):
     metadata = '# /// script\r\n# requires-python = ">=3.13"\r\n# dependencies = ["fast"]\r\n# ///\r\n'
     job = desk.build(desk.write("fit.py", metadata, "utf-8-sig"), slot("3.12"))
     assert job["PythonPackages"] == "fast==1.0" and "They wait for one with Python 3.13" in desk.warnings[0]
+
+
+def test_a_file_that_requires_hashes_is_given_no_constraints(desk):
+    digest = digest_of(str(desk.wheels / "greet-1.0-py3-none-any.whl"))
+    source = desk.write("requirements.txt", f"--require-hashes\ngreet==1.0 --hash=sha256:{digest}")
+    desk.patch.setenv("PIP_CONSTRAINT", str(desk.write("limits.txt", "other<2")))
+    assert desk.build(source, slot(OWN))["PythonPackages"] == "greet==1.0"
 
 
 def test_a_package_that_cannot_be_had_is_refused_with_the_reason(desk):
