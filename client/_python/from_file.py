@@ -137,7 +137,11 @@ def _archive_of(store: Store, distributions: list[Distribution], platform: Platf
         files = files_of(distributions, is_for_windows=is_for_windows)
         return entries_of(files | {f"site/{each.info}/RECORD": each.stable_record for each in distributions})
 
-    return store.archive(key_of(is_for_windows, [each.stable_record for each in distributions]), entries)
+    # A wheel that was patched by hand keeps its RECORD.
+    wheels = stamps_of(each.local_path for each in distributions if os.path.isfile(each.local_path))
+    return store.archive(
+        key_of(is_for_windows, wheels, [each.stable_record for each in distributions]), entries
+    )
 
 
 def _is_plain(path: str) -> bool:

@@ -71,6 +71,11 @@ class Resolver:
             with contextlib.suppress(OSError):
                 remove_tree(str(left))
                 left.parent.rmdir()
+        # uv takes a wheel that is named by its path if it suits this machine.
+        fitting = "win" if platform.opsys == "WINDOWS" else f".*linux.*_{_PROCESSORS[platform.arch]}"
+        for each in (each for each in found if each.source_url and each.platforms not in ([], ["local"])):
+            if not any(re.match(fitting, tag) for tag in each.platforms):
+                raise Unresolved(f"{each.name} comes as a wheel for {each.platforms[0]}.")
         return found
 
     def _install(self, words: list[str], platform: Platform, version: str, prefix: Path) -> None:

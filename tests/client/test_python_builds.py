@@ -195,6 +195,18 @@ def test_a_file_that_requires_hashes_is_given_no_constraints(desk):
     assert desk.build(source, slot(OWN))["PythonPackages"] == "greet==1.0"
 
 
+def test_a_wheel_named_by_its_path_goes_as_it_is_now_and_only_to_its_own_platform(desk):
+    path = desk.wheels / "fast-1.0-py3-none-manylinux_2_28_x86_64.whl"
+    source = desk.write("requirements.txt", str(path))
+    assert not matches(desk.build(source, slot(OWN), arm := slot(OWN, arch="aarch64")), arm)
+    with zipfile.ZipFile(path) as archive:
+        files = {name: archive.read(name) for name in archive.namelist()} | {"fast.py": b"patched"}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    assert desk.files(*targets_of(desk.build(source, slot(OWN))))["site/fast.py"] == b"patched"
+
+
 def test_a_package_that_cannot_be_had_is_refused_with_the_reason(desk):
     with pytest.raises(SubmitError, match=r"(?s)cannot be had for Python .*no version of greet==9"):
         desk.build(desk.write("requirements.txt", "greet==9"), slot(OWN))
