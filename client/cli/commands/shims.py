@@ -10,37 +10,8 @@ from ....config.host import IS_WINDOWS
 from ....protocol.host import replace
 from ..._display.terminal import say, say_on_stderr
 from ..args.flags import Options, Subcommand, UsageError
+from .shim_names import COMMANDS_BY_SHIM
 
-# HTCondor's name, and our command. One that we lack has no shim, so that a tool finds out at once.
-COMMANDS_BY_SHIM = {
-    "condor_config_val": "config-val",
-    "condor_continue": "continue",
-    "condor_drain": "drain",
-    "condor_history": "history",
-    "condor_hold": "hold",
-    "condor_off": "off",
-    "condor_on": "on",
-    "condor_prio": "prio",
-    "condor_q": "q",
-    "condor_qedit": "qedit",
-    "condor_reconfig": "reconfig",
-    "condor_release": "release",
-    "condor_restart": "restart",
-    "condor_rm": "rm",
-    "condor_status": "status",
-    "condor_store_cred": "store-cred",
-    "condor_submit": "submit",
-    "condor_submit_dag": "submit-dag",
-    "condor_suspend": "suspend",
-    "condor_tail": "tail",
-    "condor_transfer_data": "transfer-data",
-    "condor_userprio": "userprio",
-    "condor_vacate": "vacate",
-    "condor_vacate_job": "vacate-job",
-    "condor_version": "version",
-    "condor_wait": "wait",
-    "condor_watch_q": "watch",
-}
 # A shim is known by how it begins, so this must never change.
 _OPENING = (
     b"@rem Written by `pycondor shims`, which may replace it.\r\n"
