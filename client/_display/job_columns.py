@@ -34,10 +34,24 @@ def status_letter(ad: ClassAd) -> str:
 
 
 def run_time(ad: ClassAd) -> str:
-    seconds = real(ad, "RemoteWallClockTime")
+    """Of all its runs."""
+    return duration(real(ad, "RemoteWallClockTime") + _seconds_running(ad))
+
+
+def current_run_time(ad: ClassAd) -> str:
+    """Of this run, or else of the last."""
+    is_active = whole(ad, "JobStatus") in ACTIVE
+    return duration(_seconds_running(ad) if is_active else real(ad, "LastRemoteWallClockTime"))
+
+
+def cpu_time(ad: ClassAd) -> str:
+    return duration(real(ad, "RemoteUserCpu") + real(ad, "RemoteSysCpu"))
+
+
+def _seconds_running(ad: ClassAd) -> float:
     if whole(ad, "JobStatus") in ACTIVE and (started := real(ad, "JobCurrentStartDate")):
-        seconds += max((real(ad, "ServerTime") or time.time()) - started, 0)
-    return duration(seconds)
+        return max((real(ad, "ServerTime") or time.time()) - started, 0)
+    return 0
 
 
 def unmaterialized(cluster: Sequence[ClassAd]) -> int:

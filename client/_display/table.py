@@ -108,6 +108,12 @@ def number_column(heading: str, name: str, width: int = 0) -> Column:
     return Column(heading, lambda ad: whole(ad, name), width, right=True)
 
 
+def size(byte_count: float) -> str:
+    """Such as `1.5 MB`, in powers of 1024."""
+    power = min(max(int(byte_count).bit_length() - 1, 0) // 10, 4)
+    return f"{byte_count / 1024**power:.1f} {('B', 'KB', 'MB', 'GB', 'TB')[power]}"
+
+
 @lru_cache(maxsize=64)
 def date(timestamp: int) -> str:
     """Two words, as parsers expect."""

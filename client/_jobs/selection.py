@@ -1,9 +1,9 @@
 """The ways to name jobs, which the API and the commands share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
-from ...classad import Expr
+from ...classad import ClassAd, Expr
 from ...classad.vocabulary import JobId
 from ...protocol.commands.queue import Selection
 from .._results import Submitted
@@ -59,6 +59,29 @@ def only_failed(constraint: Constraint | None) -> Expr:
     from ...classad.endings import HAS_FAILED
 
     return Expr.parse(HAS_FAILED if constraint is None else f"({HAS_FAILED}) && ({as_expr(constraint)})")
+
+
+def projection_for(exprs: Iterable[Expr], *more: str) -> list[str] | None:
+    """The attributes that the expressions need."""
+    from ...classad.matching import closure
+
+    # `closure` gives every name in the ad when an expression computes a name, and then all are needed.
+    probe = ClassAd({" wanted": list(exprs), " unwanted": 0})
+    names = closure(probe, [" wanted"])
+    return None if " unwanted" in names else sorted({*names, *more} - {" wanted"})
+
+
+def sort_key(
+    keys: Sequence[Expr], target: ClassAd | None
+) -> Callable[[ClassAd], list[tuple[int, float, str]]]:
+    """Numbers come first, then strings in any case, and then all else, such as undefined."""
+
+    def comparable(value: object) -> tuple[int, float, str]:
+        if isinstance(value, int | float) and value == value:  # A NaN has no place among the numbers.
+            return 0, value, ""
+        return (1, 0, value.lower()) if isinstance(value, str) else (2, 0, "")
+
+    return lambda ad: [comparable(key.evaluate(ad, target)) for key in keys]
 
 
 def select(jobs: Jobs | None, constraint: Constraint | None) -> Selection:

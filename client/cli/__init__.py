@@ -10,13 +10,14 @@ from typing import NoReturn
 from .. import _caller
 from .._display.terminal import say_on_stderr, write
 from .._errors import PoolError
-from .args.flags import Subcommand, UsageError
+from .args.flags import VERSION_FLAG, Subcommand, UsageError
 
 # Name: module, and what it is for.
 COMMANDS = {
     "run": ("run", "Run a command, a submit file or a DAG, and wait. It needs no running pool."),
     "submit": ("submit", "Queue a command, or the jobs that a submit file describes."),
     "submit-dag": ("submit_dag", "Run a workflow that a DAGMan file describes."),
+    "dagman": ("dagman", "Be a DAG's own job, in a submit file that runs condor_dagman."),
     "q": ("queue", "List the jobs in the queue."),
     "status": ("status", "List the pool's slots or daemons."),
     "history": ("history", "List the jobs that have left the queue."),
@@ -30,6 +31,8 @@ COMMANDS = {
     "web": ("web", "Serve a read-only dashboard of the pool, and its metrics for Prometheus."),
     "tail": ("tail", "Show the end of a job's output."),
     "exec": ("exec", "Run a command, or open a shell, beside a running job."),
+    "ssh-to-job": ("ssh_to_job", "Do what `exec` does, with the arguments of condor_ssh_to_job."),
+    "run-shell": ("run_shell", "Run a shell's command line as a job, with the arguments of condor_run."),
     "wait": ("wait", "Wait for jobs to finish."),
     "transfer-data": ("transfer_data", "Fetch the outputs of jobs that were submitted with -spool."),
     "rm": ("act", "Remove jobs."),
@@ -40,6 +43,7 @@ COMMANDS = {
     "continue": ("act", "Let suspended jobs go on."),
     "qedit": ("edit", "Change the attributes of jobs in the queue."),
     "prio": ("edit", "Change the priority of jobs."),
+    "reschedule": ("reschedule", "Check that a schedd answers, for scripts that call condor_reschedule."),
     "store-cred": ("store_cred", "Store your Windows password, for jobs that have run_as_owner."),
     "token": (
         "token",
@@ -85,11 +89,16 @@ def load(name: str) -> Subcommand:
             "resume": "continue",
             "edit": "qedit",
             "ssh": "exec",
-            "ssh-to-job": "exec",
         }
         match = habits.get(name) or closest(name.removeprefix("condor_"), COMMANDS, 0.6)
         remedy = f"Did you mean `pycondor {match}`?" if match else "`pycondor help` lists the commands."
         raise UsageError(f"there is no command {shown(name)}. {remedy}")
+    if name == "dagman":
+        from .commands import dagman
+
+        return Subcommand(
+            name, lambda options: dagman.main(options.words), arguments="[WORD]...", is_unparsed=True
+        )
     variable = name.upper().replace("-", "_")
     # Loading `importlib` would take 0.5 ms.
     module = __import__(f"{__name__}.commands.{COMMANDS[name][0]}", fromlist=[variable])
@@ -107,8 +116,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         if "help" in options:
             from .commands.help import describe
 
-            write(describe(command))
+            write(describe(command, options.words))
             return 0
+        if "version" in options and VERSION_FLAG in command.flags:
+            return main(["version"])
+        if (pool := options.value("pool")) is not None:
+            from .args.pool_name import require_own_pool
+
+            require_own_pool(pool)
         return command.run(options)
     except KeyboardInterrupt:
         return _INTERRUPTED

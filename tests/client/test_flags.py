@@ -42,7 +42,7 @@ def test_flags_take_their_values_and_leave_the_other_words():
         ("sumbit x", "Did you mean `pycondor submit`?"),
         ("condor_q", "Did you mean `pycondor q`?"),
         ("q -nobtach", "has no flag -nobtach. Did you mean -nobatch?"),
-        ("q -pool other", "HTCondor's -pool. A node belongs to one pool: set PYCONDOR_HOME"),
+        ("q -pool a/b", "-pool takes a manager's HOST or HOST:PORT"),
         ("q -a", "or -allusers or -autoformat or -attributes"),
         ("q -limit", "-limit lacks a value"),
         ("q -limit many", "takes a whole number"),

@@ -152,6 +152,62 @@ def test_status_lists_slots_and_daemons(live, cli):
     assert {"Machine", "Scheduler"} <= set(cli("status", "-any", "-af", "MyType").out.split())
 
 
+def test_history_goes_forwards_and_stops_at_a_job(live, cli):
+    first, second, third = (live.submit({"executable": "/bin/true", "hold": True}).cluster for _ in range(3))
+    for cluster in (first, second, third):
+        live.remove(cluster)
+        live.wait(cluster)
+
+    def listed(*words):
+        return [int(word) for word in cli("history", *words, "-af", "ClusterId").out.split()]
+
+    assert listed("-since", first) == listed("-scanlimit", 2) == [third, second]
+    assert listed("-since", second, first, third, "-constraint", "JobStatus == 3") == [third]
+    assert listed("-forwards", "-limit", 2, first, second, third) == [first, second]
+    assert listed("-completedsince", "time() + 9") == []
+
+
+def test_pool_takes_any_name_of_the_own_manager_and_no_other(live, cli):
+    (collector,) = live.ads("Collector")
+    port = int(collector["MyAddress"].strip("<>").rpartition(":")[2])
+    for name in (collector["Machine"].upper(), collector["MyAddress"], "localhost", f"127.0.0.1:{port}"):
+        assert cli("q", "-pool", name, "-af", "ClusterId") == (0, "", "")
+    job = live.submit({"executable": "/bin/true", "hold": True})
+    status, _, err = cli("rm", "-pool", f"127.0.0.1:{port - 1}", job.cluster)
+    assert status == 1 and "is not this node's pool" in err and "PYCONDOR_HOME" in err
+    assert live.jobs(job)[0]["JobStatus"] == 5
+
+
+def test_the_rarer_views_of_a_pool(live, cli):
+    name = write_submit_file(*SLEEPER, "requirements = false", "input = missing", "queue 2")
+    assert cli("submit", name).status == 1
+    cluster = cli("submit", "-terse", "-factory", "-disable", name).out.partition(".")[0]
+    assert re.search(rf"{cluster}\. .* 2 +0 +2 +0 +2 Done\n", cli("q", "-factory").out)
+    assert re.search(rf" {cluster}\.1 .*Vanilla", cli("q", "-analyze:summary").out)
+    assert cli("q", "-schedd-constraint", "true", "-af", "ProcId").out == "0\n1\n"
+    assert cli("q", "-schedd-constraint", "false", "-af", "ProcId") == (0, "", "")
+    user, machine = live.jobs()[0]["User"], live.ads()[0]["Machine"]
+    assert cli("status", "-submitters", "-af", "Name", "IdleJobs").out == f"{user} 2\n"
+    assert cli("status", "-submitters").out.split()[-4:] == ["Total", "0", "2", "0"]
+    assert cli("status", "-compact", "-direct", machine).out.splitlines()[2].split()[::3][:2] == [
+        machine,
+        "4",
+    ]
+    assert cli("q", "-reverse-analyze").out.startswith(machine)
+    assert cli("reschedule") == (0, 'Sent "Reschedule" command to local schedd\n', "")
+    assert cli("reschedule", "-all").status == 0
+
+
+def test_condor_run_and_condor_ssh_to_job_give_their_lines_to_a_shell(live):
+    line = 'x=b; echo "a $x $(echo c) \\$(Process)" | tr b B; cat; exit 3'
+    assert in_child("run-shell", "-a", "x = 1", line, stdin="not read")[:2] == (3, "a B c $(Process)\n")
+    job = live.submit({"executable": "/bin/sleep", "arguments": "600"}).job_ids[0]
+    done = in_child(
+        "ssh-to-job", "-auto-retry", "-shells", "no-such,sh", f"{job}.0", "tr -d b;", "exit 4", stdin="abc"
+    )
+    assert done[:2] == (4, "ac")
+
+
 def test_run_names_the_failed_jobs(live):
     status, _, err = in_child("run", write_submit_file(*MIXED))
     assert status == 1

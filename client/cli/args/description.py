@@ -19,6 +19,7 @@ from .given_file import Kind, kind_of, script_command
 _ASSIGNMENT = re.compile(r"\+?[A-Za-z_][\w.]*\s*=")
 _WHOLE_QUEUE = r"(?is)[0-9]+|.*\b(in|from|matching)\s+\S.*"
 _ITEMS_FROM_STDIN = r"(?i)\bfrom\s*(\[[^]]*\])?\s*-\s*$"
+_SETTINGS_BY_FLAG = {"disable": "skip_filechecks=true", "factory": f"max_materialize={2**31 - 1}"}
 
 DESCRIPTION_ARGUMENTS = "[FILE] [NAME=VALUE]... [-- COMMAND...]"
 DESCRIPTION_FLAGS = [
@@ -42,6 +43,7 @@ class Request:
         queue, late_settings = _without_settings(options.values("queue"))
         self.settings = [*filter(_is_assignment, words), *late_settings]
         self.files = [word for word in words if word not in self.settings] + options.values("file")
+        self.settings[:0] = [line for flag, line in _SETTINGS_BY_FLAG.items() if flag in options]
         self.queue = " ".join(queue) if queue else None
         if self.command is not None and self.files:
             raise UsageError(

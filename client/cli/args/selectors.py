@@ -18,7 +18,9 @@ CONSTRAINT = Flag(
     "constraint EXPR", "Only those for which this ClassAd expression is true.", also=["c"], repeats=True
 )
 NODE = Flag("node N", "That node of a parallel job, in place of node 0.")
-NAME = Flag("name SCHEDD", "Use that submit node's queue. `pycondor status -schedd` lists them.")
+NAME = Flag(
+    "name SCHEDD", "Use that submit node's queue. `pycondor status -schedd` lists them.", shortest="n"
+)
 
 
 def schedd_name(options: Options, flag: str = "name") -> str | None:

@@ -8,7 +8,7 @@ from ....classad.vocabulary import HoldCode, JobId
 from ..._display.terminal import one_line, say, say_on_stderr
 from ..._pool import Pool
 from ..._results import ActionResult
-from ..args.flags import Flag, Options, Subcommand
+from ..args.flags import POOL, Flag, Options, Subcommand
 from ..args.selectors import CONSTRAINT, JOBS, NAME, constraint, require_jobs, schedd_name, selectors
 
 _MAX_REFUSALS_SHOWN = 3
@@ -128,6 +128,7 @@ def _command(name: str, run: Callable[[Options], int], about: str, *flags: Flag)
             NAME,
             *flags,
         ],
+        rare_flags=[POOL],
         examples=[
             "12.3",
             "12 13" + " -reason 'wrong input file'" * (_REASON in flags),

@@ -6,7 +6,7 @@ from ....config.knob import TABLE
 from ....config.loading import overridden
 from ....config.scope import DEFAULT, ENVIRONMENT, SUBSYSTEMS
 from ..._display.terminal import say_on_stderr, write
-from ..args.flags import Flag, Options, Subcommand, UsageError
+from ..args.flags import POOL, Flag, Options, Subcommand, UsageError
 
 
 def _config_val(options: Options) -> int:
@@ -75,5 +75,6 @@ CONFIG_VAL = Subcommand(
         Flag("config", "List the configuration files, in the order they are read."),
         Flag("subsystem DAEMON", "Show what that daemon sees, which includes settings such as SCHEDD.NAME."),
     ],
+    rare_flags=[POOL],
     examples=["PYCONDOR_HOME", "-verbose NUM_CPUS", "-dump slot"],
 )

@@ -6,7 +6,7 @@ from ..._admin.control import DAEMONS
 from ..._admin_results import NodeResult
 from ..._display.terminal import say, say_on_stderr
 from ..._pool import Pool
-from ..args.flags import Flag, Options, Subcommand
+from ..args.flags import POOL, Flag, Options, Subcommand
 from .machines import AWAY, on_chosen
 
 _TARGETS = [
@@ -93,6 +93,7 @@ def _command(action: str, about: str, flags: list[Flag], examples: list[str]) ->
         arguments="[NODE...]",
         about=f"{about} {_WHO}",
         flags=[*_TARGETS, *flags],
+        rare_flags=[POOL],
         examples=examples,
     )
 

@@ -12,7 +12,7 @@ from ..._jobs.operations import change, chosen
 from ..._pool import Pool
 from ..._results import ActionResult
 from ..._rpc.transport import run_blocking
-from ..args.flags import Flag, Options, Subcommand, UsageError
+from ..args.flags import POOL, Flag, Options, Subcommand, UsageError
 from ..args.selectors import CONSTRAINT, JOBS, NAME, constraint, require_jobs, schedd_name, selectors
 from ..output.listing import local_node
 
@@ -146,6 +146,7 @@ QEDIT = Subcommand(
     "A run that is under way goes on as it began: policies and time limits change at once, and requests, "
     "arguments and the like from the job's next start.",
     flags=[CONSTRAINT, NAME, Flag("owner OWNER", "Only that owner's jobs.")],
+    rare_flags=[POOL],
     examples=[
         "12.0 request_memory 4GB",
         "12 JobBatchName '\"second try\"' RequestCpus=2",
@@ -164,6 +165,7 @@ PRIO = Subcommand(
         CONSTRAINT,
         NAME,
     ],
+    rare_flags=[POOL],
     examples=["-p 10 12.3", "+5 12", "-5 -all"],
     takes_negative_numbers=True,
 )

@@ -4,13 +4,14 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, as_completed, wait
 
-from ....classad import ClassAd
+from ....classad import ClassAd, Expr
+from ....classad.vocabulary import AdType
 from ....config import knobs
 from ....protocol.commands.queue import QueryJobs, ScheddInfo
 from ....protocol.identity import Service
 from ..._display.terminal import one_line, say_on_stderr
 from ..._errors import PoolError
-from ..._jobs.operations import query, submit_nodes
+from ..._jobs.operations import list_ads, query, submit_nodes
 from ..._rpc.transport import run_blocking
 from ..output.listing import local_node
 
@@ -22,13 +23,17 @@ Answer = tuple[ScheddInfo, list[ClassAd]]
 class EverySchedd:
     """Gives the answers in the order of the schedds' names, and then those that were late."""
 
-    def __init__(self, request: QueryJobs) -> None:
+    def __init__(self, request: QueryJobs, constraint: Expr | None = None) -> None:
+        """With a constraint, it asks only the schedds whose ads satisfy that."""
         self.has_failed = False
         self._request, self._node = request, local_node()
         self._timeout_s = self._node.config()[knobs.Q_QUERY_TIMEOUT]
         self._names = run_blocking(submit_nodes(self._node))
         if not self._names:
             raise PoolError("no schedd is running in the pool. Start a node with the submit role.")
+        if constraint is not None:
+            ads = run_blocking(list_ads(self._node, AdType.SCHEDULER, constraint, ["Name"], None))
+            self._names = [str(ad["Name"]) for ad in ads]
 
     def __iter__(self) -> Iterator[Answer]:
         asked = {self._ask(name): name for name in self._names}

@@ -1,7 +1,9 @@
 """`pycondor help`, and each command's `-help`."""
 
 import textwrap
+from collections.abc import Sequence
 
+from ....classad.vocabulary import JobStatus, Universe
 from ..._display.terminal import write
 from .. import COMMANDS, load
 from ..args.flags import Flag, Options, Subcommand, UsageError
@@ -20,11 +22,21 @@ Start here:
 """
 
 
-def describe(command: Subcommand) -> str:
+def describe(command: Subcommand, topics: Sequence[str] = ()) -> str:
+    """The command's help. For `q`, the topics Universe and State add the numbers that ads have for those."""
     about = f"{COMMANDS[command.name][1]} {command.about}".strip()
     text = f"Usage: pycondor {command.name} [FLAG...] {command.arguments}".rstrip()
     text += f"\n\n{textwrap.fill(about, _WIDTH, break_on_hyphens=False)}\n\nFlags:\n"
     text += _two_columns([(_spellings(flag), flag.help) for flag in command.flags])
+    if command.refused:
+        names = " ".join(f"-{name}" for name in sorted(command.refused))
+        sentence = f"HTCondor's flags that it refuses, each with a reason: {names}"
+        text += f"\n{textwrap.fill(sentence, _WIDTH, break_on_hyphens=False)}\n"
+    for title, numbers in (("Universe", Universe), ("State", JobStatus)):
+        if command.name == "q" and any(title.lower().startswith(topic.lower()) for topic in topics):
+            text += f"\n{title}s:\n" + _two_columns(
+                [(str(each.value), each.name.lower()) for each in numbers]
+            )
     if command.examples:
         text += "\nExamples:\n" + "".join(
             f"  pycondor {command.name} {e}".rstrip() + "\n" for e in command.examples

@@ -1,18 +1,39 @@
 """`pycondor history`"""
 
-from ....classad import ClassAd, endings
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ....classad import ClassAd, Expr, endings
 from ....classad.endings import Ending, ending_of, has_exited
 from ....classad.parallel import NODES
-from ....protocol.commands.queue import QueryHistory
+from ....classad.vocabulary import JobId
+from ....protocol.commands.queue import QueryHistory, Selection
+from ....protocol.identity import Role
 from ..._display.job_columns import OWNER, STATUS, job_id, run_time, shown_command
 from ..._display.table import Column, Table, as_text, date, text, whole
 from ..._display.terminal import Style, on_terminal, write_styled
-from ..._jobs.selection import only_failed, select
-from ..args.flags import Flag, Options, Subcommand
-from ..args.selectors import CONSTRAINT, JOBS, NAME, constraint, schedd_name, selectors
-from ..output.listing import FORM_FLAGS, Form, chosen_form, local_node, print_jobs
+from ..._jobs.selection import parse_selector, select
+from ..._rpc.connect import LocalNode
+from ..._rpc.transport import run_blocking
+from ..args.flags import POOL, Flag, Options, Subcommand, UsageError
+from ..args.selectors import CONSTRAINT, JOBS, NAME, constraint, expression, schedd_name, selectors
+from ..output.listing import (
+    FORM_FLAGS,
+    RARE_FORM_FLAGS,
+    TABLE_FLAGS,
+    Form,
+    added_columns,
+    chosen_form,
+    chosen_width,
+    joined,
+    local_node,
+    print_jobs,
+    print_schedd_warnings,
+)
 from ..output.node_tables import NODE_ATTRIBUTES, NODES_FLAG, failed_node_notes, node_table, nodes_of
 from ..output.queue_tables import CLAIM_ATTRIBUTES, claim_notes
+
+_STOPS = ("since", "completedsince")
 
 
 def _completion(ad: ClassAd) -> str:
@@ -35,7 +56,7 @@ _ENDED = Column("ENDED", _ended, 9, styles={"ok": Style.GREEN, "removed": Style.
 
 
 class HistoryTable(Form):
-    def __init__(self) -> None:
+    def __init__(self, max_width: int | None = None, added: Sequence[Column] = ()) -> None:
         self.projection = [
             "ClusterId", "ProcId", "Owner", "QDate", "RemoteWallClockTime", "JobStatus", "CompletionDate",
             "Cmd", "Arguments", "Args", "JobDescription", *CLAIM_ATTRIBUTES, *NODE_ATTRIBUTES,
@@ -50,7 +71,9 @@ class HistoryTable(Form):
                 _ENDED if on_terminal() else STATUS,
                 Column("COMPLETED", _completion, 11),
                 Column("CMD", lambda ad: shown_command(ad, text(ad, "Cmd"))),
-            ]
+                *added,
+            ],
+            max_width=max_width,
         )
         self._begun = False
         self._noteworthy: list[ClassAd] = []
@@ -70,22 +93,86 @@ class HistoryTable(Form):
 
 
 class NodeTable(HistoryTable):
-    def __init__(self) -> None:
+    def __init__(self, max_width: int | None) -> None:
         super().__init__()
-        self.projection, self._table = NODE_ATTRIBUTES, node_table()
+        self.projection, self._table = NODE_ATTRIBUTES, node_table(max_width)
 
     def add(self, ads: list[ClassAd]) -> str:
         return super().add(nodes_of(ads))
 
 
 def _history(options: Options) -> int:
-    form = chosen_form(options, "nodes", of_jobs=True) or (
-        NodeTable() if "nodes" in options else HistoryTable()
-    )
-    narrowing = only_failed(constraint(options)) if "failed" in options else constraint(options)
+    form = chosen_form(options, "nodes", of_jobs=True) or _table(options)
+    narrowing = constraint(options, form.constraint, endings.HAS_FAILED if "failed" in options else None)
     selection = select(selectors(options.words) or None, narrowing)
-    print_jobs(local_node(schedd_name(options)), QueryHistory(selection, limit=options.count("limit")), form)
+    order = options.one_of("forwards", "backwards")
+    place = options.one_of("name", "local", "file", "userlog")
+    if place in ("file", "userlog") or order == "forwards" or {*_STOPS, "scanlimit"} & options.uses.keys():
+        _print_scanned(options, selection, form)
+    else:
+        print_jobs(_node(options), QueryHistory(selection, limit=_count(options, "limit")), form)
     return 0
+
+
+def _table(options: Options) -> Form:
+    if options.one_of("nodes", "aaf") == "nodes":
+        return NodeTable(chosen_width(options))
+    added, needed = added_columns(options)
+    table = HistoryTable(chosen_width(options), added)
+    table.projection = joined(table.projection, needed)
+    return table
+
+
+def _node(options: Options) -> LocalNode:
+    node = local_node(schedd_name(options))
+    if "local" in options and node.has_role and Role.SUBMIT not in node.roles:
+        raise UsageError("-local needs a submit node, as only those keep a history. Leave it out.")
+    return node
+
+
+def _count(options: Options, flag: str) -> int | None:
+    return None if options.value(flag) == "-1" else options.count(flag)
+
+
+def _stop(options: Options) -> Expr | None:
+    """What is true of the first job that -since or -completedsince leaves out."""
+    if not (flag := options.one_of(*_STOPS)):
+        return None
+    source = options.values(flag)[0]
+    if flag == "completedsince":
+        moment = expression(source, flag).evaluate()
+        if type(moment) not in (int, float):
+            raise UsageError(f"-{flag} takes seconds since 1970, such as 'time() - 3600', not {source!r}.")
+        # A removed job has no CompletionDate, and must not end the listing.
+        return Expr.parse(f"((CompletionDate ?: 0) > 0 ? CompletionDate : EnteredCurrentStatus) <= {moment}")
+    with suppress(ValueError):
+        match parse_selector(source):
+            case JobId(cluster, proc):
+                return Expr.parse(f"ClusterId == {cluster} && ProcId == {proc}")
+            case int(cluster):
+                return Expr.parse(f"ClusterId == {cluster}")
+    return expression(source, flag)
+
+
+def _print_scanned(options: Options, selection: Selection, form: Form) -> None:
+    """For what the schedd cannot do: read a file, go forwards, or stop at a job that is not selected."""
+    from ..._jobs.scan import Scan, scan_history
+    from ..args.ad_files import read_ads, read_logged_jobs
+
+    scan = Scan(selection, _count(options, "limit"), _stop(options), _count(options, "scanlimit"))
+
+    def show(ads: list[ClassAd]) -> bool:
+        return form.show(form.add(ads))
+
+    if (path := options.value("userlog")) is not None:
+        show(scan.take(read_logged_jobs(path)[:: -1 if "backwards" in options else 1]))
+    elif (path := options.value("file")) is not None:
+        show(scan.take(read_ads(path, "file")[:: 1 if "forwards" in options else -1]))
+    else:
+        history = scan_history(_node(options), scan, form.projection, show, is_forwards="forwards" in options)
+        if schedd := run_blocking(history):
+            print_schedd_warnings(schedd)
+    form.show(form.end())
 
 
 HISTORY = Subcommand(
@@ -102,9 +189,38 @@ HISTORY = Subcommand(
         NODES_FLAG,
         *FORM_FLAGS,
     ],
+    rare_flags=[
+        *TABLE_FLAGS,
+        *RARE_FORM_FLAGS,
+        Flag("since JOB|EXPR", "Stop before that job or cluster, or the first job for which EXPR is true."),
+        Flag("completedsince TIME", "Only jobs that ended after TIME, in seconds since 1970."),
+        Flag("scanlimit N", "Look at only N jobs, whether or not they are selected."),
+        Flag("forwards", "The earliest first."),
+        Flag("backwards", "The latest first. This is the default."),
+        Flag("userlog FILE", "The jobs of that event log, in the order of their ids. It needs no pool."),
+        Flag("file FILE", "The ads in FILE (- for stdin): a history file of HTCondor's, or a saved -long."),
+        Flag("local", "This node's own history, and an error if it is no submit node."),
+        Flag("schedd", "A schedd's history. This is the default."),
+        Flag("stream-results", "Print jobs as they arrive. This is the default, except with -forwards."),
+        POOL,
+    ],
+    refused={
+        **dict.fromkeys(
+            ("startd", "epochs", "transfer-history", "daemon", "type"),
+            "The history has only jobs, each as it ended. `pycondor story JOB` shows a job's runs.",
+        ),
+        **dict.fromkeys(
+            ("search", "directory", "no-librarian"),
+            "The history is one database, with no rotated files or index. To read a file, use -file.",
+        ),
+        "extract": "Write `pycondor history -forwards -long > FILE`, which -file can read.",
+        "diagnostic": "`pycondor doctor` checks the connection.",
+        "inherit": "Only HTCondor's daemons use it.",
+    },
     examples=[
         "-limit 10",
         "12 -af:jh ExitCode RemoteWallClockTime MemoryUsage",
         "-failed 12",
+        "-since 12.3 -af:j ExitCode",
     ],
 )

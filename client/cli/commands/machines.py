@@ -6,7 +6,7 @@ from functools import partial
 from ..._admin_results import NodeResult
 from ..._display.terminal import say, say_on_stderr
 from ..._pool import Pool
-from ..args.flags import Flag, Options, Subcommand, UsageError, as_usage_errors
+from ..args.flags import POOL, Flag, Options, Subcommand, UsageError, as_usage_errors
 
 _TARGETS = [
     Flag("name MACHINE", "As `pycondor status` names it. By default, this one.", also=["n"], repeats=True),
@@ -98,6 +98,7 @@ VACATE = Subcommand(
         Flag("graceful", "Jobs get their signal, and time to save and exit. The default."),
         Flag("fast", "Jobs are killed at once."),
     ],
+    rare_flags=[POOL],
     examples=["pc-17", "slot1_2@pc-17 -fast", "-constraint 'RemoteOwner == \"user1@lab\"'"],
 )
 DRAIN = Subcommand(
@@ -116,5 +117,6 @@ DRAIN = Subcommand(
         Flag("resume-on-completion", "Take jobs again once the last has left."),
         Flag("cancel", "Take jobs again now, also after a prolog or an epilog has failed."),
     ],
+    rare_flags=[POOL],
     examples=["pc-17 -reason 'new disk' -wait", "-cancel pc-17"],
 )

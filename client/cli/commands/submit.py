@@ -7,17 +7,20 @@ from collections.abc import Iterable
 from ....classad import ClassAd
 from ....classad.parallel import NODE_PLACEHOLDER
 from ....classad.printing import format_long
+from ....config.submit import Submission
 from ....config.submit.frozen_copies import NAME_PATTERN
+from ..._description import Description, ExpansionInputs
 from ..._display.table import text
 from ..._display.terminal import on_terminal, one_line, say, say_on_stderr, write
 from ..._pool import Pool
 from ..._results import Submitted
 from ..._rpc.transport import run_blocking
 from ..args.description import DESCRIPTION_ARGUMENTS, DESCRIPTION_FLAGS, Request
-from ..args.flags import Flag, Options, Subcommand, UsageError
+from ..args.flags import POOL, Flag, Options, Subcommand, UsageError
 from ..args.selectors import NAME, schedd_name
 
 _MAX_DOTS = 60
+_OF_UNUSED_LINE = "is not a submit command, and nothing uses it"
 
 DESTINATION_FLAGS = [
     NAME,
@@ -56,8 +59,8 @@ def _submit(options: Options) -> int:
     if "interactive" in options:
         from .interactive import open_shell
 
-        return open_shell(pool._node.schedd, request.description(), spool)
-    description, planned = request.description()._recording()
+        return open_shell(pool._node.schedd, _description(request, options), spool)
+    description, planned = _description(request, options)._recording()
     submitted = pool.submit(description, spool=spool)
     warn(submitted.warnings)
     if request.command and request.has_unclaimed_stdin:
@@ -89,6 +92,28 @@ def _submit(options: Options) -> int:
     return 0
 
 
+def _description(request: Request, options: Options) -> Description:
+    """With the check of -maxjobs, and without the warnings that -unused turns off."""
+    is_unlimited = re.fullmatch("-[0-9]+", options.value("maxjobs") or "")
+    most_jobs = None if is_unlimited else options.count("maxjobs")
+    description = request.description()
+    if not most_jobs and "unused" not in options:
+        return description
+
+    def expand(inputs: ExpansionInputs) -> Submission:
+        submission = description._expand(inputs)
+        if most_jobs and (count := len(submission.jobs)) > most_jobs:
+            raise UsageError(
+                f"nothing was queued: the description makes {count} jobs, and -maxjobs allows {most_jobs}. "
+                "Check its `queue` statement, or raise the limit."
+            )
+        if "unused" in options:
+            submission.warnings[:] = [each for each in submission.warnings if _OF_UNUSED_LINE not in each]
+        return submission
+
+    return description._expanding(expand)
+
+
 def _where_streams_go(jobs: list[ClassAd]) -> str:
     def place(job: ClassAd, name: str) -> str:
         path = os.path.join(text(job, "Iwd"), text(job, name)).replace(NODE_PLACEHOLDER, "*")
@@ -101,7 +126,7 @@ def _where_streams_go(jobs: list[ClassAd]) -> str:
 
 def _dry_run(options: Options, target: str) -> int:
     _check_overwrite(target, options)
-    description = Request(options).description()
+    description = _description(Request(options), options)
     if "interactive" in options:
         from ..._interactive.job import InteractiveJob
 
@@ -153,6 +178,15 @@ SUBMIT = Subcommand(
             also=["dump"],
         ),
     ],
+    rare_flags=[
+        Flag("maxjobs N", "Queue nothing if there would be more than N jobs. 0 is no limit."),
+        Flag("disable", "Do not check the input and output files, as with skip_filechecks = true."),
+        Flag("unused", "Do not warn of lines that nothing uses."),
+        Flag("factory", "Have `q -factory` list the cluster, as with a max_materialize that is no limit."),
+        Flag("single-cluster", "Make only one cluster, as every submit does."),
+        POOL,
+    ],
+    refused={"allow-crlf-script": "Such a script cannot start on Linux. Convert it, as with dos2unix."},
     examples=[
         "job.sub",
         "job.sub seed=7 -append 'request_memory = 2GB' -batch-name sweep",

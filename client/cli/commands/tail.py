@@ -2,7 +2,7 @@
 
 from ..._display.terminal import write_bytes
 from ..._pool import Pool
-from ..args.flags import Flag, Options, Subcommand, UsageError
+from ..args.flags import POOL, Flag, Options, Subcommand, UsageError
 from ..args.selectors import NAME, NODE, one_job, schedd_name
 
 _DEFAULT_BYTES = 1024
@@ -52,5 +52,6 @@ TAIL = Subcommand(
         Flag("no-stdout", "Leave out stdout, as -stderr and FILE also do."),
         Flag("maxbytes N", f"Begin N bytes before the end. The default is {_DEFAULT_BYTES}."),
     ],
+    rare_flags=[POOL],
     examples=["12.3", "-f -stderr 12.3", "-maxbytes 100000 12.3 progress.txt"],
 )

@@ -7,7 +7,7 @@ from ....protocol.commands.spool import SPOOL_NAME
 from ..._display.terminal import one_line, say, say_on_stderr
 from ..._jobs.selection import OwnJobs
 from ..._pool import Pool
-from ..args.flags import Flag, Options, Subcommand
+from ..args.flags import POOL, Flag, Options, Subcommand
 from ..args.selectors import CONSTRAINT, JOBS, NAME, constraint, require_jobs, schedd_name, selectors
 
 _MAX_LISTED = 10
@@ -55,5 +55,6 @@ TRANSFER_DATA = Subcommand(
     about="Outputs and events land where the submit file said, and each completed job then leaves the queue. "
     "It exits 1 if a job has not finished or could not be fetched; it is always safe to run again.",
     flags=[Flag("all", "All of your spooled jobs."), CONSTRAINT, NAME],
+    rare_flags=[POOL],
     examples=["12", "-all", "-name submit2 12.3"],
 )

@@ -6,7 +6,7 @@ from ....classad import ClassAd
 from ..._display.table import Column, Table, as_text, date, number_column, real, text_column, whole
 from ..._display.terminal import say, write, write_styled
 from ..._pool import Pool
-from ..args.flags import Flag, Options, Subcommand, UsageError
+from ..args.flags import POOL, Flag, Options, Subcommand, UsageError
 from ..output.listing import FORM_FLAGS, chosen_form
 
 _DAY_S = 86400
@@ -93,5 +93,6 @@ USERPRIO = Subcommand(
         Flag("resetall", "Forget everyone's."),
         *FORM_FLAGS,
     ],
+    rare_flags=[POOL],
     examples=["", "-setfactor user1@example.org 500"],
 )

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from ....classad import ClassAd, Expr, dags, endings
 from ....classad.endings import Ending
@@ -29,7 +30,7 @@ from ..._jobs.operations import collect
 from ..._jobs.selection import Jobs, OwnJobs, select
 from ..._pool import Pool
 from ..._rpc.transport import run_blocking
-from ..args.flags import Flag, Options, Subcommand, UsageError
+from ..args.flags import POOL, Flag, Options, Subcommand, UsageError
 from ..args.selectors import NAME, constraint, schedd_name, selectors
 from ..output.queue_tables import NOTE_ATTRIBUTES, PROJECTIONS, count_statuses, reason_notes
 
@@ -39,6 +40,11 @@ _FELL_SHORT = f"({endings.HAS_FAILED}) || JobStatus == {JobStatus.REMOVED}"
 _LEAST_INTERVAL_S = 0.25
 _REST_PER_QUERY = 4  # A long queue is asked for less often, so that watching never keeps the schedd busy.
 _EXIT_RULE = re.compile(r"(all|any|none),(active|done|idle|held)(?:,([0-9]{1,3}))?", re.IGNORECASE)
+_GROUPINGS = ("batch", "cluster", "log")
+_DISPLAY_SWITCHES = (
+    *("table", "progress", "row-progress", "summary", "updated-at", "abbreviate"),
+    *("display-exited", "decay-start-at-read"),
+)
 _MAX_NAME_WIDTH = 24
 _MIN_BAR_WIDTH, _MAX_BAR_WIDTH = 10, 60
 
@@ -78,11 +84,18 @@ class _Cluster:
     reruns: set[JobId] = field(default_factory=set)
 
 
+class _Source(Protocol):
+    notes: list[str]
+
+    def refresh(self) -> list[Batch]: ...
+
+
 class _Batches:
     """Keeps count of batches of jobs, also after their jobs have left the queue."""
 
-    def __init__(self, pool: Pool, named: Jobs | None, constraint: Expr | None) -> None:
+    def __init__(self, pool: Pool, named: Jobs | None, constraint: Expr | None, is_by_cluster: bool) -> None:
         self._pool, self._named, self._constraint = pool, named, constraint
+        self._is_by_cluster = is_by_cluster
         self._clusters: dict[int, _Cluster] = {}
         self._in_dags: set[int] = set()  # Their nodes are counted by their own jobs.
         self.notes: list[str] = []
@@ -162,7 +175,7 @@ class _Batches:
             by_cluster.setdefault(whole(job, "ClusterId"), []).append(job)
         for number, (first, *_) in by_cluster.items():
             if number not in self._clusters and whole(first, dags.PARENT_JOB) not in self._in_dags:
-                name = text(first, "JobBatchName") or f"ID: {number}"
+                name = (not self._is_by_cluster and text(first, "JobBatchName")) or f"ID: {number}"
                 self._clusters[number] = _Cluster(
                     text(first, "Owner"), name, whole(first, "TotalSubmitProcs"), dags.TOTAL in first
                 )
@@ -214,6 +227,27 @@ class _ExitRule:
 
 def _watch(options: Options) -> int:
     rules = [_ExitRule(source) for source in [*options.values("exit"), "all,done"]]
+    if (grouping := options.value("groupby") or "batch") not in _GROUPINGS:
+        raise UsageError(f"-groupby takes one of {', '.join(_GROUPINGS)}, not {grouping!r}.")
+    interval_s = max(options.seconds("interval") or 0, _LEAST_INTERVAL_S)
+    if (collector := options.value("collector")) is not None:
+        from ..args.pool_name import require_own_pool
+
+        require_own_pool(collector)
+    source: _Source
+    if "files" in options:
+        from .watch_logs import logged_batches
+
+        source = logged_batches(options, is_by_log=grouping == "log")
+    elif grouping == "log":
+        raise UsageError("-groupby log needs -files. Name the logs, or group by batch or cluster.")
+    else:
+        source = _queued_batches(options, is_by_cluster=grouping == "cluster")
+    redraws = takes_escapes() and "no-refresh" not in options
+    return _follow(source, rules, _Screen().show if redraws else _Lines().show, interval_s)
+
+
+def _queued_batches(options: Options, *, is_by_cluster: bool) -> _Batches:
     named: list[int | str] = []
     for selector in selectors([*options.words, *options.values("clusters"), *options.values("users")]):
         if isinstance(selector, JobId):
@@ -226,16 +260,22 @@ def _watch(options: Options) -> int:
         raise UsageError(f"-allusers and {str(named[0])!r} cannot be used together. Choose one.")
     by_name = " || ".join(f"JobBatchName =?= {quote(name)}" for name in options.values("batches"))
     whose = None if "allusers" in options else named or OwnJobs()
-    batches = _Batches(Pool(schedd=schedd_name(options)), whose, constraint(options, by_name))
+    pool = Pool(schedd=schedd_name(options, options.one_of("name", "schedd") or "name"))
+    batches = _Batches(pool, whose, constraint(options, by_name), is_by_cluster)
     for each in named:
         if isinstance(each, str):
             batches.recall_batch(each)
         elif not batches.recall(each):
             raise UsageError(f"{each} is in neither the queue nor the history. `pycondor q` lists your jobs.")
-    return _follow(batches, rules, _Screen().show if takes_escapes() else _Lines().show)
+    return batches
 
 
-def _follow(batches: _Batches, rules: list[_ExitRule], show: Callable[[list[Batch], list[str]], bool]) -> int:
+def _follow(
+    batches: _Source,
+    rules: list[_ExitRule],
+    show: Callable[[list[Batch], list[str]], bool],
+    interval_s: float,
+) -> int:
     while True:
         began = time.monotonic()
         if not (current := batches.refresh()):
@@ -246,7 +286,7 @@ def _follow(batches: _Batches, rules: list[_ExitRule], show: Callable[[list[Batc
         for rule in rules:
             if rule.holds(current):
                 return rule.status
-        time.sleep(max(_LEAST_INTERVAL_S, _REST_PER_QUERY * (time.monotonic() - began)))
+        time.sleep(max(interval_s, _REST_PER_QUERY * (time.monotonic() - began)))
 
 
 def _counts(batch: Batch) -> str:
@@ -345,5 +385,22 @@ WATCH = Subcommand(
             repeats=True,
         ),
     ],
-    examples=["", "12 13", "-batches sweep -exit any,held,1"],
+    rare_flags=[
+        Flag("files LOG...", "The jobs of these event logs. It needs no pool.", repeats=True),
+        Flag("groupby WHAT", "A line for each batch, as usual, each cluster or, with -files, each log."),
+        Flag("interval TIME", "Look only this often."),
+        Flag("no-refresh", "Print a line for each change, also on a terminal."),
+        Flag("schedd SCHEDD", "The same as -name."),
+        Flag("collector HOST[:PORT]", "The same as -pool."),
+        POOL,
+    ],
+    refused={
+        **dict.fromkeys(
+            (f"{no}{name}" for name in _DISPLAY_SWITCHES for no in ("", "no-")), "It has one layout."
+        ),
+        **dict.fromkeys(("summary-type", "exited-row-decay", "refresh"), "It has one layout."),
+        **dict.fromkeys(("color", "no-color"), "A terminal gets colour, unless NO_COLOR is set."),
+        **dict.fromkeys(("exit-on-key-press", "no-exit-on-key-press"), "Ctrl-C ends it, and no other key."),
+    },
+    examples=["", "12 13", "-batches sweep -exit any,held,1", "-files job.log"],
 )

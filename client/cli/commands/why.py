@@ -41,6 +41,15 @@ def explain_jobs(node: LocalNode, selection: Selection) -> int:
     return len(ads)
 
 
+def explain_machines(node: LocalNode, names: list[str]) -> None:
+    """With no names, the pool's first few."""
+    every = names or sorted({str(ad["Machine"]) for ad in Pool().ads(attributes=["Machine"])})
+    for name in names or every[:_MOST_EXPLAINED]:
+        _show(run_blocking(why(node, name)), schedd=node.schedd)
+    if not names and (others := every[_MOST_EXPLAINED:]):
+        say(f"There are {len(others)} more machine(s), such as {others[0]}. Name one with -machine.")
+
+
 def _show(found: Explanation, more: int = 0, schedd: str | None = None) -> None:
     if found.state == "machine":
         say(f"{found.subject}: {found.reason}.")

@@ -20,7 +20,7 @@ def _status(node: ClassAd) -> str:
     return str(node.get("ExitCode", ""))
 
 
-def node_table() -> Table:
+def node_table(max_width: int | None = None) -> Table:
     return Table(
         [
             ID,
@@ -30,7 +30,8 @@ def node_table() -> Table:
             ),
             Column("EXIT", _status, 9),
             text_column("HOST", "RemoteHost"),
-        ]
+        ],
+        max_width=max_width,
     )
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import groupby
 
@@ -17,17 +17,20 @@ from ..._display.job_columns import (
     RUN_TIME,
     STATUS,
     SUBMITTED,
+    cpu_time,
+    current_run_time,
     how_many,
     job_id,
     last_job_id,
     shown_command,
     unmaterialized,
 )
-from ..._display.table import Column, Table, date, number_column, real, text, text_column, whole
+from ..._display.table import Column, Table, date, number_column, real, size, text, text_column, whole
 from ..._display.terminal import Style, one_line
 
 _MAX_NOTES = 3
 _COUNT_STYLES = {"DONE": Style.GREEN, "RUN": Style.CYAN, "IDLE": Style.YELLOW, "HOLD": Style.RED}
+_FACTORY_COUNTS = {"RUN": "Running", "IDLE": "Idle", "HOLD": "Held"}
 _UNIVERSES = {universe.value: universe.name.title() for universe in Universe}
 
 _program = lru_cache(maxsize=64)(os.path.basename)
@@ -69,6 +72,15 @@ PROJECTIONS = {
         WAIT_REASON,
     ],
     "totals": ["JobStatus"],
+    "hold-codes": [*_EVERY_VIEW, "EnteredCurrentStatus", "HoldReason", "HoldReasonCode", "HoldReasonSubCode"],
+    "io": [*_EVERY_VIEW, "NumJobStarts", "BytesSent", "BytesRecvd", "RemoteWallClockTime"],
+    "factory": [*_EVERY_VIEW, "QDate", "TotalSubmitProcs", "JobMaterializeNextProcId", "JobMaterializeLimit"],
+}
+# Flag: what takes the place of RUN_TIME, and the attributes that it needs too.
+TIME_COLUMNS = {
+    "cumulative-time": (RUN_TIME, []),
+    "currentrun": (Column("RUN_TIME", current_run_time, 12, right=True), ["LastRemoteWallClockTime"]),
+    "cputime": (Column("CPU_TIME", cpu_time, 12, right=True), ["RemoteUserCpu", "RemoteSysCpu"]),
 }
 PROJECTIONS["dag"] = [
     *PROJECTIONS["nobatch"],
@@ -85,7 +97,11 @@ CLAIM_ATTRIBUTES = [
 ]
 
 
-def _size_mib(ad: ClassAd) -> str:
+def universe_name(ad: ClassAd) -> str:
+    return _UNIVERSES.get(whole(ad, "JobUniverse"), "?")
+
+
+def size_mib(ad: ClassAd) -> str:
     return f"{real(ad, 'MemoryUsage') or real(ad, 'ImageSize') / 1024:.1f}"
 
 
@@ -94,6 +110,13 @@ def _hosts(ad: ClassAd) -> str:
     return ",".join(machines) or text(ad, "RemoteHost", "?")
 
 
+def _transfer_rate(ad: ClassAd) -> str:
+    seconds = real(ad, "RemoteWallClockTime")
+    return f"{size((real(ad, 'BytesSent') + real(ad, 'BytesRecvd')) / max(seconds, 1))}/s" if seconds else ""
+
+
+_HELD_SINCE = Column("HELD_SINCE", lambda ad: date(whole(ad, "EnteredCurrentStatus")), 11)
+_HOLD_REASON = text_column("HOLD_REASON", "HoldReason", styles={"": Style.RED})
 _COLUMNS = {
     "nobatch": [
         ID,
@@ -102,20 +125,43 @@ _COLUMNS = {
         RUN_TIME,
         STATUS,
         Column("PRI", lambda ad: whole(ad, "JobPrio")),
-        Column("SIZE", _size_mib, right=True),
+        Column("SIZE", size_mib, right=True),
         Column("CMD", lambda ad: shown_command(ad, _program(text(ad, "Cmd")))),
     ],
     "run": [ID, OWNER, SUBMITTED, RUN_TIME, Column("HOST(S)", _hosts)],
-    "hold": [
+    "hold": [ID, OWNER, _HELD_SINCE, _HOLD_REASON],
+    "hold-codes": [
         ID,
         OWNER,
-        Column("HELD_SINCE", lambda ad: date(whole(ad, "EnteredCurrentStatus")), 11),
-        text_column("HOLD_REASON", "HoldReason", styles={"": Style.RED}),
+        _HELD_SINCE,
+        number_column("CODE", "HoldReasonCode"),
+        number_column("SUB", "HoldReasonSubCode"),
+        _HOLD_REASON,
+    ],
+    "io": [
+        ID,
+        OWNER,
+        number_column("RUNS", "NumJobStarts"),
+        STATUS,
+        # The ad counts bytes as the submit side sees them.
+        Column("INPUT", lambda ad: size(real(ad, "BytesSent")), 8, right=True),
+        Column("OUTPUT", lambda ad: size(real(ad, "BytesRecvd")), 8, right=True),
+        Column("RATE", _transfer_rate, 10, right=True),
+    ],
+    "factory": [
+        Column(" ID", lambda ad: f"{whole(ad, 'ClusterId'):4}.", 8),
+        OWNER,
+        SUBMITTED,
+        Column("LIMIT", lambda ad: whole(ad, "JobMaterializeLimit") or "_", 6, right=True),
+        number_column("PRESNT", "JobsPresent"),
+        *(number_column(heading, f"Jobs{name}", 6) for heading, name in _FACTORY_COUNTS.items()),
+        number_column("NEXTID", "JobMaterializeNextProcId"),
+        Column("MODE", lambda ad: "Norm" if unmaterialized([ad]) else "Done"),
     ],
     "idle": [
         ID,
         OWNER,
-        Column("UNIVERSE", lambda ad: _UNIVERSES.get(whole(ad, "JobUniverse"), "?"), 9),
+        Column("UNIVERSE", universe_name, 9),
         number_column("CPUS", "RequestCpus"),
         number_column("MEMORY", "RequestMemory"),
         number_column("STARTS", "NumJobStarts"),
@@ -125,12 +171,35 @@ _COLUMNS = {
 }
 
 
-def job_table(view: str, max_width: int | None) -> Table | None:
-    """For the views with a line for each job."""
-    if view == "dag":
-        name = text_column("OWNER/NODENAME", "Owner", 16)
-        return Table([name if each is OWNER else each for each in _COLUMNS["nobatch"]], max_width=max_width)
-    return Table(_COLUMNS[view], max_width=max_width) if view in _COLUMNS else None
+def job_table(
+    view: str, max_width: int | None, time: Column = RUN_TIME, added: Sequence[Column] = ()
+) -> Table | None:
+    """For the views with a line for each job. `time` takes the place of RUN_TIME."""
+    if (usual := _COLUMNS.get("nobatch" if view == "dag" else view)) is None:
+        return None
+    others = {RUN_TIME: time, OWNER: text_column("OWNER/NODENAME", "Owner", 16) if view == "dag" else OWNER}
+    return Table([*(others.get(each, each) for each in usual), *added], max_width=max_width)
+
+
+def first_of_each_hold_code(jobs: list[ClassAd]) -> Iterable[ClassAd]:
+    firsts: dict[tuple[int, int], ClassAd] = {}
+    for job in jobs:
+        firsts.setdefault((whole(job, "HoldReasonCode"), whole(job, "HoldReasonSubCode")), job)
+    return firsts.values()
+
+
+def factories(jobs: list[ClassAd]) -> Iterator[ClassAd]:
+    """An ad for each cluster, with the counts of its jobs that are in the queue."""
+    for _, members in groupby(jobs, lambda job: whole(job, "ClusterId")):
+        cluster = list(members)
+        statuses = count_statuses(cluster)
+        counts = {
+            "JobsPresent": statuses.total(),
+            "JobsRunning": sum(statuses[status] for status in ACTIVE),
+            "JobsIdle": statuses[JobStatus.IDLE],
+            "JobsHeld": statuses[JobStatus.HELD],
+        }
+        yield ClassAd(counts, parent=max(cluster, key=lambda job: whole(job, "JobMaterializeNextProcId")))
 
 
 def under_their_dags(jobs: list[ClassAd]) -> Iterator[ClassAd]:
@@ -153,7 +222,7 @@ def under_their_dags(jobs: list[ClassAd]) -> Iterator[ClassAd]:
         pending += [(node, depth + 1) for node in nodes.pop(whole(job, "ClusterId"), [])]
 
 
-def batch_lines(jobs: Iterable[ClassAd], *, whole_clusters: bool) -> list[str]:
+def batch_lines(jobs: Iterable[ClassAd], *, whole_clusters: bool, max_width: int | None = None) -> list[str]:
     """Jobs that are not listed count as done, so DONE is known only for `whole_clusters`."""
     batches: dict[tuple[str, str | int], list[ClassAd]] = {}
     for job in jobs:
@@ -170,7 +239,8 @@ def batch_lines(jobs: Iterable[ClassAd], *, whole_clusters: bool) -> list[str]:
             SUBMITTED,
             *map(_count_column, counts),
             text_column("JOB_IDS", "Ids"),
-        ]
+        ],
+        max_width=max_width,
     ).lines(rows)
 
 

@@ -3,7 +3,7 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ....classad import ClassAd
@@ -33,8 +33,10 @@ class Layout(NamedTuple):
     columns: list[Column]
     totals: Callable[[list[ClassAd]], list[str]]
 
-    def lines(self, ads: list[ClassAd]) -> list[str]:
-        heading, *rows = Table(self.columns).lines(ads)
+    def lines(
+        self, ads: list[ClassAd], max_width: int | None = None, added: Sequence[Column] = ()
+    ) -> list[str]:
+        heading, *rows = Table([*self.columns, *added], max_width=max_width).lines(ads)
         return [heading, "", *rows]
 
 
@@ -54,11 +56,15 @@ def in_order(ads: list[ClassAd]) -> list[ClassAd]:
     )
 
 
-def _slot_totals(slots: list[ClassAd]) -> list[str]:
+def platform_of(slot: ClassAd) -> str:
+    return f"{text(slot, 'Arch', '?')}/{text(slot, 'OpSys', '?')}"
+
+
+def slot_totals(slots: list[ClassAd], label_of: Callable[[ClassAd], str] = platform_of) -> list[str]:
+    """The number in each state, in a row for each label."""
     platforms: dict[str, Counter[str]] = {}
     for slot in slots:
-        platform = f"{text(slot, 'Arch', '?')}/{text(slot, 'OpSys', '?')}"
-        platforms.setdefault(platform, Counter())[text(slot, "State")] += whole(slot, AD_COUNT) or 1
+        platforms.setdefault(label_of(slot), Counter())[text(slot, "State")] += whole(slot, AD_COUNT) or 1
     counted = [*sorted(platforms.items()), ("Total", sum(platforms.values(), Counter[str]()))]
     columns = [
         Column("", lambda row: f"  {row['Label']}", right=True),
@@ -81,7 +87,7 @@ def _schedd_totals(schedds: list[ClassAd]) -> list[str]:
     return [heading, "", total]
 
 
-def _count(ads: list[ClassAd]) -> list[str]:
+def count_line(ads: list[ClassAd]) -> list[str]:
     return [f"Total {len(ads)}"]
 
 
@@ -111,16 +117,18 @@ def _outage_state(outage: ClassAd) -> str:
     return f"{state} ({', '.join(notes)})" if notes else state
 
 
-def _activity_time(slot: ClassAd) -> str:
-    entered = real(slot, "EnteredCurrentActivity")
+def time_since(slot: ClassAd, attribute: str) -> str:
+    """By the machine's own clock."""
+    entered = real(slot, attribute)
     since_heard_s = (real(slot, "ServerTime") or time.time()) - real(slot, "LastHeardFrom")
     now_there = (real(slot, "MyCurrentTime") or real(slot, "LastHeardFrom")) + since_heard_s
     return duration(max(now_there - entered, 0) if entered else 0)
 
 
-_NAME, _MACHINE = text_column("Name", "Name"), text_column("Machine", "Machine")
-_PLATFORM = [text_column("OpSys", "OpSys", 10), text_column("Arch", "Arch", 6)]
-_LOAD = Column("LoadAv", lambda ad: f"{real(ad, 'LoadAvg'):.3f}", right=True)
+NAME, MACHINE = text_column("Name", "Name"), text_column("Machine", "Machine")
+PLATFORM = [text_column("OpSys", "OpSys", 10), text_column("Arch", "Arch", 6)]
+LOAD = Column("LoadAv", lambda ad: f"{real(ad, 'LoadAvg'):.3f}", right=True)
+ACTIVITY_TIME = Column("ActvtyTime", lambda ad: time_since(ad, "EnteredCurrentActivity"), 11, right=True)
 _EVERY_SLOT = ["OpSys", "Arch", "State", "LoadAvg"]
 
 SLOTS = Layout(
@@ -135,61 +143,61 @@ SLOTS = Layout(
         "ServerTime",
     ],
     [
-        _NAME,
-        *_PLATFORM,
+        NAME,
+        *PLATFORM,
         text_column("State", "State", 9, {"Unclaimed": Style.GREEN, "Claimed": Style.CYAN, "": Style.YELLOW}),
         Column("Activity", _activity, styles={"Quarantined": Style.RED}),
-        _LOAD,
+        LOAD,
         number_column("Mem", "Memory", 4),
-        Column("ActvtyTime", _activity_time, 11, right=True),
+        ACTIVITY_TIME,
     ],
-    _slot_totals,
+    slot_totals,
 )
 CLAIMED_SLOTS = Layout(
     [*_EVERY_SLOT, "RemoteUser", "JobId"],
     [
-        _NAME,
-        *_PLATFORM,
-        _LOAD,
+        NAME,
+        *PLATFORM,
+        LOAD,
         text_column("RemoteUser", "RemoteUser"),
         Column("JobId", lambda ad: text(ad, "JobId")),
     ],
-    _slot_totals,
+    slot_totals,
 )
 ABSENT_SLOTS = Layout(
     ["OpSys", "Arch", "LastHeardFrom", "ServerTime"],
     [
-        _NAME,
-        *_PLATFORM,
+        NAME,
+        *PLATFORM,
         Column("LastHeard", lambda ad: date(whole(ad, "LastHeardFrom")), right=True),
         Column(
             "SilentFor", lambda ad: duration(real(ad, "ServerTime") - real(ad, "LastHeardFrom")), right=True
         ),
     ],
-    _count,
+    count_line,
 )
 OUTAGES = Layout(
     ["State", "Responding", "RunningJobs", "Daemons", "Since", "User", "Reason"],
     [
-        _MACHINE,
+        MACHINE,
         Column("State", _outage_state),
         Column("Since", lambda ad: date(whole(ad, "Since")), right=True),
         Column("User", lambda ad: text(ad, "User") or "-"),
         Column("Reason", lambda ad: text(ad, "Reason") or "-"),
     ],
-    _count,
+    count_line,
 )
 SCHEDDS = Layout(
     _JOB_TOTALS,
-    [_NAME, _MACHINE, *(number_column(name.removeprefix("Total"), name, 10) for name in _JOB_TOTALS)],
+    [NAME, MACHINE, *(number_column(name.removeprefix("Total"), name, 10) for name in _JOB_TOTALS)],
     _schedd_totals,
 )
 _VERSION = text_column("Version", "PycondorVersion")
 _ADDRESS = Column("Address", lambda ad: text(ad, "MyAddress"))
-DAEMONS = Layout(["PycondorVersion", "MyAddress"], [_NAME, _MACHINE, _VERSION, _ADDRESS], _count)
+DAEMONS = Layout(["PycondorVersion", "MyAddress"], [NAME, MACHINE, _VERSION, _ADDRESS], count_line)
 MASTERS = Layout(
     [*DAEMONS.attributes, "UpgradeState", "UpgradeVersion", "UpgradeReason"],
-    [_NAME, _VERSION, _ADDRESS, Column("Upgrade", _upgrade)],
+    [NAME, _VERSION, _ADDRESS, Column("Upgrade", _upgrade)],
     lambda masters: [f"Total {len(masters)}: {versions_in_use(masters)}"],
 )
 ANY = Layout(
@@ -197,7 +205,7 @@ ANY = Layout(
     [
         text_column("MyType", "MyType", 18),
         Column("TargetType", lambda ad: text(ad, "TargetType", "None"), 18),
-        _NAME,
+        NAME,
     ],
-    _count,
+    count_line,
 )
