@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from itertools import chain
 
@@ -12,6 +12,7 @@ from ...classad.parallel import is_parallel
 from ...classad.sharing import inherit_all
 from ...classad.vocabulary import AFTER, AFTER_ANY, PYTHON_ENVIRONMENT
 from ...classad.wire import WireAd, own_to_wire
+from ...config import Config
 from ...config.errors import SubmitError, shown
 from ...config.job_text import split_file_list
 from ...config.paths import HERE
@@ -49,46 +50,62 @@ async def submit(
     The schedd reserves a cluster number, the description is expanded into ads here, and those are streamed
     to the schedd. With `spool`, the input files follow them; with None, they do if they must.
     """
-    offload = node.transport.offload
-    expand, config = await offload(lambda: (expander(description, count, items), node.config()))
+    expand, config = await node.transport.offload(
+        lambda: (expander(description, count, items), node.config())
+    )
     with closing(await node.connect(Service.SCHEDD)) as channel:
-        with as_pool_errors(Service.SCHEDD, "Nothing was queued: submit again."):
-            reserved = await channel.call(ReserveCluster())
-        cluster = reserved.cluster
-        if spool is None:
-            spool = node.is_user_node or reserved.must_spool
+        reserved = await reserve_cluster(channel)
+        return await submit_reserved(node, channel, reserved, expand, config, spool)
 
-        inputs = ExpansionInputs(config, cluster, reserved.owner, dry_run=False)
-        submission = await offload(lambda: expand(inputs))
-        check_submission(submission)
-        add_umask(submission)
-        if len(submission.jobs) > 1:
-            await offload(lambda: separate_output_names(submission))
-        if DAG_FILE in submission.cluster_ad and (spool or node.schedd):
-            raise SubmitError(
-                "nothing was queued", "a DAG runs where its files are. Submit it on a submit node."
-            )
-        if not reserved.honours_after and any(AFTER in job or AFTER_ANY in job for job in submission.jobs):
-            raise SubmitError(
-                "nothing was queued", "the submit node is too old to make jobs wait for others. Upgrade it."
-            )
 
-        if needs_python(submission, reserved):
-            from .._python.environments import provide_environments
+async def reserve_cluster(channel: Channel) -> ClusterReserved:
+    with as_pool_errors(Service.SCHEDD, "Nothing was queued: submit again."):
+        return await channel.call(ReserveCluster())
 
-            await provide_environments(node, channel, submission)
 
-        request: Command[JobsSubmitted] = SubmitJobs(cluster, submission.cluster_ad)
-        to_send: Iterable[object] = batches(submission.jobs)
-        if spool:
-            from ...protocol.commands.spool import SpoolJobs
-            from .._spool.upload import Upload
+async def submit_reserved(
+    node: LocalNode,
+    channel: Channel,
+    reserved: ClusterReserved,
+    expand: Callable[[ExpansionInputs], Submission],
+    config: Config,
+    spool: bool | None,
+) -> Submitted:
+    """The rest of `submit`, on the channel that has reserved the cluster's number."""
+    offload = node.transport.offload
+    cluster = reserved.cluster
+    if spool is None:
+        spool = node.is_user_node or reserved.must_spool
 
-            upload = await offload(lambda: Upload(node.home, submission.jobs))
-            request = SpoolJobs(cluster, submission.cluster_ad)
-            to_send = chain(to_send, [None], upload.items())  # None parts the ads from the files.
-            submission.warnings.extend(upload.warnings)
-        reply = await _send_cluster(channel, cluster, request, to_send)
+    inputs = ExpansionInputs(config, cluster, reserved.owner, dry_run=False)
+    submission = await offload(lambda: expand(inputs))
+    check_submission(submission)
+    add_umask(submission)
+    if len(submission.jobs) > 1:
+        await offload(lambda: separate_output_names(submission))
+    if DAG_FILE in submission.cluster_ad and (spool or node.schedd):
+        raise SubmitError("nothing was queued", "a DAG runs where its files are. Submit it on a submit node.")
+    if not reserved.honours_after and any(AFTER in job or AFTER_ANY in job for job in submission.jobs):
+        raise SubmitError(
+            "nothing was queued", "the submit node is too old to make jobs wait for others. Upgrade it."
+        )
+
+    if needs_python(submission, reserved):
+        from .._python.environments import provide_environments
+
+        await provide_environments(node, channel, submission)
+
+    request: Command[JobsSubmitted] = SubmitJobs(cluster, submission.cluster_ad)
+    to_send: Iterable[object] = batches(submission.jobs)
+    if spool:
+        from ...protocol.commands.spool import SpoolJobs
+        from .._spool.upload import Upload
+
+        upload = await offload(lambda: Upload(node.home, submission.jobs))
+        request = SpoolJobs(cluster, submission.cluster_ad)
+        to_send = chain(to_send, [None], upload.items())  # None parts the ads from the files.
+        submission.warnings.extend(upload.warnings)
+    reply = await _send_cluster(channel, cluster, request, to_send)
     folder, program = os.path.split(_text(submission.cluster_ad, "Cmd"))
     if program.startswith(".") and re.fullmatch(frozen_copies.NAME_PATTERN, program):
         await delete_old_files(node, folder, frozen_copies.NAME_PATTERN)
