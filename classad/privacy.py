@@ -24,7 +24,7 @@ _URL_IN_TEXT = r"://(?:(?!://)[^\s?])*(?:\?\S*)?"
 # In these attributes a URL may have blanks.
 _URL_IN = {
     "transferinput": r"://[^,\n]*",
-    **dict.fromkeys(("in", "containerimage"), r"(?s)://.*"),
+    **dict.fromkeys(("in", "containerimage", "outputdestination"), r"(?s)://.*"),
 }
 _PARAMETERS = r"(?s)^([^/?#;]*);\w+=.*"  # As in sqlserver://host;password=x
 _STRING_LITERAL = r"""(?s)"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""

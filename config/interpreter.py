@@ -3,7 +3,7 @@
 import operator
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from .errors import SourceError, shown
 from .macros import Macros, ReadRecord
@@ -24,6 +24,7 @@ _COMPARISONS = {
     ">=": operator.ge,
     ">": operator.gt,
 }
+_MOST_TEMPLATES, _DEEPEST_TEMPLATES = 10_000, 20
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False, "": False}
 
 
@@ -31,6 +32,9 @@ class Interpreter:
     def __init__(self, macros: Macros, record: ReadRecord, *, submit: bool) -> None:
         self.macros, self.record, self.submit = macros, record, submit
         self._reading: list[str] = []
+        # For a submit file. From a `use` line's category, requests and place to each one's name and text.
+        self.templates: Callable[[str, str, str], Iterable[tuple[str, str]]] = lambda *_: ()
+        self._templates_used = 0
 
     def run(self, statements: list[Statement]) -> Iterator[Queue]:
         """Pauses at each queue statement, with the macros as they stand at that line."""
@@ -78,7 +82,9 @@ class Interpreter:
 
     def _run_included(self, statements: list[Statement]) -> None:
         for queue in self.run(statements):
-            raise SourceError(queue.place, "queue cannot be in an included file. Move it to the submit file.")
+            raise SourceError(
+                queue.place, "queue cannot be in an included file or a template. Move it to the submit file."
+            )
 
     def _assign(self, assignment: MacroAssignment) -> None:
         place, name, text, joiner = assignment
@@ -93,6 +99,9 @@ class Interpreter:
 
     def _obey(self, directive: Directive) -> None:
         place, keyword, options, text = directive
+        if keyword == "use" and self.submit:
+            self._use_submit_templates(options, text, place)
+            return
         text = self.macros.expand(text, place).strip()
         if keyword == "error":
             raise SourceError(place, text or "the file stops here with an error statement.")
@@ -100,12 +109,19 @@ class Interpreter:
             self.record.warnings.append(f"{place}: {text}")
         elif keyword == "include":
             self._include(options.lower().split(), text, place)
-        elif self.submit:
-            raise SourceError(
-                place, "submit templates ('use') are not supported. Put the commands in an included file."
-            )
         else:
             self.use(options, text, place)
+
+    def _use_submit_templates(self, category: str, requests: str, place: str) -> None:
+        self._templates_used += 1
+        if self._templates_used > _MOST_TEMPLATES or place.count(", use ") > _DEEPEST_TEMPLATES:
+            message = f"there are over {_MOST_TEMPLATES:,} uses of templates, or one uses itself. Use fewer."
+            raise SourceError(place.partition(", use ")[0], message)
+        if requests.lstrip().startswith("$"):  # Otherwise a macro in an argument waits for each job.
+            requests = self.macros.expand(requests, place)
+        for name, text in self.templates(category, requests.strip(), place):
+            self.record.template_places.add(origin := f"{place}, use {name}")
+            self._run_included(parse_statements(text.splitlines(), origin, submit=True, numbered=False))
 
     def _include(self, options: list[str], source: str, place: str) -> None:
         if unknown := [word for word in options if word not in ("ifexist", "ifexists", "command", "output")]:

@@ -51,6 +51,18 @@ def split_file_list(text: str) -> list[str]:
     return [name for entry in re.split(r"[,\n]", text) if (name := entry.strip())]
 
 
+def parse_plugins(text: str) -> dict[str, str]:
+    """Reads `scheme, scheme = program; ...`, and gives each scheme's program."""
+    plugins = {}
+    for entry in filter(str.strip, text.split(";")):
+        schemes, _, program = map(str.strip, entry.partition("="))
+        for scheme in schemes.split(","):
+            if not program or not url_scheme(f"{scheme.strip()}://"):
+                raise ValueError('is not valid. Write "scheme = program; other, third = program2".')
+            plugins[scheme.strip().lower()] = program
+    return plugins
+
+
 def parse_remaps(text: str) -> dict[str, str]:
     r"""Reads `name = new name; ...`, in which `\;` and `\=` are plain characters."""
     entries = [[""]]

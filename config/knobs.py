@@ -82,6 +82,12 @@ MAX_SPOOL_PER_OWNER = declare(
     "One user's quota in the spool. If empty, it [follows the disk](sharing.md#the-spool-quota).",
     "bytes",
 )
+SUBMIT_TEMPLATE_NAMES = declare(
+    "SUBMIT_TEMPLATE_NAMES", names, "", "The templates that submit files may use."
+)
+SUBMIT_TEMPLATE = declare(
+    "SUBMIT_TEMPLATE_<NAME>", text, "", "That template's submit commands, with $(1) for its first argument."
+)
 SUBMIT_REQUIREMENT_NAMES = declare(
     "SUBMIT_REQUIREMENT_NAMES",
     names,
@@ -607,6 +613,9 @@ MPI_INSTALL_PATHS = {
 }
 CRIU = declare(
     "CRIU", text, "", "The `criu` program, if not on the master's PATH; `false` for no standard universe."
+)
+FILETRANSFER_PLUGINS = declare(
+    "FILETRANSFER_PLUGINS", text, "", "The full paths of this machine's file-transfer plugins, with commas."
 )
 PYTHON_INTERPRETERS = declare(
     "PYTHON_INTERPRETERS",

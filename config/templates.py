@@ -144,7 +144,7 @@ def is_template(category: str, name: str | None) -> bool:
 
 def instantiate(category: str, requests: str, place: str, warnings: list[str]) -> Iterator[tuple[str, str]]:
     """The title and text of each template that one `use` line asks for."""
-    for name, arguments in _split_requests(requests, place):
+    for name, arguments in split_requests(requests, place):
         title = _TITLES.get(f"{category}:{name}".lower())
         if title is None:
             remedy = suggestion(f"{category}:{name}", _TITLES.values(), "Set the knobs themselves instead.")
@@ -160,7 +160,7 @@ def instantiate(category: str, requests: str, place: str, warnings: list[str]) -
         yield title, template.text.format(*_fill(template.defaults, arguments, title, place))
 
 
-def _split_requests(text: str, place: str) -> Iterator[tuple[str, str]]:
+def split_requests(text: str, place: str) -> Iterator[tuple[str, str]]:
     position = 0
     while match := _REQUEST.match(text, position):
         yield match[1], match[2] or ""

@@ -94,13 +94,26 @@ class FileChecks:
             self._output_folders[initial_dir, head + slash] = folder
         folder.check(tail, may_be_folder)
 
+    def make_output_folders(self) -> None:
+        """Creates those that are missing."""
+        for folder in self._output_folders.values():
+            try:
+                if folder.is_missing:
+                    os.makedirs(long_path(folder.path), exist_ok=True)
+            except OSError as error:
+                cause = f"the folder {_named(folder.path)} cannot be created ({error.strerror})"
+                raise ValueError(f"{cause}. Create it first, or correct the name.") from None
+
 
 class _OutputFolder:
     def __init__(self, path: str) -> None:
-        if not stat.S_ISDIR(_status(path, "the folder", "Create it first, or correct the name.").st_mode):
-            raise ValueError(f"{_named(path)} is a file, not a folder. Correct the name.")
-        self.path = path
-        self.is_writable = may_write(long_path(path))
+        nearest = _nearest_folder(path)
+        if not stat.S_ISDIR(_status(nearest, "the folder", "Create it first, or correct the name.").st_mode):
+            raise ValueError(f"{_named(nearest)} is a file, not a folder. Correct the name.")
+        self.path, self.is_missing = path, nearest != path
+        self.is_writable = may_write(long_path(nearest))
+        if self.is_missing and not self.is_writable:
+            raise ValueError(f"you may not create the folder {_named(path)}. Correct the name.")
         self.lookups = 0
         self.existing: set[str] | None = None
 
@@ -132,6 +145,17 @@ class _OutputFolder:
             )
 
 
+def _nearest_folder(path: str) -> str:
+    """Gives the part of a path that exists. A part that is surely a mistake is not to be created."""
+    nearest = path
+    while not os.path.lexists(long_path(nearest)) and (parent := os.path.dirname(nearest)) != nearest:
+        name = os.path.basename(nearest)
+        if name == "~" or name.startswith(('"', "'")) or " #" in name:
+            return path
+        nearest = parent
+    return nearest
+
+
 def _named(path: str) -> str:
     return shown(path, 300)
 
@@ -156,7 +180,7 @@ def _hint(path: str) -> str:
         return " It is a link to something that is missing."
     if name.startswith(('"', "'")) or name.endswith(('"', "'")):
         return " Quotes are part of the name here, so leave them out."
-    if "~" in folder.split(os.sep):
+    if "~" in path.split(os.sep):
         return " A ~ is not expanded here: write $ENV(HOME)."
     if " #" in name:
         return " A # starts a comment only at the start of a line."

@@ -75,7 +75,8 @@ yes    transfer_output_remaps TransferOutputRemaps rule  New names for outputs: 
 yes    encrypt_input_files EncryptInputFiles text  Inputs to encrypt in transit; all of them always are.
 yes    encrypt_output_files EncryptOutputFiles text  Outputs to encrypt in transit; all of them always are.
 yes    preserve_relative_paths PreserveRelativePaths boolean  Whether files keep their folders.
-refuse output_destination OutputDestination text  A URL to send outputs to.
+yes    output_destination OutputDestination rule  A URL to send outputs to.
+yes    transfer_plugins TransferPlugins rule  The job's own file-transfer plugins: "scheme = program; ...".
 refuse output_directory OutputDirectory text  A folder to bring outputs back to.
 yes    remote_initialdir RemoteIwd text  The working folder of a job that runs in place.
 refuse transfer_common_input CommonInputFiles name  Inputs that jobs on one machine share.
@@ -90,8 +91,8 @@ warn   max_transfer_output_mb MaxTransferOutputMB expression  A limit on the siz
 yes    kill_sig KillSig signal  The signal that asks the job to stop, or none.
 yes    job_max_vacate_time JobMaxVacateTime duration  The time between that signal and a kill.
 yes    job_lease_duration JobLeaseDuration duration  How long a job outlives its submit node.
-warn   remove_kill_sig RemoveKillSig signal  The signal to send when the job is removed.
-warn   hold_kill_sig HoldKillSig signal  The signal to send when the job is held.
+yes    remove_kill_sig RemoveKillSig signal  The signal to send when the job is removed.
+yes    hold_kill_sig HoldKillSig signal  The signal to send when the job is held.
 warn   want_graceful_removal WantGracefulRemoval expression  Whether removal starts with kill_sig.
 yes    max_job_retirement_time MaxJobRetirementTime duration  The time to finish in before preemption.
 yes    periodic_hold PeriodicHold expression  When to hold the job.
@@ -118,11 +119,11 @@ refuse noop_job IsNoopJob expression=false  Whether to mark the job done without
 yes    deferral_time DeferralTime expression  The time at which the job is to start.
 yes    deferral_window,cron_window DeferralWindow duration  How late a deferred job may start.
 yes    deferral_prep_time,cron_prep_time DeferralPrepTime duration  How early to claim a slot for it.
-refuse cron_minute CronMinute text  The minutes at which a repeating job starts.
-refuse cron_hour CronHour text  The hours at which a repeating job starts.
-refuse cron_day_of_month CronDayOfMonth text  The days of the month on which it starts.
-refuse cron_month CronMonth text  The months in which it starts.
-refuse cron_day_of_week CronDayOfWeek text  The days of the week on which it starts.
+yes    cron_minute CronMinute rule  The minutes at which a repeating job starts.
+yes    cron_hour CronHour rule  The hours at which a repeating job starts.
+yes    cron_day_of_month CronDayOfMonth rule  The days of the month on which it starts.
+yes    cron_month CronMonth rule  The months in which it starts.
+yes    cron_day_of_week CronDayOfWeek rule  The days of the week on which it starts.
 
 yes    checkpoint_exit_code SuccessCheckpointExitCode rule  The exit code for "I have saved; restart me".
 yes    transfer_checkpoint_files TransferCheckpoint rule  The files and folders that make up a checkpoint.
@@ -140,7 +141,7 @@ yes    notify_user NotifyUser text  The one address to send it to, if not the ow
 warn   log_xml UserLogUseXML boolean=false  Whether the event log is XML.
 warn   dagman_log DAGManNodesLog text  A second event log, for a workflow manager.
 warn   submit_event_notes SubmitEventNotes text  Text to add to the submit event.
-warn   want_io_proxy WantIOProxy boolean=false  Whether the job may use Chirp. A parallel job always may.
+yes    want_io_proxy WantIOProxy boolean  Whether the job may use chirp. A parallel job always may.
 """
 
 # Ways of using a supported command, each with a status of its own.
@@ -155,13 +156,13 @@ yes    container  the container universe
 refuse grid  the grid universe
 refuse java  the java universe
 refuse vm  the vm universe
-yes    url_input  an http, https or file URL as an input
-refuse other_url_input  an input URL that is not http, https or file
-refuse url_output  a URL as an output
+yes    url_input  a URL as an input
+yes    url_remap  a remap to a URL
+refuse url_output  a URL as the output, error or log
 yes    match_reference  a $$() reference to the matched machine
 yes    ON_EXIT  when_to_transfer_output = ON_EXIT
 yes    ON_EXIT_OR_EVICT  when_to_transfer_output = ON_EXIT_OR_EVICT
-warn   ON_SUCCESS  when_to_transfer_output = ON_SUCCESS
+yes    ON_SUCCESS  when_to_transfer_output = ON_SUCCESS
 warn   retry_sizes  a list of disk sizes to retry with
 """
 
@@ -179,7 +180,7 @@ manifest_dir match_list_length mount_under_scratch noop_job_exit_code noop_job_e
 parallel_script_shadow parallel_script_starter primary_unix_group rendezvousdir retry_request_disk
 scitokens_file send_credential
 skip_if_dataflow stack_size starter_debug starter_log submit_event_notes_attrs submit_event_user_notes
-suspend_job_at_exec transfer_plugins ulog_execute_attrs use_oauth_services use_scitokens
+suspend_job_at_exec ulog_execute_attrs use_oauth_services use_scitokens
 use_x509userproxy want_ads want_job_networking x509userproxy
 """
 OTHER_COMMANDS = frozenset(_OTHERS.split())
@@ -235,6 +236,7 @@ def _command(row: str) -> SubmitCommand:
 COMMANDS = {command.name: command for command in map(_command, filter(None, _COMMANDS.splitlines()))}
 BY_SPELLING = {spelling: command for command in COMMANDS.values() for spelling in command.spellings}
 BY_ATTRIBUTE = {command.attribute.lower(): command for command in COMMANDS.values() if command.attribute}
+CRON_COMMANDS = ("cron_minute", "cron_hour", "cron_day_of_month", "cron_month", "cron_day_of_week")
 FEATURES = {
     name: Feature(Support(support), title)
     for support, name, title in (row.split(maxsplit=2) for row in _FEATURES.strip().splitlines())

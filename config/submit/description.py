@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Self, TypeAlias
 
 from ...classad.parallel import NODE_PLACEHOLDER
@@ -194,6 +195,7 @@ class SubmitDescription:
         macros = SubmitMacros(config, environ, self.cwd, name=self.name, cluster=cluster, now=now)
         macros.lists = self._lists
         interpreter = Interpreter(macros, ReadRecord(), submit=True)
+        interpreter.templates = partial(_templates, config)
         warnings = interpreter.record.warnings
         jobs = ClusterBuilder(
             SubmitContext(config, macros, warnings, owner, dry_run),
@@ -238,7 +240,17 @@ class SubmitDescription:
             for key, late in macros.definitions.items()
             if in_effect.get(key) is not late
         )
+        try:
+            jobs.context.files.make_output_folders()
+        except ValueError as error:
+            raise SubmitError(place, str(error)) from None
         return Submission(jobs.ad, jobs.jobs, list(dict.fromkeys(warnings)))
+
+
+def _templates(config: Config, category: str, requests: str, place: str) -> Iterable[tuple[str, str]]:
+    from .named_templates import texts_of
+
+    return texts_of(config, category, requests, place)
 
 
 def _command_of(assignment: MacroAssignment) -> str:

@@ -1,12 +1,13 @@
 """Rules for the job's files: its folder, standard streams, event log and transfers."""
 
 import os
+from contextlib import suppress
 from typing import NamedTuple
 
 from ...classad.parallel import NODE_PLACEHOLDER
 from ..errors import shown
 from ..host import may_read
-from ..job_text import URL_SCHEMES, parse_arguments, parse_remaps, split_file_list, url_scheme
+from ..job_text import parse_arguments, parse_plugins, parse_remaps, split_file_list, url_scheme
 from ..paths import HERE, NULL_FILE
 from ..transfer_names import with_choices_listed
 from . import values
@@ -65,7 +66,7 @@ def _input_size(job: JobCursor, command: str, name: str) -> int:
 
 def _input_scheme(job: JobCursor, command: str, name: str) -> str | None:
     if scheme := url_scheme(name):
-        job.uses(command, "url_input" if scheme in URL_SCHEMES else "other_url_input")
+        job.uses(command, "url_input")
         _needs_transfer(job, command)
         if job.derive(universe) in ("local", "scheduler"):
             job.warn(command, "url", "a job on the submit machine fetches no URL. Use the vanilla universe.")
@@ -74,7 +75,7 @@ def _input_scheme(job: JobCursor, command: str, name: str) -> str | None:
 
 def _check_output(job: JobCursor, command: str, name: str, *, may_be_folder: bool = False) -> None:
     if url_scheme(name):
-        job.uses(command, "url_output")
+        job.uses(command, "url_remap" if may_be_folder else "url_output")
     elif job.derive(_checks_files) and "$$(" not in name and not HERE.is_null(name):
         if _is_known_later(job, os.path.dirname(name)):
             return
@@ -138,7 +139,7 @@ def transfer_mode(job: JobCursor) -> str:
     written = job.read("should_transfer_files", lambda text: _MODES[values.choice(text, tuple(_MODES))])
     if job.derive(_occasion) != "ON_EXIT_OR_EVICT":
         # A container would not see all the files that a job in place does, nor would a checkpoint hold them.
-        if job.derive(image) or job.derive(universe) == "standard":
+        if job.derive(image) or job.derive(universe) == "standard" or job.derive(output_schemes):
             return "NO" if written == "NO" else "YES"
         return written or "IF_NEEDED"
     if written == "IF_NEEDED":
@@ -183,6 +184,11 @@ def inputs(job: JobCursor) -> Inputs:
         _needs_transfer(job, "transfer_container" if job.text("transfer_container") else "container_image")
         sources.append((found.name, "container_image"))
         names.append(found.name)
+    for plugin in dict.fromkeys(job.derive(own_plugins).values()):
+        if plugin not in names:
+            _needs_transfer(job, "transfer_plugins")
+            sources.append((plugin, "transfer_plugins"))
+            names.append(plugin)
     for name, source in sources:
         if scheme := _input_scheme(job, source, name):
             schemes.add(scheme)
@@ -245,3 +251,41 @@ def output_remaps(job: JobCursor) -> Attributes:
     for target in remaps.values():
         _check_output(job, command, target, may_be_folder=True)
     return {"TransferOutputRemaps": text}
+
+
+def own_plugins(job: JobCursor) -> dict[str, str]:
+    """Gives the path of each, by its scheme."""
+    if "transfer_plugins" not in job.sources:
+        return {}
+    return job.read("transfer_plugins", lambda text: parse_plugins(values.unquoted(text))) or {}
+
+
+def _destination(job: JobCursor) -> str:
+    return values.unquoted(job.text("output_destination")) if "output_destination" in job.sources else ""
+
+
+def output_schemes(job: JobCursor) -> list[str]:
+    targets = [_destination(job)]
+    if "://" in (remaps := job.text("transfer_output_remaps")):
+        with suppress(ValueError):  # `output_remaps` reports it.
+            targets += parse_remaps(values.unquoted(remaps)).values()
+    return sorted(set(filter(None, map(url_scheme, targets))))
+
+
+def url_settings(job: JobCursor) -> Attributes:
+    destination, plugins = job.derive(_destination), job.derive(own_plugins)
+    command = "output_destination" if destination else "transfer_output_remaps"
+    if destination and not url_scheme(destination):
+        raise job.fault(
+            command, f"{command} is a URL, such as file:///data/out. For a folder, use initialdir."
+        )
+    if job.derive(output_schemes):
+        _needs_transfer(job, command)
+        if (kind := job.derive(universe)) in ("local", "scheduler", "parallel"):
+            raise job.fault(
+                command, f"a job of the {kind} universe cannot send outputs to a URL. Let them come home."
+            )
+    attributes: Attributes = {"OutputDestination": destination} if destination else {}
+    return attributes | (
+        {"TransferPlugins": values.unquoted(job.text("transfer_plugins"))} if plugins else {}
+    )

@@ -23,6 +23,7 @@ _KIND = lazy_re.compile(r"(files|dirs|any)(?=[\s(\[]|$)\s*", re.I)
 _BOUND = r"\s*+(-?[0-9]{1,18})?\s*+"
 _SLICE = lazy_re.compile(rf"\[{_BOUND}:{_BOUND}(?::{_BOUND})?\]\s*")
 _SEPARATOR = lazy_re.compile(r"\s*+,\s*+|\s++")
+_TABLE = lazy_re.compile(r"table(?:\(([^()]*)\)\s*|\s+|$)", re.I)
 _FORMS = "Write 'queue 5', 'queue x in (a, b)', 'queue x from FILE' or 'queue x matching *.dat'."
 
 
@@ -54,9 +55,16 @@ def read_items(queue: Queue, macros: SubmitMacros, warnings: list[str]) -> Items
     count, named = _count_and_variables(text[: keyword.start()], place)
     mode, rest = keyword[1].lower(), text[keyword.end() :].strip()
     kind, selection, rest = _options(mode, rest, place)
+    if table := _TABLE.match(rest) if mode == "from" and (rest.lower() != "table" or queue.rows) else None:
+        _, later, rest = _options(mode, rest[table.end() :], place)
+        selection = selection if later == slice(None) else later
     if queue.rows is None and not rest:
         raise SourceError(place, f"nothing follows '{mode}'. {_FORMS}")
     lines = queue.rows if queue.rows is not None else _inline(rest, place)
+    if table:
+        return _table_from(rest, lines, table[1], named, selection, macros, place, warnings)._replace(
+            repeats=count
+        )
     if mode == "from":
         return _rows_from(rest, lines, named, selection, macros, place, warnings)._replace(repeats=count)
     words = [word for word in re.split(r"[,\s]+", rest if lines is None else " ".join(lines)) if word]
@@ -103,6 +111,30 @@ def _rows_from(
     return Items(place, 1, variables, len(chosen), fields, why_no_table=doubts[-1] if doubts else "")
 
 
+def _table_from(
+    source: str,
+    lines: list[str] | None,
+    options: str | None,
+    named: list[str],
+    selection: slice,
+    macros: SubmitMacros,
+    place: str,
+    warnings: list[str],
+) -> Items:
+    """The items of `queue from table`. With no options, a file's header and separator are recognised."""
+    from .stated_tables import parse_form, read_table
+    from .tables import TableFile
+
+    form, table = parse_form(options or "", bool(named), place), None
+    if lines is None:
+        lines = _read_lines(source, selection != slice(None), macros, place)
+    if lines and not options and selection == slice(None):
+        file = TableFile(source or place, lines, selection, warnings)
+        table = file.read_variables(named) if named else file.read_all_columns(macros.unset_references())
+    table = table or read_table(lines, form, named, selection, place)
+    return Items(place, 1, table.variables, len(table.rows), table.rows, True, not named)
+
+
 def _count(text: str, place: str) -> int:
     try:
         count = integer(text) if text else 1
@@ -138,8 +170,6 @@ def _options(mode: str, rest: str, place: str) -> tuple[str, slice, str]:
             selection, rest = slice(start, stop, step), rest[match.end() :]
     if mode != "matching" and re.match(r"\[[-0-9:,\s]*\]\s*\S", rest):
         raise SourceError(place, f"{shown(rest)} does not start with a slice. Write [start:stop:step].")
-    if mode == "from" and re.match(r"table[\s(]", rest, re.I):
-        raise SourceError(place, "'from table' is not supported. Name the columns: queue a, b from FILE.")
     return kind, selection, rest
 
 

@@ -9,13 +9,13 @@ from ...classad import Expr, lazy_re
 from ...classad.matching import references
 from ...classad.parallel import MPI_NAMES
 from ...classad.printing import quote
-from ...classad.vocabulary import RETRY_MEMORY, STATED_REQUESTS
+from ...classad.vocabulary import HAS_PLUGINS, RETRY_MEMORY, STATED_REQUESTS
 from .. import knobs
 from ..errors import closest, shown
 from . import values
 from .checkpoint_rules import standard_clauses
-from .commands import BY_SPELLING
-from .file_rules import inputs, transfer_mode
+from .commands import BY_SPELLING, CRON_COMMANDS
+from .file_rules import inputs, output_schemes, own_plugins, transfer_mode
 from .job import JobCursor
 from .program_rules import mpi, universe
 from .values import Attributes, AttributeValue
@@ -200,10 +200,14 @@ def _file_clauses(job: JobCursor) -> list[str]:
         return [] if "filesystemdomain" in mentioned else [f"({_SHARED_FILES})"]
     if "hasfiletransfer" in mentioned:
         return []
+    plugins = job.derive(own_plugins)
     transfers = "TARGET.HasFileTransfer" + "".join(
         f' && stringListIMember("{scheme}", TARGET.HasFileTransferPluginMethods)'
-        for scheme in job.derive(inputs).url_schemes
+        for scheme in dict.fromkeys((*job.derive(inputs).url_schemes, *job.derive(output_schemes)))
+        if scheme not in plugins
     )
+    if job.derive(output_schemes) or plugins:
+        transfers += f" && TARGET.{HAS_PLUGINS}"
     if mode == "YES":
         return [f"({transfers})"]
     return [] if "filesystemdomain" in mentioned else [f"(({_SHARED_FILES}) || ({transfers}))"]
@@ -214,7 +218,7 @@ def _ability_clauses(job: JobCursor) -> list[str]:
     clauses = ["TARGET.HasSelfCheckpointTransfers"] if saves else standard_clauses(job)
     if kind := job.derive(mpi):
         clauses.append(f"TARGET.Has{MPI_NAMES[kind]}")
-    if job.text("deferral_time"):
+    if job.text("deferral_time") or any(name in job.sources and job.text(name) for name in CRON_COMMANDS):
         clauses += [
             "TARGET.HasJobDeferral",
             "(time() >= DeferralTime - max({DeferralPrepTime ?: 300, 30}))",

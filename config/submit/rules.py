@@ -19,7 +19,7 @@ from . import (
     resource_rules,
     values,
 )
-from .commands import BY_ATTRIBUTE, COMMANDS, SubmitCommand, Support
+from .commands import BY_ATTRIBUTE, COMMANDS, CRON_COMMANDS, SubmitCommand, Support
 from .job import JobCursor
 from .values import Attributes
 
@@ -28,6 +28,7 @@ Rule: TypeAlias = Callable[[JobCursor], Attributes]
 ASSIGNED_BY_THE_QUEUE = ("clusterid", "procid", "owner", "user", "qdate", "jobstatus")
 _SET_BY_THE_QUEUE = frozenset({*ASSIGNED_BY_THE_QUEUE, *map(str.lower, RECORDED)})
 _DEFAULT_RETRIES = 2
+_ANY_TIME = 10**9
 
 _WORDS_WITH_VALUES = ("true", "false", "undefined", "memory", "cpus", "disk", "mips", "kflops")
 _EXPRESSION_FORMS = "Write true, false, a number or an expression."
@@ -90,6 +91,27 @@ def _or_operand(expression: Expr) -> str:
     return f"({text})" if "?" in text.replace("=?=", "") else text
 
 
+def _schedule(job: JobCursor) -> Attributes:
+    given = [name for name in CRON_COMMANDS if name in job.sources and job.text(name)]
+    if not given:
+        return {}
+    from ..cron import next_start, parse_field
+
+    fields = {COMMANDS[name].attribute or "": values.unquoted(job.text(name)) for name in given}
+    for name, field in zip(given, fields.items(), strict=True):
+        try:
+            parse_field(*field)
+        except ValueError as error:
+            raise job.fault(name, f"{name} {error}.") from None
+    try:
+        next_start(fields, _ANY_TIME)
+    except ValueError as error:
+        raise job.fault(given[-1], f"{error}. Correct one of them.") from None
+    if job.text("deferral_time"):
+        raise job.fault("deferral_time", f"{given[0]} also says when the job starts. Remove one of them.")
+    return dict(fields)
+
+
 def _python_source(job: JobCursor) -> Attributes:
     if "python_environment" not in job.sources:
         return {}
@@ -126,6 +148,7 @@ RULES: tuple[Rule, ...] = (
     _python_modules,
     file_rules.output_files,
     file_rules.output_remaps,
+    file_rules.url_settings,
     name_clashes.inputs,
     name_clashes.outputs,
     checkpoint_rules.checkpoints,
@@ -135,15 +158,14 @@ RULES: tuple[Rule, ...] = (
     resource_rules.requirements,
     _accounting,
     _retries,
+    _schedule,
 )
 
 
 def _admit(job: JobCursor, key: str, command: SubmitCommand) -> None:
     if command.support is not Support.YES:
         text = job.text(key).lower()
-        is_harmless = text == command.harmless_value
-        is_harmless |= command.name == "want_io_proxy" and job.derive(program_rules.universe) == "parallel"
-        if text and not is_harmless:
+        if text and text != command.harmless_value:
             job.context.admit(job.place(key), job.spelling(key), command.support)
 
 

@@ -64,6 +64,7 @@ from .clock_steps import ClockSteps
 from .credentials.delivery import CredentialDelivery
 from .credentials.handlers import CredentialHandlers
 from .handlers.after import After
+from .handlers.chirp import Chirp
 from .handlers.dags import Dags
 from .handlers.exec_tail import ExecTail
 from .handlers.interactive import InteractiveJobs
@@ -360,7 +361,7 @@ class Schedd:
         add(VisitJob, exec_tail.visit_job)
         add(AwaitSlot, self._interactive.await_slot)
         add(FollowWorkers, self._workers.follow)
-        add(PassQuestion, self._claims.answer_node)
+        add(PassQuestion, Chirp(self._services, self._claims, self._mutations.edit_as_owner).answer)
         add(QueryJobs, self._queries.query_jobs)
         add(QueryHistory, self._queries.query_history)
         add(QueryUsage, self._queries.query_usage)

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 
+from ...classad import ClassAd
 from ...classad.job_attributes import DATES_IN_DOUBT
 from ...classad.vocabulary import JobStatus
 from ...config import knobs
 from ...protocol.commands.queue import JobAction
 from ...protocol.commands.spool import STOPPED_BY_POLICY
 from ..core.jobs.attributes import number
-from ..core.jobs.timing import is_too_early_to_match
+from ..core.jobs.timing import has_schedule, is_too_early_to_match, missed_deferral
 from ..core.pool.queries import in_turns
 from ..core.runtime.context import Context, monotonic
+from .queue import cron
 from .queue.model import ON_A_MACHINE, Job
 from .queue.policy import SystemRule, periodic_decision
 from .queue.spooled_ads import awaits_fetch
@@ -45,6 +47,9 @@ async def apply_periodically(
 def _apply(
     queue: JobQueue, job: Job, rules: list[SystemRule], on_due: Callable[[Job], None], now: float
 ) -> None:
+    if job.status is JobStatus.IDLE and has_schedule(job.ad) and missed_deferral(job.ad, now):
+        cron.defer_again(deferred := ClassAd(parent=job.ad), now)  # No machine was free at its time.
+        queue.record(job, {"DeferralTime": deferred["DeferralTime"]})
     decision = periodic_decision(job.ad, job.status, rules, now)
     if not decision:
         if job.is_kept:

@@ -189,10 +189,11 @@ class Shadow:
         return await starter.relay_both_ways(RunVisit(assignment.attempt, proof, request.visit), call)
 
     async def _forward_kv_request(self, request: AskQuestion, call: Incoming) -> Answer:
-        key = next((each.key for each in self._nodes.values() if each.attempt == request.attempt), None)
+        running = (*self._nodes.values(), *(run.assignment for run, _ in self._attempts.values()))
+        key = next((each.key for each in running if each.attempt == request.attempt), None)
         transcript = call.connection.established.transcript
         if not self._schedd or not key or not hmac.compare_digest(prove(key, transcript), request.proof):
-            raise Refused(Cause.UNKNOWN, "this shadow attends no such node")
+            raise Refused(Cause.UNKNOWN, "this shadow attends no such job")
         return await self._schedd.call(PassQuestion(request.attempt, key, request.question), None)
 
     async def _forward_wait(self, request: NoteFileWait, call: Incoming) -> Done:

@@ -20,7 +20,7 @@ from ..core.runtime.context import Backoff, Context, monotonic, wait_for
 from .error_line import last_error_line
 from .hooks import hooks_for
 from .job import JobContext
-from .launch import launch, with_advice
+from .launch import empty_program, launch, with_advice
 from .run import Run
 from .sandbox.activity import ActivityWatch
 from .sandbox.folder import Sandbox
@@ -51,6 +51,7 @@ class Attempt:
         try:
             self.job = job = JobContext(context, request, sandbox, cache, servers, python_trees)
             job.hooks = hooks_for(job)
+            job.workspace.inputs.urls.like = partial(empty_program, job)
             sandbox.create(job.ad, job.slot, job.assignment.machine_ahead_s)
         except (ValueError, OSError) as error:
             with contextlib.suppress(OSError):
@@ -74,6 +75,8 @@ class Attempt:
         """Serves a shadow's Attach: starts the job if need be, reports on it, and sends its results."""
         job = self.job
         job.workspace.results.shadow_attached(request)
+        if request.is_stopping:
+            job.stop_signal = "RemoveKillSig" if request.is_removed else "HoldKillSig"
         for hook in job.hooks:
             hook.shadow_attached(call, request)
         try:
@@ -104,6 +107,8 @@ class Attempt:
         job, lifecycle = self.job, self._lifecycle
         deadline = monotonic() + grace_s
         job.disk.call_off()
+        if hold:
+            job.stop_signal = "HoldKillSig"
         if not any(hook.take_over_stop(reason, grace_s, hold) for hook in job.hooks):
             actions = lifecycle.stop_requested(
                 reason,

@@ -16,8 +16,10 @@ from .checkpoint.criu import CriuCheckpoints
 from .container import Container, image_of
 from .deferral import Deferral
 from .job import Hook, JobContext
+from .parallel.io_proxy import IoProxy, wants_chirp
 from .parallel.node import ParallelNode
 from .python_environment import PythonEnvironment
+from .url_outputs import UrlOutputs
 
 
 def hooks_for(job: JobContext) -> list[Hook]:
@@ -32,6 +34,8 @@ def hooks_for(job: JobContext) -> list[Hook]:
         ApplicationCheckpoints: plan and not plan.by_image,
         CriuCheckpoints: plan and plan.by_image,
         Deferral: "DeferralTime" in job.ad,  # After those: a job that they refuse is held at once.
+        IoProxy: job.assignment.node is None and wants_chirp(job.ad),
+        UrlOutputs: job.files.uploads,
         ParallelNode: job.assignment.node is not None,  # Last: it tells the schedd that it is ready.
     }
     return [hook(job) for hook, is_needed in needs.items() if is_needed]

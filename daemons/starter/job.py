@@ -68,6 +68,7 @@ class JobContext:
         self.report_due = asyncio.Event()  # Set when the shadow should hear of something.
         self.program: Program | None = None  # As the job sees it, without what a hook has wrapped round it.
         self.process: JobProcess | None = None
+        self.stop_signal = "KillSig"  # The attribute that counts, by why it is being stopped.
         self.earlier_usage = Usage()  # Of the program's runs before its latest restart.
 
     @cached_property
@@ -111,7 +112,7 @@ class JobContext:
     def ask_to_exit(self, signal: str | None = None) -> None:
         """Posts the save request in the sandbox, and sends a signal: by default the job's kill_sig."""
         assert self.process
-        signal = signal or text(self.ad, "KillSig", "SIGTERM")
+        signal = signal or text(self.ad, self.stop_signal) or text(self.ad, "KillSig", "SIGTERM")
         self.sandbox.post_save_request()
         if signal.upper() != NO_SIGNAL and not any(hook.send_signal(signal) for hook in self.hooks):
             self.process.signal(signal)

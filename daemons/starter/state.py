@@ -213,6 +213,10 @@ class Lifecycle:
         """The job's work is done, so an eviction that came meanwhile does not count."""
         self.eviction = None
 
+    def interrupted(self, reason: str) -> None:
+        """The program has exited, but what had to follow was cut short, so the job has to run again."""
+        self.eviction = reason
+
     def drained(self, reason: str) -> None:
         """The job leaves, as the startd has asked it to once its work is saved."""
         self.eviction = reason

@@ -25,6 +25,7 @@ from .sandbox.full_disk import FullDisk, IgnoredFullDisk
 from .sandbox.input_cache import GrantedCache
 from .sandbox.stage_in import StageIn
 from .sandbox.stage_out import ReportOnly, StageOut
+from .sandbox.url_transfers import UrlTransfers
 from .state import CannotStart
 
 
@@ -48,8 +49,11 @@ class Workspace(ABC):
         self._machine = text(request.slot, "Machine")
         # A file's time is put on the clock of the machine that it goes to, for tools such as make.
         self.skew_s = round(request.assignment.machine_ahead_s)
-        self.inputs = StageIn(sandbox, files, self._machine, self.skew_s, cache, disk)
-        self.results = self._stage_out_class(context.world, files, sandbox, self.skew_s)
+        urls = UrlTransfers(context.world, request.assignment.job, request.slot, sandbox, disk)
+        self.inputs = StageIn(sandbox, files, self._machine, self.skew_s, cache, urls)
+        self.results = self._stage_out_class(
+            context.world, request.assignment.job, files, sandbox, self.skew_s
+        )
         self.full_disk = self._full_disk_class(
             context.world, request.assignment.job, request.slot, sandbox.path
         )

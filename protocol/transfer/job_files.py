@@ -62,6 +62,9 @@ class JobFiles:
     # Its `output` and `error` as submitted, if an earlier job has those names.
     shared_streams: list[str] = field(default_factory=list)
     _without_outputs: "JobFiles | None" = None  # Which its siblings are more likely to share.
+    destination: str = ""  # A URL, for all of its outputs.
+    url_remaps: dict[str, str] = field(default_factory=dict)  # These are not among `remaps`.
+    returns_on_failure: bool = True  # False for ON_SUCCESS.
 
     @staticmethod
     @reads_only(
@@ -74,6 +77,7 @@ class JobFiles:
             SPOOL_NAME,
             RENAMED_STREAMS,
             UMASK,
+            *("OutputDestination", "WhenToTransferOutput"),
         )
     )
     def of(job: ClassAd) -> "JobFiles":
@@ -82,6 +86,7 @@ class JobFiles:
         rules = common.rules
         declares_outputs = isinstance(job.evaluate("TransferOutput"), str)
         remaps = parse_remaps(text) if (text := _path(job, "TransferOutputRemaps")) else {}
+        remaps = {rules.with_slashes(name): target for name, target in remaps.items()}
         return JobFiles(
             rules,
             common.iwd,
@@ -95,9 +100,12 @@ class JobFiles:
             _standard_file(job, rules, "Out", "TransferOut"),
             _standard_file(job, rules, "Err", "TransferErr"),
             split_file_list(rules.with_slashes(_path(job, "TransferOutput"))) if declares_outputs else None,
-            {rules.with_slashes(name): target for name, target in remaps.items()},
+            {name: target for name, target in remaps.items() if not url_scheme(target)},
             list(renamed_streams(job)),
             common,
+            _path(job, "OutputDestination"),
+            {name: target for name, target in remaps.items() if url_scheme(target)},
+            _path(job, "WhenToTransferOutput").upper() != "ON_SUCCESS",
         )
 
     @staticmethod
@@ -160,6 +168,10 @@ class JobFiles:
             return self._without_outputs.urls
         return [name for name in (*self.inputs, self.stdin.path) if url_scheme(name)]
 
+    @property
+    def uploads(self) -> bool:
+        return bool(self.destination or self.url_remaps)
+
     def listed_name(self, path: str) -> str:
         """What a listed input or output is called at the other end."""
         return transfer_names.listed_name(self.rules, path, keeps_folders=self.keeps_folders)
@@ -209,7 +221,7 @@ class JobFiles:
         """Whether a transfer would rename or gather files, which running in the Iwd could not do."""
         iwd = self.rules.identity(self.iwd)
         moved = (path for path in self.inputs if not self._keeps_folders_of(path))
-        return bool(self.remaps or self.urls or self.overwritten_input) or any(
+        return bool(self.remaps or self.urls or self.uploads or self.overwritten_input) or any(
             self._identity(self.rules.split(path)[0]) != iwd for path in moved
         )
 

@@ -4,6 +4,7 @@ import time
 
 from ....classad import ClassAd
 from ....classad.vocabulary import HoldCode
+from ....config.cron import FIELDS
 from ....protocol.commands.attempts import Hold
 from .attributes import number
 
@@ -21,6 +22,10 @@ def stated_duration_s(job: ClassAd) -> float | None:
 def start_time(job: ClassAd, now: float) -> float | None:
     value = job.evaluate("DeferralTime", now=now)
     return value if isinstance(value, int | float) and 0 <= value < _LATEST_TIME else None
+
+
+def has_schedule(job: ClassAd) -> bool:
+    return any(name in job for name in FIELDS)
 
 
 def is_too_early_to_match(job: ClassAd, now: float) -> bool:

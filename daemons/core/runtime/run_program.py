@@ -44,16 +44,30 @@ async def output_of(
 
     Raises OSError unless it succeeds.
     """
+    ending, printed = await _run(start, words, environment, timeout_s, with_errors=True)
+    said = " ".join(re.sub(r"-{20,}|\0", " ", printed).split())[part]
+    if ending.code != 0:
+        raise ProgramFailed(ending, said)
+    return said
+
+
+async def printed_by(start: Start, words: list[str], environment: dict[str, str], timeout_s: float) -> str:
+    """Runs a program, and gives its standard output as it is. Raises OSError unless it succeeds."""
+    ending, printed = await _run(start, words, environment, timeout_s, with_errors=False)
+    if ending.code != 0:
+        raise ProgramFailed(ending, printed[_END])
+    return printed
+
+
+async def _run(
+    start: Start, words: list[str], environment: dict[str, str], timeout_s: float | None, *, with_errors: bool
+) -> tuple[Exit, str]:
     with tempfile.TemporaryFile() as output:
-        files = None, output.fileno(), output.fileno()
+        files = None, output.fileno(), output.fileno() if with_errors else None
         program = Program(words[0], words[1:], environment, "/", *files, os.urandom(8).hex(), False)
         try:
             ending = await run_to_end(start, program, timeout_s)
         except TimeoutError:
             raise OSError(f"it took over {timeout_s} s") from None
         output.seek(0)
-        printed = re.sub(r"-{20,}|\0", " ", output.read(65536).decode("utf-8", "replace"))
-    said = " ".join(printed.split())[part]
-    if ending.code != 0:
-        raise ProgramFailed(ending, said)
-    return said
+        return ending, output.read(65536).decode("utf-8", "replace")

@@ -332,8 +332,12 @@ class AttemptDriver:
         return state.Stopped(released, last.outcome)
 
     async def _run_to_stop(self) -> RunAttempt | None:
-        """How a shadow can reach a job that is to be stopped, if that has anything to send home."""
-        if self.attempt.in_place or self._host.is_cut_off():
+        """How a shadow can reach a job that is to be stopped, if that has anything to send home.
+
+        The shadow also tells the starter why, which chooses the signal.
+        """
+        has_signals = "RemoveKillSig" in self.job.ad or "HoldKillSig" in self.job.ad
+        if (self.attempt.in_place and not has_signals) or self._host.is_cut_off():
             return None
         if not self.last_run and self.attempt.started:  # In an earlier life of the schedd.
             with contextlib.suppress(PeerError, CannotActivate, TimeoutError):

@@ -230,6 +230,11 @@ class Mutations:
         await self._change(request.selection, call, edit, Caller.owns)
         return reply
 
+    def edit_as_owner(self, job: Job, attributes: ClassAd) -> str | None:
+        """Gives any objection."""
+        owner, request = Caller(job.cluster.owner, "", "", True), EditJobs(Selection(), attributes)
+        return self._edit(request, JobsEdited(), owner, job, self._context.world.now())
+
     async def _signal_jobs(
         self, selection: Selection, call: Incoming, action: JobAction, reason: str
     ) -> Done:

@@ -41,7 +41,8 @@ from ....protocol.formats import event_log
 from ....protocol.formats.event_log import JobEvent
 from ....protocol.transfer.checkpoints import CheckpointPlan
 from ...core.jobs.attributes import number, text
-from . import events, job_attributes, policy, spooled_ads
+from ...core.jobs.timing import has_schedule
+from . import cron, events, job_attributes, policy, spooled_ads
 from .model import (
     CHECKPOINT_MARK,
     FIRST_MEMORY,
@@ -214,6 +215,8 @@ class JobQueue:
             attempt.overrides.update({name: as_it_began.get(name) for name in attributes})
         self.waiting.discard(job)
         job.ad.update(attributes)
+        if has_schedule(attributes):
+            cron.defer_again(job.ad, now)
         if "RequestMemory" in attributes:
             job.ad.pop(FIRST_MEMORY, None)
         job.cluster.has_policy |= policy.has_periodic_policy(job.ad)
@@ -604,6 +607,8 @@ class JobQueue:
         job.ad.update({"JobStatus": int(status), "LastJobStatus": int(old), "EnteredCurrentStatus": int(now)})
         if old is JobStatus.SUSPENDED:
             job_attributes.suspension_ended(job.ad, now)
+        if status is JobStatus.IDLE:
+            cron.defer_again(job.ad, now)
         self._update_waiting(job)
         self._recorder.save_job(job)
         self._log.info("Job %s: %s -> %s: %s", job.id, _WORDS[old], _WORDS[status], cause)

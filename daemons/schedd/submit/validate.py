@@ -31,6 +31,7 @@ from ....classad.vocabulary import (
     Universe,
 )
 from ....classad.wire import from_wire, to_wire
+from ....config.cron import FIELDS
 from ....config.paths import rules_of
 from ....protocol.commands.queue import MAX_JOB_AD_BYTES, UMASK
 from ....protocol.commands.spool import SPOOL_NAME
@@ -40,9 +41,10 @@ from ....protocol.wire.frames import pack
 from ...core.jobs.accounts import is_foreign_user
 from ...core.jobs.attributes import number, text
 from ...core.jobs.job_files import LOCAL_UNIVERSES, PATH_ATTRIBUTES, JobFiles
+from ...core.jobs.timing import has_schedule
 from ..claims import claim_backoff
 from ..claims.parallel.node_ads import edit_every_group, fold_groups
-from ..queue import spooled_ads
+from ..queue import cron, spooled_ads
 from ..queue.model import CHECKPOINT_MARK, UNMATERIALIZED_MARK, Cluster, Job
 
 _UNIVERSES = (Universe.VANILLA, Universe.STANDARD, Universe.PARALLEL, *LOCAL_UNIVERSES)
@@ -75,6 +77,7 @@ _OURS = frozenset(
 )
 # A job that changes none of these, nor what they refer to, is as sound as its cluster.
 _CHECKED = ("JobUniverse", UMASK, PYTHON_MODULES, *PATH_ATTRIBUTES)
+_CRON_KEYS = frozenset(map(str.lower, FIELDS))
 _FIXED = {
     **dict.fromkeys(
         map(str.lower, (*_IDENTITY, "GlobalJobId", "JobUniverse", "MyType")), "it is set at submit"
@@ -132,6 +135,7 @@ class NewCluster:
         shared.setdefault("JobStatus", JobStatus.IDLE)
         self._cluster = Cluster(cluster_id, owner or peer.account, shared)
         self._checked, self._log_names = closure(shared, _CHECKED), closure(shared, ("UserLog", "Iwd"))
+        self._has_schedule = has_schedule(shared)
         self._is_log_unsettled, self._has_parallel_jobs = True, False
         with contextlib.suppress(ValueError):  # Each job's check meets the fault.
             self._is_log_unsettled = bool(_settled_log(shared))
@@ -204,6 +208,8 @@ class NewCluster:
                     raise ValueError(
                         "only the vanilla, standard, parallel, local and scheduler universes are supported"
                     )
+            if self._has_schedule or not all(inherit_all([ad], _CRON_KEYS)):
+                cron.defer(ad, self._now)
             if self._spool:
                 spooled_ads.move_job(ad, self._spool, job_id.proc)
         except ValueError as error:
@@ -241,6 +247,10 @@ def objection_to_edit(job: ClassAd, attributes: ClassAd) -> str | None:
     edited = ClassAd(attributes, parent=job)
     try:
         attributes.update(_settled_log(edited))
+        if not _CRON_KEYS.isdisjoint(map(str.lower, attributes)):
+            if not has_schedule(job):
+                raise ValueError("only a job that was submitted with a cron schedule can get another")
+            cron.defer(ClassAd(parent=edited), number(job, "QDate"))
         edit_every_group(job, attributes)
         files = JobFiles.of(edited)
         if SPOOL_NAME not in job:

@@ -16,6 +16,7 @@ from ..claims.state import ClaimTable
 from ..probes.capabilities import Capabilities
 from ..probes.cron import Cron
 from ..probes.pythons import Pythons
+from ..probes.transfer_plugins import TransferPlugins
 from ..slots.layout import machine_size
 from ..slots.state import OF_THE_CLAIM, Slots
 from .activity import IDLE_NAMES, ActivityMonitor
@@ -51,12 +52,14 @@ class Publisher:
         self._machine_ad, self._machine = machine_ad, machine_ad()
         self._cron = Cron(context, self._is_own_name, self.republish)
         self._capabilities = Capabilities(context, link.membership.node, self.republish)
+        self._plugins = TransferPlugins(context, self.republish)
         self._pythons = Pythons(context, confinements.shows, self.republish)
         self._disk_full_since = 0
         self._built_from: object = None  # The facts by which the slots' shared attributes were last built.
         self._needs_idle_time = False
         self._starts: Sequence[object] = []  # START's value on each slot, for no job in particular.
         self._capabilities.start_trials()
+        self._plugins.ask()
         self._pythons.search()
         self.publish()
         self._own_names = {name.lower() for slot in slots.slots.values() for name in slot.ad}
@@ -110,7 +113,9 @@ class Publisher:
 
     def _build_shared_attributes(self, drain_reason: str) -> None:
         config, machine = self._context.config, self._machine.copy()
-        machine.update(self._capabilities.attributes() | self._pythons.attributes())
+        machine.update(
+            self._capabilities.attributes() | self._pythons.attributes() | self._plugins.attributes()
+        )
         machine.update(self._cron.attributes())
         machine.update(self._drain.closing.attributes() if self._drain.closing else {})
         machine.update(self._confinements.attributes(machine))
@@ -148,6 +153,7 @@ class Publisher:
         self._machine = self._machine_ad()
         self._machine["DaemonStartTime"] = started
         self._cron.follow_configuration()
+        self._plugins.ask()
         self._pythons.search()
         self._capabilities.start_trials()
         self.quarantine.lift()

@@ -4,8 +4,8 @@ from ....classad import ClassAd, Expr
 from ....classad.vocabulary import AdType
 from ....config import knobs
 from ....config.host import system_attributes
-from ....config.job_text import URL_SCHEMES
 from ....config.knob import Knob, expression
+from ....config.processor import processor_attributes
 from ....protocol.commands.workers import HAS_WORKERS
 from ....protocol.net.addresses import Address
 from ...core.jobs.resources import Resources
@@ -36,13 +36,12 @@ def machine_ad(
     ad = daemon_ad(context, AdType.MACHINE, host, address)
     ad.update((name, config.text(name) or "") for name in _TEXT_FACTS)
     ad.update((name, config[Knob(fact, expression, "0", "")]) for name, fact in _NUMBER_FACTS.items())
-    ad.update(system_attributes() | inventory.attributes())
+    ad.update(system_attributes() | processor_attributes() | inventory.attributes())
     ad.update(
         total.attributes("Total"),
         UidDomain=config[knobs.UID_DOMAIN],
         FileSystemDomain=config[knobs.FILESYSTEM_DOMAIN],
         HasFileTransfer=True,
-        HasFileTransferPluginMethods=",".join(URL_SCHEMES),
         HasJobDeferral=True,
         HasSelfCheckpointTransfers=True,
         Start=config[knobs.START],

@@ -1,29 +1,55 @@
-"""`condor_chirp`, for a parallel job's scripts."""
+"""`condor_chirp`, for a job's scripts. The schedd refuses a job that is not parallel what only nodes need."""
 
 import os
 import re
 from functools import partial
 
-from ....classad import ClassAd, Expr
+from ....classad import Expr
 from ....classad.printing import format_value
 from ....protocol.commands.parallel import MOST_VALUE_BYTES, Section, Verb
+from ....protocol.errors import Refused
 from ....protocol.host import open_promptly
 from ...core.jobs.file_servers import JobDisk
 from ...core.jobs.job_files import umask_to_set
 from ...core.platform.isolation import PrivateFolders
-from ...core.platform.world import JobCommand
+from ...core.platform.world import JobCommand, JobCommandReply
+from ..job import JobContext
 from .kv_client import KvClient
 
 SHARED_FOLDER = "/pycondor-board"  # _CONDOR_REMOTE_SPOOL_DIR. No machine has it.
+COMMANDS = ["condor_chirp", "condor_config_val"]
 _USAGE = """the commands are:
   set_job_attr NAME VALUE, get_job_attr NAME, wait_job_attr NAME, barrier, ulog TEXT,
   put [-mode cwa] LOCAL REMOTE, fetch REMOTE LOCAL, remove REMOTE"""
 
 
-async def chirp(
-    store: KvClient, job: ClassAd, call: JobCommand, disk: JobDisk, private: PrivateFolders | None
-) -> bytes:
+def with_commands(environment: dict[str, str], folder: str) -> dict[str, str]:
+    """Gives a job's environment, with the folder of its commands on the PATH."""
+    path = next((name for name in environment if name.upper() == "PATH"), "PATH")
+    # The second is for another condor_config_val, earlier on the PATH.
+    return environment | {path: environment.get(path, "") + os.pathsep + folder, "_CONDOR_LIBEXEC": folder}
+
+
+async def serve_command(store: KvClient, job: JobContext, call: JobCommand, folder: str) -> JobCommandReply:
+    """Answers one of COMMANDS."""
+    try:
+        if call.command == COMMANDS[0]:
+            return JobCommandReply(output=await chirp(store, job, call))
+        if [word.upper() for word in call.words] != ["LIBEXEC"]:  # HTCondor's scripts find condor_chirp so.
+            raise ValueError("only LIBEXEC is known inside a job")
+        return JobCommandReply(output=os.fsencode(folder) + b"\n")
+    except (ValueError, OSError, Refused) as error:
+        return refusal(call, error)
+
+
+def refusal(call: JobCommand, error: Exception) -> JobCommandReply:
+    return JobCommandReply(1, error=f"{call.command}: {error}\n".encode("utf-8", "replace"))
+
+
+async def chirp(store: KvClient, context: JobContext, call: JobCommand) -> bytes:
     """Carries out one command, and gives what to print. Raises ValueError, OSError or Refused."""
+    job, disk = context.ad, context.exec_disk
+    private = context.program.private if context.program else None
     match call.words:
         case ["set_job_attr" | "set_job_attr_delayed", name, value]:
             await store.change(Verb.SET, _attribute(name), _expression(value))

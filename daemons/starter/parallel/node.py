@@ -27,11 +27,10 @@ from ..launch import check_runnable
 from ..sandbox.folder import NODE_FOLDER
 from ..state import CannotStart, StartCalledOff
 from .address_probe import MachinesUnreachable, find_addresses
-from .chirp import SHARED_FOLDER, chirp
+from .chirp import COMMANDS, SHARED_FOLDER, refusal, serve_command, with_commands
 from .kv_client import KvClient
 from .ranks import have_ended, stop_ranks
 
-_CHIRP, _CONFIG_VAL = "condor_chirp", "condor_config_val"
 _SMPD_PORTS = range(20000, 30000)
 _RANK_POLL_S = 3.0
 _MPIEXEC_TIMEOUT_S = 10.0  # Once all of the job's ranks have ended.
@@ -44,7 +43,7 @@ class ParallelNode(Hook):
         self._store = KvClient(assignment)
         self._context, self._assignment, self._slot = job.context, assignment, job.slot
         self._number, self._mpi = assignment.node or 0, mpi_of(assignment.job)
-        self._folder, self._disk = job.sandbox.inside(NODE_FOLDER), job.exec_disk
+        self._folder = job.sandbox.inside(NODE_FOLDER)
         # MPI ranks in different slots of a machine talk through shared memory.
         options.private_folders = [each for each in options.private_folders if each != SHARED_MEMORY]
         options.reports_start_at_once = True
@@ -109,18 +108,17 @@ class ParallelNode(Hook):
             "_CONDOR_PROCNO": str(self._number),
             "_CONDOR_NPROCS": str(len(self._addresses)),
             "_CONDOR_REMOTE_SPOOL_DIR": SHARED_FOLDER,
-            "_CONDOR_LIBEXEC": self._folder,  # For another condor_config_val, earlier on the PATH.
             "PYCONDOR_HOSTFILE": os.path.join(self._folder, "hosts"),
         }
-        path = next((name for name in environment if name.upper() == "PATH"), "PATH")
-        environment[path] = environment.get(path, "") + os.pathsep + self._folder
-        return dataclasses.replace(program, environment=environment)
+        return dataclasses.replace(program, environment=with_commands(environment, self._folder))
 
     def wrap(self, program: Program) -> Program:
         """Gives mpiexec on node 0 of an MPI job, and on its other nodes what mpiexec has asked for."""
         if not self._mpi:
             return program
-        if self._disk.at(program.path).is_local:  # One on a server has been checked, off the event loop.
+        if self.job.exec_disk.at(
+            program.path
+        ).is_local:  # One on a server has been checked, off the event loop.
             check_runnable(program.path)
         own_ip, interfaces = self._addresses[self._number], self._context.world.network.interfaces()
         setting = mpi.Setting(
@@ -195,7 +193,7 @@ class ParallelNode(Hook):
                 self._addresses = await find_addresses(self._context, self._store, posts, self._number)
             ensure_private_folder(self._folder, parents=True)
             _write(os.path.join(self._folder, "hosts"), "".join(f"{ip}\n" for ip in self._addresses))
-            commands = [_CHIRP, _CONFIG_VAL, *[mpi.LAUNCH_COMMAND] * bool(self._mpi)]
+            commands = [*COMMANDS, *[mpi.LAUNCH_COMMAND] * bool(self._mpi)]
             self._command_server = await self._context.world.serve_job_commands(
                 self._folder, commands, self._serve
             )
@@ -231,22 +229,16 @@ class ParallelNode(Hook):
 
     async def _serve(self, call: JobCommand) -> JobCommandReply:
         """Answers one of the commands that the node has put on the job's PATH."""
+        if call.command in COMMANDS:
+            return await serve_command(self._store, self.job, call, self._folder)
         try:
-            if call.command == _CHIRP:
-                private = self.job.program.private if self.job.program else None
-                output = await chirp(self._store, self.job.ad, call, self._disk, private)
-                return JobCommandReply(output=output)
-            if call.command == _CONFIG_VAL:  # HTCondor's scripts find condor_chirp so.
-                if [word.upper() for word in call.words] != ["LIBEXEC"]:
-                    raise ValueError("only LIBEXEC is known inside a job")
-                return JobCommandReply(output=os.fsencode(self._folder) + b"\n")
             host, *words = call.words
             if words == [mpi.SHELL_QUESTION]:
                 return JobCommandReply(output=f"{mpi.SHELL_ANSWER}\n".encode())
             await self._launch(mpi.node_called(host), " ".join(words))
             return JobCommandReply()
         except (ValueError, OSError, Refused) as error:
-            return JobCommandReply(1, error=f"{call.command}: {error}\n".encode("utf-8", "replace"))
+            return refusal(call, error)
 
     async def _launch(self, node: int, command: str) -> None:
         """Has a node run mpiexec's command. Like ssh it lasts as long as that does, or MPICH gives up."""

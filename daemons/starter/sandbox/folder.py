@@ -27,15 +27,27 @@ from ...core.storage.files import tree_size_kib
 from .listing import Entry, Signature, list_tree, signature_of
 
 JOB_AD, MACHINE_AD, SAVE_REQUEST = ".job.ad", ".machine.ad", ".save-request"
-NODE_FOLDER = ".condor_desk"  # A folder, with what a parallel job's node needs.
+CHIRP_CONFIG = ".chirp.config"
+NODE_FOLDER = ".condor_desk"  # A folder, with a job's commands and what a parallel job's node needs.
+PLUGIN_FOLDER = ".condor_plugin"  # What a file-transfer plugin is told, and says.
 CONTAINER = ".condor_container"  # A folder, with Apptainer's files and the container's /tmp.
 VENV = ".condor_python"  # A folder, with the job's python_environment.
 TEMPORARY = "._tmp"  # A short name, as programs put sockets there, whose paths must be short.
 # Where a job's temporary files may be: its TMPDIR, and what is /tmp in a container or under CRIU.
 TEMPORARY_FOLDERS = (TEMPORARY, f"{CONTAINER}/tmp", f"{CONTAINER}/var_tmp", f"{OWN_FOLDER}/tmp")
-_FILES = (JOB_AD, MACHINE_AD, SAVE_REQUEST, STDOUT, STDERR, BATCH_COPY)
+_FILES = (CHIRP_CONFIG, JOB_AD, MACHINE_AD, SAVE_REQUEST, STDOUT, STDERR, BATCH_COPY)
 OURS = frozenset(
-    {CONTAINER, NODE_FOLDER, OWN_FOLDER, PRIVATE_FOLDER, TEMPORARY, VENV, workers.FOLDER, *_FILES}
+    {
+        CONTAINER,
+        NODE_FOLDER,
+        PLUGIN_FOLDER,
+        OWN_FOLDER,
+        PRIVATE_FOLDER,
+        TEMPORARY,
+        VENV,
+        workers.FOLDER,
+        *_FILES,
+    }
 )
 _REMEDY = 'Rename it, or add OpSys == "LINUX" to the requirements'
 _WRITING = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)

@@ -10,12 +10,12 @@ from ....protocol.transfer import receive_files, skip_files
 from ....protocol.transfer.cache_offers import Cache
 from ....protocol.transfer.names import UnfitName
 from ....protocol.transfer.receiving import Place
-from ...core.jobs.file_servers import JobDisk
 from ...core.jobs.job_files import JobFiles
 from ...core.pool.connections import cut_if_silent
 from ..state import CannotStart
 from .folder import Sandbox
-from .url_inputs import DownloadFailed, download
+from .plain_urls import TransferFailed
+from .url_transfers import Transfer, UrlTransfers
 
 
 @dataclass
@@ -25,7 +25,7 @@ class StageIn:
     machine: str
     skew_s: int
     cache: Cache | None
-    disk: JobDisk
+    urls: UrlTransfers
     checkpoint_files: list[str] | None = None
 
     async def receive(self, call: Incoming, *, with_checkpoint: bool) -> None:
@@ -84,14 +84,18 @@ class StageIn:
         raise CannotStart(HoldCode.TRANSFER_INPUT_ERROR, problem.errno, reason)
 
     async def _download_inputs(self) -> None:
-        for url in self.files.urls:
-            try:
-                if not (name := self.files.arrival_name(url)):
-                    raise DownloadFailed("it does not end in a file's name")
-                await download(url, self.sandbox.place([name]), self.files.umask, self.disk)
-            except UnfitName as error:
-                reason = f"The input {public_url(url)} cannot be written here: {error.strerror}."
-                raise CannotStart(HoldCode.TRANSFER_INPUT_ERROR, error.errno, reason) from None
-            except DownloadFailed as error:
-                reason = f"The input {public_url(url)} cannot be fetched: {error}."
-                raise CannotStart(HoldCode.TRANSFER_INPUT_ERROR, error.number, reason) from None
+        try:
+            if self.files.urls:
+                await self.urls.run(list(map(self._transfer_of, self.files.urls)), is_upload=False)
+        except TransferFailed as error:
+            reason = f"The input {error.url} cannot be fetched: {error}."
+            raise CannotStart(HoldCode.TRANSFER_INPUT_ERROR, error.number, reason) from None
+
+    def _transfer_of(self, url: str) -> Transfer:
+        if not (name := self.files.arrival_name(url)):
+            raise TransferFailed("it does not end in a file's name", url=public_url(url))
+        try:
+            return Transfer(url, self.sandbox.place([name]))
+        except UnfitName as error:
+            reason = f"The input {public_url(url)} cannot be written here: {error.strerror}."
+            raise CannotStart(HoldCode.TRANSFER_INPUT_ERROR, error.errno, reason) from None

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+from ....classad import ClassAd
 from ....config.host import IS_WINDOWS
-from ....protocol.commands.attempts import Attach, Progress
+from ....protocol.commands.attempts import Attach, Exit, Progress
 from ....protocol.formats.file_notes import WHOLE_SANDBOX, FileNotes, LeftFile, joined, left_stream
 from ....protocol.rpc.connection import Incoming
 from ....protocol.timeouts import LONGEST_SENDING_S
@@ -24,6 +25,7 @@ from .output_selection import TEMPORARY, OutputSelector, Selection
 T = TypeVar("T")
 
 _STOPPED = "the job was stopped"
+_FAILED = "the job failed, with ON_SUCCESS"
 _LARGEST_STREAM_BYTES = 64 * 2**20  # After a hold for disk. A larger one may be what filled it.
 _SENDING_S = 10.0  # For the streams of a job that has been stopped, with a second more for each of these:
 _SLOW_BYTES_PER_S = 2**20
@@ -32,8 +34,10 @@ _SLOW_BYTES_PER_S = 2**20
 class StageOut:
     """Sends the last report and the files of a job that has run in its sandbox."""
 
-    def __init__(self, world: World, files: JobFiles, sandbox: Sandbox, skew_s: int) -> None:
-        self._world, self._files, self._sandbox, self._skew_s = world, files, sandbox, skew_s
+    def __init__(self, world: World, job: ClassAd, files: JobFiles, sandbox: Sandbox, skew_s: int) -> None:
+        self.uploaded: set[str] = set()  # The paths of the outputs that have gone to URLs instead.
+        self._world, self._job, self._sandbox, self._skew_s = world, job, sandbox, skew_s
+        self._files = files
         self._is_stopping = False
         self._delivered = asyncio.Event()
         self._after_hold: Selection | None = None
@@ -42,6 +46,10 @@ class StageOut:
         """Takes note of what this shadow is to be sent."""
         self._is_stopping = request.is_stopping
         self._delivered.clear()
+
+    def is_wanted(self, ending: Exit | None) -> bool:
+        """Whether the outputs of a job that has exited so are to be sent."""
+        return self._files.returns_on_failure or Progress(exit=ending).is_success(self._job)
 
     async def await_streams(self, progress: Progress) -> None:
         """Gives the streams of a job that has been held or removed time to get home, through any shadow."""
@@ -103,9 +111,11 @@ class StageOut:
         has_exited = bool(progress.exit) and not request.is_stopping
         selection = Selection()
         if progress.started and (self._files.outputs or not self._sandbox.is_untouched):
+            nothing = partial(self._nothing, _FAILED if has_exited else _STOPPED)
             selection = await self._in_thread_unless_small(
-                self._outputs if has_exited else partial(self._nothing, _STOPPED)
+                self._outputs if has_exited and self.is_wanted(progress.exit) else nothing
             )
+            selection.sources = [each for each in selection.sources if each.path not in self.uploaded]
         # The standard streams come first: they matter most when something else goes wrong.
         selection.sources[:0] = self._streams(must_exist=not has_exited)
         return selection
