@@ -18,10 +18,11 @@ from ...config.job_text import quote_words
 from ...config.reading import read_file
 from ...config.references import literal
 from ...config.submit import SubmitDescription
+from ...protocol.formats.dag_lock import is_running
 from ...protocol.formats.dag_progress import read_progress
 from ...protocol.host import python_command
 from .options import DagOptions
-from .records import Done, is_running, read_rescue, rescue_numbers, rescue_path
+from .records import Done, read_rescue, rescue_numbers, rescue_path, save_path
 
 _COPIED = "PYCONDOR_CONFIG, _CONDOR_*, PATH, PYTHONPATH, PERL*, PEGASUS_*, TZ, HOME, USER, LANG, LC_ALL"
 PYTHON_VARIABLE = "_PYCONDOR_PYTHON"  # What `python_environment = current` means, if not the active one.
@@ -32,7 +33,7 @@ _TIME_FOR_FINAL_S = 600
 
 def checked_dag(options: DagOptions, cwd: str, config: Config) -> Dag:
     """For a new run. Raises SubmitError."""
-    dag, path = read_dag(options.file, cwd), os.path.join(cwd, options.file)
+    dag, path = options.read(cwd), os.path.join(cwd, options.file)
     try:
         options.resolve(dag, cwd, config)
         if not os.access(folder := os.path.dirname(path), os.W_OK):
@@ -40,14 +41,17 @@ def checked_dag(options: DagOptions, cwd: str, config: Config) -> Dag:
                 options.file,
                 f"a DAG keeps its progress beside it, but you may not write in {folder!r}. Copy it.",
             )
+        if not os.access(folder := os.path.dirname(options.log_path(cwd)), os.W_OK):
+            raise SubmitError(options.file, f"its log cannot be written in {folder!r}. Make that folder.")
         if is_running(path):
             raise SubmitError(options.file, "this DAG is running already. Wait for it, or remove its job.")
         progress = None if options.force else read_progress(path)
-        if progress and progress.facts.get("over") == 0 and not options.rescue and not options.depth:
+        is_repeatable = options.rescue or options.save_file or options.depth
+        if progress and progress.facts.get("over") == 0 and not is_repeatable:
             raise SubmitError(
                 options.file, "this DAG has already succeeded. Use -force to run all of it again."
             )
-        done = rescued(options, path, dag).nodes | (
+        done = rescued(options, cwd, dag).nodes | (
             progress.done if progress and "over" not in progress.facts else set()
         )
         check_files(dag, cwd, done, late_files=options.late_files)
@@ -56,8 +60,11 @@ def checked_dag(options: DagOptions, cwd: str, config: Config) -> Dag:
     return dag
 
 
-def rescued(options: DagOptions, path: str, dag: Dag) -> Done:
-    number = options.rescue
+def rescued(options: DagOptions, cwd: str, dag: Dag) -> Done:
+    """What the rescue file or save point that the DAG starts from has as done."""
+    path, number = os.path.join(cwd, options.file), options.rescue
+    if options.save_file:
+        return read_rescue(save_path(path, cwd, options.save_file), dag)
     if number is None and not options.force:
         number = max(rescue_numbers(path), default=0)
     return read_rescue(rescue_path(path, number), dag) if number else Done(set(), {})
@@ -66,7 +73,7 @@ def rescued(options: DagOptions, path: str, dag: Dag) -> Done:
 def check_files(dag: Dag, cwd: str, done: set[str], *, late_files: bool, outer: tuple[str, ...] = ()) -> None:
     """Only a node's PRE script may still write its submit file. Any earlier node may write a sub-DAG."""
     checked = set()
-    for node in dag.nodes.values():
+    for node in (*dag.nodes.values(), *dag.services.values()):
         folder = os.path.join(cwd, node.folder)
         path = os.path.join(folder, node.source)
         if node.is_done or node.is_noop or node.name in done or "PRE" in node.scripts or path in checked:
@@ -129,7 +136,8 @@ def manager_text(
         "PYCONDOR_HOME": str(home),
     }
     hold_reason = (
-        f"The DAG's manager keeps ending too early. See {path}.dagman.out and .lib.err, then release it."
+        f"The DAG's manager keeps ending too early. See {options.log_path(cwd)} and {name}.lib.err, "
+        "then release it."
     )
     commands = {
         "universe": "scheduler",

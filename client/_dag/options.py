@@ -6,12 +6,15 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, NamedTuple, Self
 
 from ...config import Config, knobs
-from ...config.dag import Dag
+from ...config.dag import Dag, read_dag
 from ...config.errors import SubmitError
 from ...config.knob import Knob
 from ...config.reading import decode_lines, read_file
 from ...config.statements import MacroAssignment, parse_statements
+from .records import log_path
 
+# HTCondor's flags, and the settings that they stand for.
+LIMITS = {"maxjobs": "max_jobs", "maxidle": "max_idle", "maxpre": "max_pre", "maxpost": "max_post"}
 _KNOBS: dict[str, Knob[Any]] = {
     "max_jobs": knobs.DAGMAN_MAX_JOBS_SUBMITTED,
     "max_idle": knobs.DAGMAN_MAX_JOBS_IDLE,
@@ -45,6 +48,35 @@ class DagOptions:
     config_file: str = ""
     depth: int = 0  # Of sub-DAGs.
     settings: dict[str, Any] = field(default_factory=dict)
+    more_files: list[str] = field(default_factory=list)  # Further DAGs, which run with it as one.
+    uses_dag_dirs: bool = False  # Whether the paths in each file start from that file's folder.
+    log_file: str = ""  # In place of FILE.dagman.out.
+    debug_level: int = 3
+    save_file: str = ""  # A save point to start from.
+    max_hold: int = 20  # HOLD scripts at once.
+    suppresses_mail: bool = False  # Of the nodes' jobs.
+
+    def read(self, cwd: str) -> Dag:
+        """Raises SubmitError."""
+        return read_dag(self.file, cwd, self.more_files, uses_dag_dirs=self.uses_dag_dirs)
+
+    def log_path(self, cwd: str) -> str:
+        return os.path.join(cwd, self.log_file or log_path(self.file))
+
+    def log_in(self, folder: str) -> None:
+        self.log_file = os.path.join(folder, log_path(os.path.basename(self.file)))
+
+    def settle_folder(self, cwd: str) -> str:
+        """Gives the folder that the DAG runs in. Paths that started from `cwd` then work from there."""
+        if not self.uses_dag_dirs:
+            return cwd
+        folder, self.file = os.path.split(os.path.normpath(os.path.join(cwd, self.file)))
+        self.more_files = [os.path.join(cwd, each) for each in self.more_files]
+        self.config_file = self.config_file and os.path.join(cwd, self.config_file)
+        self.log_file = self.log_file and os.path.join(cwd, self.log_file)
+        if os.path.dirname(self.save_file):
+            self.save_file = os.path.join(cwd, self.save_file)
+        return folder
 
     def as_text(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))

@@ -1,23 +1,15 @@
-"""What a DAG keeps beside its file: its latest run's progress, rescue files, and a lock against two runs."""
+"""What a DAG keeps beside its file: its latest run's progress, rescue files and save points."""
 
-import contextlib
-import errno
-import hashlib
 import json
-import logging
 import os
 import re
-import socket
-import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from ...config.dag import Dag
 from ...config.dag.lines import Line, read_lines
 from ...protocol.formats.dag_progress import FORMAT, DagProgress, DoneJobs, progress_path
-from ...protocol.formats.home_locks import is_locked, locked
-from ...protocol.host import is_refusal, replace, sync
+from ...protocol.host import replace, sync
 from ...protocol.util.files import write_whole
 from .._display.terminal import one_line
 from .failures import DagFailure, failure_line
@@ -34,42 +26,6 @@ class Done(NamedTuple):
 
 def log_path(dag_path: str) -> str:
     return f"{dag_path}.dagman.out"
-
-
-def is_running(dag_path: str) -> bool:
-    """False also where files cannot be locked. The DAG's job then finds out."""
-    return is_locked(Path(f"{dag_path}.lock"))
-
-
-@contextlib.contextmanager
-def running_alone(dag_path: str, log: logging.Logger) -> Iterator[None]:
-    """Raises BlockingIOError if another job is running the DAG."""
-    with contextlib.ExitStack() as held:
-        try:
-            # The file stays, and in a group's folder a colleague may run the DAG next.
-            held.enter_context(locked(Path(f"{dag_path}.lock"), wait=False, mode=0o660))
-        except OSError as error:
-            # A failure to open the file has its name, and a failure to lock it has none.
-            lacks_locks = not error.filename and (error.errno == errno.ENOLCK or is_refusal(error))
-            if sys.platform == "win32" or not lacks_locks:
-                raise
-            _claim_on_this_machine(held.enter_context(socket.socket(socket.AF_UNIX)), dag_path)
-            log.warning(
-                "%s.lock cannot be locked (%s), so a second run is refused only on this machine",
-                *(dag_path, error.strerror),
-            )
-        yield
-
-
-def _claim_on_this_machine(holder: socket.socket, dag_path: str) -> None:
-    """Like a lock, a name in the abstract namespace has one holder, and is freed when that ends."""
-    name = hashlib.sha256(os.fsencode(os.path.realpath(f"{dag_path}.lock"))).hexdigest()
-    try:
-        holder.bind(f"\0pycondor-dag-{name}")
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise BlockingIOError(errno.EAGAIN, error.strerror) from None
-        raise
 
 
 def begin_progress(dag_path: str, job: str, done: Done) -> DagProgress:
@@ -140,6 +96,25 @@ def write_rescue(dag_path: str, done: Done, failed: list[str], total: int, failu
     path = rescue_path(dag_path, max(rescue_numbers(dag_path), default=0) + 1)
     write_whole(Path(path), os.linesep.join(lines) + os.linesep, None)
     return path
+
+
+def save_path(dag_path: str, cwd: str, name: str) -> str:
+    """Where a save point is. One whose name has no folder is in `save_files`, beside the DAG's file."""
+    return os.path.join(
+        cwd if os.path.dirname(name) else os.path.join(os.path.dirname(dag_path), "save_files"), name
+    )
+
+
+def write_save_point(path: str, done: list[str]) -> None:
+    """It reads as a rescue file. An earlier one is kept, as `.old`."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    if os.path.exists(path):
+        replace(path, f"{path}.old")
+    lines = [
+        "# `pycondor submit-dag -load_save` runs all but these nodes.",
+        *(f"DONE {name}" for name in done),
+    ]
+    write_whole(Path(path), os.linesep.join(lines) + os.linesep, None)
 
 
 def retire_rescues(dag_path: str, after: int) -> None:

@@ -42,7 +42,7 @@ _KEPT = {UMASK, "DiskUsage", "ImageSize", FILES_RETURNED, *PYTHON_BUILT}
 _DROPPED = frozenset(
     map(str.lower, {*SET_LATER, SPOOL_NAME, SUBMIT_IWD, SUBMIT_LOG, SEAL, INPUT_SEAL} - _KEPT)
 )
-_OF_THE_DAG_FILE = (dags.DAG_FILE, dags.DEPTH, dags.TOTAL)
+_OF_THE_DAG_FILE = (dags.DAG_FILE, dags.DEPTH, dags.TOTAL, dags.HOST)
 _CLOCK_ERROR_S = 2
 
 
@@ -174,7 +174,7 @@ def _as_new(job: ClassAd, *, is_whole: bool, is_for_all: bool) -> list[ClassAd]:
     if not is_whole and (since := _shared_folder_since(job)):
         facts[RERUN_SINCE] = since
     facts |= kept_streams(job)
-    if dags.DAG_FILE in job:
+    if dags.DAG_FILE in job and dags.HOST not in job:  # The submit refuses a detached one.
         *words, last = job_arguments(job)
         options = replace(DagOptions.from_text(last), force=is_for_all, rescue=None)
         facts["Arguments"] = join_words([*words, options.as_text()])

@@ -4,13 +4,14 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from functools import partial
 from itertools import chain
 
 from ...classad import ClassAd, lazy_re
-from ...classad.dags import DAG_FILE
+from ...classad.dags import DAG_FILE, is_condor_dagman
 from ...classad.parallel import is_parallel
 from ...classad.sharing import inherit_all
-from ...classad.vocabulary import AFTER, AFTER_ANY, PYTHON_ENVIRONMENT
+from ...classad.vocabulary import AFTER, AFTER_ANY, PYTHON_ENVIRONMENT, Universe
 from ...classad.wire import WireAd, own_to_wire
 from ...config import Config
 from ...config.errors import SubmitError, shown
@@ -77,14 +78,24 @@ async def submit_reserved(
     if spool is None:
         spool = node.is_user_node or reserved.must_spool
 
-    inputs = ExpansionInputs(config, cluster, reserved.owner, dry_run=False)
-    submission = await offload(lambda: expand(inputs))
-    check_submission(submission)
+    def expand_as(number: int) -> Submission:
+        submission = expand(ExpansionInputs(config, number, reserved.owner, dry_run=False))
+        check_submission(submission)
+        adopt_dagman_job(submission, config, number, reserved.owner)
+        return submission
+
+    submission = await offload(partial(expand_as, cluster))
     add_umask(submission)
     if len(submission.jobs) > 1:
         await offload(lambda: separate_output_names(submission))
-    if DAG_FILE in submission.cluster_ad and (spool or node.schedd):
-        raise SubmitError("nothing was queued", "a DAG runs where its files are. Submit it on a submit node.")
+    orders, acts_for_user = None, not (spool or node.schedd or node.is_user_node or reserved.lends_account)
+    if DAG_FILE in submission.cluster_ad and not acts_for_user:
+        from . import detached_dags
+
+        detached_dags.check_may_detach(submission, reserved)
+        if resumed := await detached_dags.resume(node, submission.jobs[0], expand_as):
+            return resumed
+        orders = detached_dags.Orders(detached_dags.detach(submission, cluster), node.schedd_name, spool)
     if not reserved.honours_after and any(AFTER in job or AFTER_ANY in job for job in submission.jobs):
         raise SubmitError(
             "nothing was queued", "the submit node is too old to make jobs wait for others. Upgrade it."
@@ -95,22 +106,40 @@ async def submit_reserved(
 
         await provide_environments(node, channel, submission)
 
-    request: Command[JobsSubmitted] = SubmitJobs(cluster, submission.cluster_ad)
-    to_send: Iterable[object] = batches(submission.jobs)
-    if spool:
-        from ...protocol.commands.spool import SpoolJobs
-        from .._spool.upload import Upload
-
-        upload = await offload(lambda: Upload(node.home, submission.jobs))
-        request = SpoolJobs(cluster, submission.cluster_ad)
-        to_send = chain(to_send, [None], upload.items())  # None parts the ads from the files.
-        submission.warnings.extend(upload.warnings)
+    request, to_send = await submit_request(node, cluster, submission, spool=spool)
     reply = await _send_cluster(channel, cluster, request, to_send)
+    if orders:
+        await detached_dags.start_or_remove(node, orders)
+        spool = False  # Its manager fetches what there is to fetch.
     folder, program = os.path.split(_text(submission.cluster_ad, "Cmd"))
     if program.startswith(".") and re.fullmatch(frozen_copies.NAME_PATTERN, program):
         await delete_old_files(node, folder, frozen_copies.NAME_PATTERN)
     warnings = (*submission.warnings, *reply.warnings)
     return Submitted(cluster=cluster, count=reply.count, spooled=spool, warnings=warnings)
+
+
+async def submit_request(
+    node: LocalNode, cluster: int, submission: Submission, *, spool: bool
+) -> tuple[Command[JobsSubmitted], Iterable[object]]:
+    """Gives the command that queues the jobs, and the items that follow it."""
+    if not spool:
+        return SubmitJobs(cluster, submission.cluster_ad), batches(submission.jobs)
+    from ...protocol.commands.spool import SpoolJobs
+    from .._spool.upload import Upload
+
+    upload = await node.transport.offload(lambda: Upload(node.home, submission.jobs))
+    submission.warnings.extend(upload.warnings)
+    # None parts the ads from the files.
+    return SpoolJobs(cluster, submission.cluster_ad), chain(batches(submission.jobs), [None], upload.items())
+
+
+def adopt_dagman_job(submission: Submission, config: Config, cluster: int, owner: str) -> None:
+    """Makes a DAG's job of a scheduler universe job that runs `condor_dagman`. Raises SubmitError."""
+    ad = submission.cluster_ad
+    if ad.get("JobUniverse") == Universe.SCHEDULER and is_condor_dagman(_text(ad, "Cmd")):
+        from .._dag.hand_written import adopt
+
+        adopt(submission, config, cluster, owner)
 
 
 async def _send_cluster(

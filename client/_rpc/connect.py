@@ -82,6 +82,11 @@ class LocalNode:
         """Whether it joined with a user's token, as a laptop does."""
         return Role.USER in self.roles
 
+    @property
+    def schedd_name(self) -> str | None:
+        """The submit node that was chosen or has been reached, for another process to use the same."""
+        return self._reached or self.schedd
+
     def with_schedd(self, name: str | None, query_timeout_s: float = DEFAULT_TIMEOUT_S) -> LocalNode:
         """The same node, for questions to that submit node's schedd."""
         other = LocalNode(self.home_name, self.transport, name)

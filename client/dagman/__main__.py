@@ -4,7 +4,7 @@ import os
 import sys
 
 from ...config.pinning import unpin
-from .manager import main
+from .as_job import main
 
 unpin(os.environ)  # Its scripts and jobs may outlast the node's copy of pycondor.
 sys.exit(main(sys.argv[1]))

@@ -1,128 +1,146 @@
-"""The DAG's job as a process. If it ends before it has set DAG_IsOver, the schedd starts it again."""
+"""Running a DAG from where its progress file has it. `as_job.py` and `detached.py` are the processes."""
 
 import asyncio
 import contextlib
 import json
 import logging
 import os
-import signal
-from pathlib import Path
-from random import SystemRandom
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
 
 from ...classad import ClassAd, dags
 from ...classad.vocabulary import JobId, JobStatus
 from ...classad.wire import from_listing
 from ...config import load_config
-from ...config.dag import Dag, read_dag
+from ...config.dag import Dag
 from ...config.errors import SourceError, SubmitError
 from ...config.job_text import job_environment
 from ...protocol.commands.queue import ActOnJobs, EditJobs, JobAction, QueryHistory, QueryJobs, Selection
-from ...protocol.errors import PeerError, Refused
+from ...protocol.errors import Refused
 from ...protocol.formats.dag_progress import DagProgress, read_progress
-from ...protocol.identity import Service
-from ...protocol.net.network import SocketNetwork
+from ...protocol.host import own_account
 from ...protocol.rpc.connection import Connection
-from ...protocol.rpc.endpoint import Endpoint
 from ...protocol.wire.command import Command, Reply
+from .._dag import submit_file
 from .._dag.launching import rescued
 from .._dag.options import DagOptions
-from .._dag.records import begin_progress, log_path, retire_rescues, running_alone
+from .._dag.records import begin_progress, note_progress, retire_rescues
 from .node_ads import NodeAds
 from .node_jobs import NodeJobs, succeeded_under
 from .scripts import Scripts
+from .status_file import StatusWriter
 from .throttle import Throttle
 from .workflow import Workflow
 
-_TRY_AGAIN = 75
+if TYPE_CHECKING:
+    from .detached_nodes import DetachedNodes
+
 _REPORT_GAP_S = 0.5
-_PAUSE_AFTER_FAULT_S = 1.0
-_MOST_HOLD_SCRIPTS = 20
+_LOG_LEVELS = (logging.ERROR, logging.WARNING, logging.INFO, logging.INFO)  # By -debug. Above them is DEBUG.
 
 
-def main(options: str) -> int:
-    job = ClassAd.parse(Path(os.environ["_CONDOR_JOB_AD"]).read_text(encoding="utf-8"))
+def open_log(job: ClassAd, options: DagOptions) -> logging.Logger:
     logging.basicConfig(
-        filename=log_path(job[dags.DAG_FILE]),
+        filename=options.log_path(job["Iwd"]),
         encoding="utf-8",
-        level=logging.INFO,
         format="%(asctime)s %(levelname)s %(message)s",
     )
-    log = logging.getLogger("dagman")
-    code = asyncio.run(Manager(job, DagOptions.from_text(options), log).run())
-    log.info("(pycondor DAG) pid %d EXITING WITH STATUS %d", os.getpid(), code)  # Scripts look for its end.
-    return code
+    log, level = logging.getLogger("dagman"), options.debug_level
+    log.setLevel(_LOG_LEVELS[level] if level < len(_LOG_LEVELS) else logging.DEBUG)
+    return log
 
 
-class Manager:
+def log_exit(log: logging.Logger, code: int) -> None:
+    """Scripts look for this line, so it is written at every level."""
+    log.setLevel(logging.INFO)
+    log.info("(pycondor DAG) pid %d EXITING WITH STATUS %d", os.getpid(), code)
+
+
+class Manager(ABC):
     _schedd: Connection
+    _detached: "DetachedNodes | None" = None
 
-    def __init__(self, job: ClassAd, options: DagOptions, log: logging.Logger) -> None:
+    def __init__(self, job: ClassAd, options: DagOptions, log: logging.Logger, *, has_begun: bool) -> None:
         self._job, self._options, self._log = job, options, log
         self._id, self._path = JobId(job["ClusterId"], job["ProcId"]), job[dags.DAG_FILE]
         self._environ = job_environment(job)  # Without what the starter adds, which is not for the nodes.
-        self._asked_to_stop = asyncio.Event()
+        self._has_begun, self._was_removed = has_begun, False
 
-    async def run(self) -> int:
-        loop = asyncio.get_running_loop()
-        for name in (each for each in ("SIGTERM", "SIGINT", "SIGBREAK") if hasattr(signal, each)):
-            signal.signal(
-                getattr(signal, name), lambda *_: loop.call_soon_threadsafe(self._asked_to_stop.set)
-            )
-        endpoint = Endpoint(SocketNetwork(), SystemRandom(), self._log)
-        try:
-            self._schedd = await endpoint.connect_local(Path(self._environ["PYCONDOR_HOME"]), Service.SCHEDD)
-            return await self._run_alone()
-        except PeerError as error:
-            self._log.warning("Starting again, as the schedd is in trouble: %s", error)
-            await asyncio.sleep(_PAUSE_AFTER_FAULT_S)
-            return _TRY_AGAIN
+    @abstractmethod
+    async def _until_stopped(self, jobs: NodeJobs) -> bool:
+        """Returns when the DAG is to stop for now. Gives whether that is because it is held."""
 
-    async def _run_alone(self) -> int:
-        """A DAG that is under way is held for a fault that can be mended. One that has not begun fails."""
-        has_begun = self._job.get("NumJobStarts", 0) > 0
+    async def _is_removed(self) -> bool:
+        """Whether the DAG's job has been removed, and has left the queue before the schedd could say so."""
+        return False
+
+    async def _run_locked(self, *, recovers: bool) -> int | None:
+        """Gives the DAG's exit code, or None if it has not ended. With `recovers`, it may have had jobs."""
         try:
-            with contextlib.ExitStack() as held:
-                try:
-                    held.enter_context(running_alone(self._path, self._log))
-                except BlockingIOError:
-                    raise SubmitError(self._path, "another job is running this DAG.") from None
-                dag = read_dag(self._options.file, self._job["Iwd"])
-                progress, has_begun = await self._open_progress(dag), True
-                return await self._run(dag, progress)
+            dag = self._options.read(self._job["Iwd"])
+            progress = await self._open_progress(dag)
+            self._has_begun = True
+            return await self._run(dag, progress, recovers=recovers)
         except (SourceError, OSError) as error:
-            self._log.error("%s", error)
-            if not has_begun:
-                await self._publish({dags.IS_OVER: True, dags.STATUS: 1})
-                return 1
-            reason = f"The DAG cannot go on: {str(error).rstrip('.')}. Put that right, then release it."
-            await self._change(ActOnJobs(JobAction.HOLD, Selection([self._id]), reason))
-            return _TRY_AGAIN
+            return await self._give_up(error)
+
+    async def _give_up(self, error: Exception) -> int | None:
+        """A DAG that is under way is held for a fault that can be mended. One that has not begun fails."""
+        self._log.error("%s", error)
+        self._was_removed = await self._is_removed()
+        if not self._has_begun or self._was_removed:
+            await self._publish({dags.IS_OVER: True, dags.STATUS: 1})
+            return 1
+        reason = f"The DAG cannot go on: {str(error).rstrip('.')}. Put that right, then release it."
+        await self._change(ActOnJobs(JobAction.HOLD, Selection([self._id]), reason))
+        return None
 
     async def _open_progress(self, dag: Dag) -> DagProgress:
         options, path, own = self._options, self._path, self._job["GlobalJobId"]
         try:
             earlier = read_progress(path)
         except SubmitError:
-            if not options.force or self._job.get("NumJobStarts"):
+            if not options.force or self._has_begun:
                 raise
             earlier = None
         if earlier and earlier.job == own:
+            options.force |= "forced" in earlier.facts  # For its sub-DAGs, if another command resumed it.
             return earlier
-        done = rescued(options, path, dag)
+        done = rescued(options, self._job["Iwd"], dag)
         if earlier and "over" not in earlier.facts:
-            other = earlier.job_id
-            if (ad := await self._find(other)) and ad.get("GlobalJobId") == earlier.job:
-                raise SubmitError(path, f"job {other} is this DAG too. Release or remove that.")
-            if options.rescue is None and not options.force:
-                done.nodes.update(earlier.done)
-                # In another queue, that number is another job's.
-                if (ad := await self._find(other, QueryHistory)) and ad.get("GlobalJobId") == earlier.job:
-                    done.nodes.update(await succeeded_under(self._schedd, dag, other.cluster))
+            await self._check_has_left(earlier)
+            if options.rescue is None and not options.force and not options.save_file:
+                done.nodes.update(earlier.done, await self._succeeded_unseen(earlier, dag))
         if options.force or options.rescue:
             retire_rescues(path, options.rescue or 0)
-        return begin_progress(path, own, done)
+        progress = begin_progress(path, own, done)
+        for fact in ("detached", *["forced"] * options.force) if self._detached else ():
+            note_progress(path, fact, 1)
+        return progress
 
-    async def _run(self, dag: Dag, progress: DagProgress) -> int:
+    async def _check_has_left(self, earlier: DagProgress) -> None:
+        """Raises SubmitError if the job of an unfinished run may still be queued."""
+        other, schedd = earlier.job_id, earlier.job.rsplit("#", 2)[0]
+        if (ad := await self._find(other)) and ad.get("GlobalJobId") == earlier.job:
+            raise SubmitError(self._path, f"job {other} is this DAG too. Release or remove that.")
+        is_elsewhere = schedd != self._job["GlobalJobId"].rsplit("#", 2)[0]
+        if "detached" in earlier.facts and is_elsewhere and not self._options.force:
+            raise SubmitError(
+                self._path,
+                f"this DAG is job {other} of {schedd}. Submit it with `-name {schedd}` to go on, "
+                "or with -force to begin afresh.",
+            )
+
+    async def _succeeded_unseen(self, earlier: DagProgress, dag: Dag) -> set[str]:
+        """The nodes whose jobs succeeded after an earlier run had stopped."""
+        ad = await self._find(earlier.job_id, QueryHistory)
+        if not ad or ad.get("GlobalJobId") != earlier.job:  # In another queue, that number is another job's.
+            return set()
+        if self._detached:
+            await self._detached.fetch_left_by(earlier.job_id.cluster)
+        return await succeeded_under(self._schedd, dag, earlier.job_id.cluster)
+
+    async def _run(self, dag: Dag, progress: DagProgress, *, recovers: bool) -> int | None:
         job, log, config = self._job, self._log, load_config(environ=self._environ)
         settings = self._options.resolve(dag, job["Iwd"], config)
         log.info(
@@ -140,26 +158,36 @@ class Manager:
             except OSError as error:
                 log.warning("Cannot write %s: %s", dag.dot_file, error.strerror)
         throttle = Throttle(settings.max_jobs, settings.max_idle, dag.category_limits)
-        jobs = NodeJobs(self._schedd, dag, self._id.cluster, throttle)
-        jobs.on_warning = log.warning
-        limits = {"PRE": settings.max_pre, "POST": settings.max_post, "HOLD": _MOST_HOLD_SCRIPTS}
+        jobs = NodeJobs(self._schedd, dag, self._id.cluster, throttle, self._detached)
+        jobs.log = log
+        limits = {"PRE": settings.max_pre, "POST": settings.max_post, "HOLD": self._options.max_hold}
         usual = {name: value for name, value in os.environ.items() if not name.startswith("_CONDOR_")}
         scripts = Scripts(job["Iwd"], usual | self._environ, limits, log)
         ads = NodeAds(job, self._options, config, self._environ, settings.append_vars, log)
-        hearing = await jobs.follow(recovers=job.get("NumShadowStarts", 1) > 1)
-        flow = Workflow(dag, self._path, progress, jobs, ads, scripts, log, settings)
+        hearing = await jobs.follow(recovers=recovers)
+        jobs.is_removed |= await self._is_removed()
+        await self._resume_subdags(jobs, ads)
+        log_file = self._options.log_path(job["Iwd"])
+        flow = Workflow(dag, self._path, progress, jobs, ads, scripts, log, settings, log_file)
+        status = dag.status_file and StatusWriter(dag.status_file, dag, flow.node_states, jobs, log)
 
         running = asyncio.create_task(flow.run())
-        others = [
-            asyncio.create_task(each) for each in (hearing, self._report(flow, jobs), self._until_stopped())
-        ]
+        stopping = asyncio.create_task(self._until_stopped(jobs))
+        chores = [hearing, jobs.keep_fetching(), self._report(flow, jobs)]
+        chores += [status.keep_current()] if status else []
+        others = [stopping, *map(asyncio.create_task, chores)]
         try:
             ended, _ = await asyncio.wait([running, *others], return_when=asyncio.FIRST_COMPLETED)
             if running not in ended:
-                ended.pop().result()
+                is_held = bool(ended.pop().result())
                 log.info("Stopping for now. The nodes' jobs go on")
-                return _TRY_AGAIN
-            code = running.result()
+                if status:
+                    status.write(is_held=is_held)
+                return None
+            code, self._was_removed = running.result(), jobs.is_removed
+            if status:
+                others[-1].cancel()
+                status.write(code)
             await self._publish(
                 self._attributes(flow, jobs, is_drawn=bool(flow.node_states.graph())) | {dags.IS_OVER: True}
             )
@@ -168,13 +196,19 @@ class Manager:
             for task in (running, *others):
                 task.cancel()
 
-    async def _until_stopped(self) -> None:
-        """A DAG that has been removed goes on, to write its rescue file and run its FINAL node."""
-        while True:
-            await self._asked_to_stop.wait()
-            self._asked_to_stop.clear()
-            if (ad := await self._find(self._id)) and ad["JobStatus"] != JobStatus.REMOVED:
-                return
+    async def _resume_subdags(self, jobs: NodeJobs, ads: NodeAds) -> None:
+        """Whatever ended a detached manager may have ended those of its sub-DAGs."""
+        for (_, retry), tried in list(jobs.tries.items()):
+            node = tried.node
+            if (
+                self._detached
+                and tried.statuses
+                and (node.is_subdag or node.source.endswith(submit_file.ENDING))
+            ):
+                with contextlib.suppress(SourceError):  # It is running.
+                    submission = ads.expand(node, retry, {}, tried.cluster, own_account())
+                    if dags.DAG_FILE in submission.cluster_ad:
+                        await self._detached.resume_subdag(submission, tried.cluster)
 
     async def _report(self, flow: Workflow, jobs: NodeJobs) -> None:
         graph, told = flow.node_states.graph(), dict[str, object]()

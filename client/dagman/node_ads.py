@@ -16,6 +16,7 @@ from ...config.statements import MacroAssignment
 from ...config.submit import Submission, SubmitDescription
 from .._dag.launching import checked_dag, description_of, manager_text
 from .._dag.options import DagOptions
+from .._jobs.submit import adopt_dagman_job
 
 _PLACE = "the DAG"
 _LONGEST_PARENT_NAMES = 2000
@@ -46,17 +47,21 @@ class NodeAds:
             dags.PARENT_JOB: self.dag_job["ClusterId"],
             "log": f"{self.dag_job[dags.DAG_FILE]}.nodes.log",
         }
-        given |= {command: self.dag_job[name] for command, name in _INHERITED.items() if name in self.dag_job}
+        inherited = {command: self.dag_job.get(name, "") for command, name in _INHERITED.items()}
+        given |= {command: value for command, value in inherited.items() if str(value).strip()}
         given |= {"priority": priority} if (priority := self.options.priority + node.priority) else {}
         before = [MacroAssignment(_PLACE, name, literal(str(value))) for name, value in given.items()]
         after: list[MacroAssignment] = []
         for place, name, text, is_appended in node.variables.values():
             is_last = self.append_vars if is_appended is None else is_appended
             (after if is_last else before).append(MacroAssignment(place, name, text))
+        if self.options.suppresses_mail:
+            after.append(MacroAssignment(_PLACE, "notification", "never"))
         description = self._subdag(node, retry, priority) if node.is_subdag else description_of(node, cwd)
         submission = description.with_lines(before, after).expand(
             self.config, cluster=cluster, owner=owner, environ=self.environ, now=time.time()
         )
+        adopt_dagman_job(submission, self.config, cluster, owner)
         submission.cluster_ad.update(
             {dags.PARENT_JOB: self.dag_job["ClusterId"], dags.NODE_NAME: node.name, dags.NODE_RETRY: retry},
             DAGParentNodeNames=parents if len(parents) <= _LONGEST_PARENT_NAMES else "",
@@ -79,6 +84,8 @@ class NodeAds:
             late_files=outer.late_files,
             priority=priority,
             depth=outer.depth + 1,
+            debug_level=outer.debug_level,
+            suppresses_mail=outer.suppresses_mail,
         )
         dag = checked_dag(options, folder, self.config)
         text = manager_text(options, dag, folder, self.config.home, {}, None)

@@ -39,6 +39,7 @@ class NodeStates:
             else NodeState.UNREADY
             for node in self._ordered
         }
+        self.retries: dict[DagNode, int] = {}  # Of the nodes that have had any.
         self._failures: list[list[DagFailure]] = []  # For each of the first nodes to fail.
         self.counts = Counter(self.states[node] for node in dag.nodes.values())
         self._awaited = {
@@ -52,7 +53,7 @@ class NodeStates:
         )
 
     def enter(self, node: DagNode, state: NodeState) -> None:
-        if not node.is_join:
+        if not node.is_join and not node.is_service:
             self.counts[self.states[node]] -= 1
             self.counts[state] += 1
         self.states[node] = state

@@ -21,6 +21,8 @@ class Throttle:
         heapq.heappush(self._lines.setdefault(category, []), (-node.priority, next(self._arrivals), node))
 
     def count(self, node: DagNode, change: int) -> None:
+        if node.is_service:  # It stays until the others are done, so it must not take their place.
+            return
         self.queued += change
         self._by_category[node.category] += change
 

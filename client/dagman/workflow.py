@@ -6,6 +6,7 @@ takes those results in place of the steps, and finds its jobs in the queue or th
 
 import asyncio
 import logging
+import os
 from collections import Counter
 from collections.abc import Coroutine, Sequence
 from functools import partial
@@ -20,7 +21,7 @@ from ...protocol.errors import Cause, Refused
 from ...protocol.formats.dag_progress import DagProgress, DoneJobs
 from .._dag.failures import MOST_FAILURES, DagFailure, failure_line
 from .._dag.options import Settings
-from .._dag.records import Done, log_path, note_progress, write_rescue
+from .._dag.records import Done, log_path, note_progress, save_path, write_rescue, write_save_point
 from .done_jobs import Plans
 from .node_ads import NodeAds
 from .node_jobs import NodeJobs
@@ -58,10 +59,13 @@ class Workflow:
         scripts: Scripts,
         log: logging.Logger,
         settings: Settings,
+        log_file: str = "",
     ) -> None:
         self.node_states, self.changed = NodeStates(dag, progress.done), asyncio.Event()
         self._dag, self._path, self._progress, self._log = dag, path, progress, log
         self._jobs, self._ads, self._scripts, self._settings = jobs, ads, scripts, settings
+        self._log_file = log_file or log_path(path)
+        self._services: list[asyncio.Task[None]] = []
         self._plans = Plans(path, progress, log)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._hold_scripts: set[asyncio.Task[Any]] = set()
@@ -84,6 +88,8 @@ class Workflow:
         """Gives the DAG's exit code."""
         node_states, facts = self.node_states, self._progress.facts
         if node_states.status < DagStatus.ABORTED:
+            services = [] if "over" in facts else self._dag.services.values()
+            self._services = [asyncio.create_task(self._run_service(node)) for node in services]
             self._begin(node_states.first_nodes())
         await self._all_ended()
         if node_states.status >= DagStatus.ABORTED:
@@ -104,6 +110,7 @@ class Workflow:
         if final := self._dag.final:
             succeeded = await self._run_final(final)
             code = 2 if node_states.status is DagStatus.REMOVED else int(not succeeded)
+        await self._end_services()
         if code and "over" not in facts:
             failed, total = node_states.names(NodeState.FAILED), len(self._dag.nodes)
             path = write_rescue(self._path, await self._done(), failed, total, node_states.failures())
@@ -142,6 +149,31 @@ class Workflow:
         jobs = plan.done_jobs(codes) if (plan := self._plans.of(node, retry)) else None
         return jobs if jobs and not await self._jobs.has_name_clashes(cluster) else None
 
+    async def _run_service(self, node: DagNode) -> None:
+        """However it ends, the DAG goes on."""
+        for retry in range(node.retries + 1):
+            result = await self._try(node, retry)
+            if result.code:
+                self._log.warning("%s", failure_line((await self._failures(node, result))[0]))
+            if not result.code or result.code == node.unless_exit:
+                return
+
+    async def _end_services(self) -> None:
+        for task in self._services:
+            task.cancel()
+        await asyncio.gather(*self._services, return_exceptions=True)
+        await self._jobs.remove_those(lambda node: node.is_service, "its DAG has ended")
+
+    async def _save_point(self, node: DagNode) -> int:
+        """Writes which nodes are done as this one begins. Gives 0. A fault does not stop the DAG."""
+        name = node.save_file or f"{node.name}-{os.path.basename(self._path)}.save"
+        path = save_path(self._path, self._ads.dag_job["Iwd"], name)
+        try:
+            write_save_point(path, self.node_states.names(NodeState.DONE))
+        except OSError as error:
+            self._log.warning("Cannot write %s: %s", path, error.strerror)
+        return 0
+
     async def _run_final(self, node: DagNode) -> bool:
         result = await self._try(node, 0)
         if result.code:
@@ -169,7 +201,7 @@ class Workflow:
             raise self._failure
 
     def _halt(self) -> None:
-        for task in self._tasks - {asyncio.current_task()}:
+        for task in {*self._tasks, *self._services} - {asyncio.current_task()}:
             task.cancel()
 
     async def _run_node(self, node: DagNode) -> None:
@@ -205,7 +237,7 @@ class Workflow:
     async def _failures(self, node: DagNode, result: _Result) -> list[DagFailure]:
         """What went wrong in a failed try. The first is what decided its result."""
         step, code, cluster, job_codes = result
-        failures, log = [], log_path(self._path)
+        failures, log = [], self._log_file
         if step != "JOB":
             failures.append(
                 DagFailure(node.name, step, "", code, self._scripts.error_file(node, step) or log)
@@ -223,6 +255,10 @@ class Workflow:
 
     async def _try(self, node: DagNode, retry: int) -> _Result:
         before, cluster, codes = None, 0, [NOT_RUN]
+        if retry:
+            self.node_states.retries[node] = retry
+        elif node.save_file is not None:
+            await self._step(node, retry, "SAVE", self._save_point(node))
         if "PRE" in node.scripts:
             before = await self._script(node, retry, "PRE", {})
             if before == node.pre_skip:

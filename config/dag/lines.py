@@ -7,7 +7,7 @@ from ..errors import SubmitError, shown, suggestion
 from ..reading import decode_lines, read_file
 
 _WORD = re.compile(r'\s*(?:"([^"]*)"(?!\S)|(\S+))')
-_OPENING = re.compile(r"(?:JOB|NODE|FINAL|SUBMIT[-_]DESCRIPTION)\s+\S+\s+(\{|@=\S+)", re.I)
+_OPENING = re.compile(r"(?:JOB|NODE|FINAL|SERVICE|SUBMIT[-_]DESCRIPTION)\s+\S+\s+(\{|@=\S+)", re.I)
 _INTEGER = re.compile(r"[-+]?[0-9]{1,9}")
 
 
@@ -31,6 +31,11 @@ class Line:
         """The next word, if it is one of these."""
         found = _WORD.match(self._text, self._at)
         return self.word("").upper() if found and (found[2] or "").upper() in keywords else None
+
+    def takes_integer(self, what: str) -> int | None:
+        """The next word, if it is a whole number. It must not be negative."""
+        found = _WORD.match(self._text, self._at)
+        return self.integer(what, 0) if found and _INTEGER.fullmatch(found[2] or "") else None
 
     def choice(self, *keywords: str) -> str:
         listed = " or ".join(keywords)

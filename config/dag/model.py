@@ -32,6 +32,12 @@ class Tolerance(NamedTuple):
         return jobs * self.amount // 100 if self.is_percent else self.amount
 
 
+class StatusFile(NamedTuple):
+    path: str
+    gap_s: int  # The least time between two updates.
+    is_always_updated: bool  # Even if nothing has changed.
+
+
 @dataclass(eq=False)
 class DagNode:
     name: str
@@ -42,6 +48,8 @@ class DagNode:
     is_subdag: bool = False
     is_noop: bool = False
     is_done: bool = False
+    is_service: bool = False
+    save_file: str | None = None  # Of its SAVE_POINT_FILE. Empty for the usual name.
     parents: dict["DagNode", str] = field(default_factory=dict, repr=False)  # With the place that says so.
     children: list["DagNode"] = field(default_factory=list, repr=False)
     scripts: dict[str, Script] = field(default_factory=dict)  # By PRE, POST or HOLD.
@@ -66,16 +74,22 @@ class DagNode:
 
 @dataclass
 class Dag:
-    nodes: dict[str, DagNode] = field(default_factory=dict)  # FINAL too, but no joins.
+    nodes: dict[str, DagNode] = field(default_factory=dict)  # FINAL too, but no joins or services.
+    services: dict[str, DagNode] = field(default_factory=dict)
+    files: list[str] = field(default_factory=list)  # As they were named, without what they take in.
     joins: list[DagNode] = field(default_factory=list)
     final: DagNode | None = None
     category_limits: dict[str, int] = field(default_factory=dict)
     config_file: str = ""
     dot_file: str = ""
+    status_file: StatusFile | None = None
     attributes: dict[str, str] = field(default_factory=dict)  # For the DAG's own job, as are these two.
     copied_variables: list[str] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+
+    def find(self, name: str) -> DagNode | None:
+        return self.nodes.get(name) or self.services.get(name)
 
     def link(self, parents: list[DagNode], children: list[DagNode], place: str) -> None:
         if len(parents) * len(children) > 2 * (len(parents) + len(children)):

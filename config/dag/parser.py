@@ -2,24 +2,26 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ...classad.arguments import split_old_arguments
 from ..errors import SourceError, SubmitError, shown, suggestion
 from ..job_text import parse_variables
 from .lines import Line, read_lines
-from .model import Dag, DagNode, Script, Tolerance, Variable
+from .model import Dag, DagNode, Script, StatusFile, Tolerance, Variable
 
 MAX_NESTING = 50
 MAX_NODES = 1_000_000
 _MAX_FILES = 100_000
 _ALL_NODES = "ALL_NODES"
-_WITHOUT_EFFECT = ("NODE_STATUS_FILE", "JOBSTATE_LOG", "SAVE_POINT_FILE")
-_UNSUPPORTED = ("SERVICE", "PROVISIONER", "CONNECT", "PIN_IN", "PIN_OUT", "WEAK", "DATA")
+_WITHOUT_EFFECT = ("JOBSTATE_LOG",)
+_STATUS_GAP_S = 60
+_UNSUPPORTED = ("PROVISIONER", "CONNECT", "PIN_IN", "PIN_OUT", "WEAK", "DATA")
 Property = tuple[str, Callable[[DagNode], object]]
 
 _NOT_FOR_FINAL = ("RETRY", "ABORT-DAG-ON", "ABORT_DAG_ON", "PRIORITY", "CATEGORY", "DONE")
+_NOT_FOR_SERVICE = ("ABORT-DAG-ON", "ABORT_DAG_ON", "CATEGORY", "DONE", "SAVE_POINT_FILE")
 _VARIABLE = re.compile(r'\s*(\+?[A-Za-z_][\w.]*+)\s*=\s*"((?>[^"\\]|\\.)*+)"', re.A)
 
 
@@ -35,11 +37,23 @@ class _Scope:
     descriptions: dict[str, Line] = field(default_factory=dict)
     postponed: list[Line] = field(default_factory=list)
 
+    @property
+    def is_splice(self) -> bool:
+        return self.prefix.endswith("+")
 
-def read_dag(path: str, cwd: str) -> Dag:
-    """Raises SubmitError."""
+
+def read_dag(path: str, cwd: str, more: Sequence[str] = (), *, uses_dag_dirs: bool = False) -> Dag:
+    """Raises SubmitError.
+
+    With `more` files, each node's name begins with its file's number, as in `0.first`. With `uses_dag_dirs`,
+    the paths in a file start from that file's folder.
+    """
+    reader = _Reader(cwd)
+    reader.dag.files = [path, *more]
     try:
-        (reader := _Reader(cwd)).read_scope(_Scope(), path, path)
+        for number, file in enumerate(reader.dag.files):
+            folder, name = os.path.split(file) if uses_dag_dirs else ("", file)
+            reader.read_scope(_Scope(f"{number}." if more else "", folder), name, file)
     except SourceError as error:
         raise SubmitError(error.place, error.message) from None
     if not reader.dag.nodes:
@@ -54,10 +68,11 @@ class _Reader:
         self._open: list[str] = []
         self._files_read = 0
         self._declarations: dict[str, Callable[[_Scope, Line], None]] = {
-            **dict.fromkeys(("JOB", "NODE", "FINAL", "SUBDAG"), self._node),
+            **dict.fromkeys(("JOB", "NODE", "FINAL", "SERVICE", "SUBDAG"), self._node),
             **dict.fromkeys(("SUBMIT-DESCRIPTION", "SUBMIT_DESCRIPTION"), self._description),
             **dict.fromkeys(("CONFIG", "DOT", "ENV", "SET_JOB_ATTR"), self._setting),
             "SPLICE": self._splice,
+            "NODE_STATUS_FILE": self._status_file,
             "INCLUDE": lambda scope, line: self._read(scope, line.word("a file"), line.place),
         }
 
@@ -136,10 +151,14 @@ class _Reader:
                 node.folder = os.path.join(scope.folder, line.word("a folder"))
             node.is_noop, node.is_done = node.is_noop or option == "NOOP", node.is_done or option == "DONE"
         if line.command == "FINAL":
-            if self.dag.final or scope.prefix or node.is_done:
+            if self.dag.final or scope.is_splice or node.is_done:
                 raise line.error("only the top file can have a FINAL node, one only, and it cannot be DONE.")
             self.dag.final = node
-        scope.nodes[name] = self.dag.nodes[node.name] = node
+        node.is_service = line.command == "SERVICE"
+        if node.is_service and node.is_done:
+            raise line.error("a SERVICE node runs whenever its DAG does, so it cannot be DONE. Remove that.")
+        scope.nodes[name] = node
+        (self.dag.services if node.is_service else self.dag.nodes)[node.name] = node
         if len(self.dag.nodes) > MAX_NODES:
             raise line.error(f"the DAG has over {MAX_NODES:,} nodes. Split it with SUBDAG EXTERNAL.")
 
@@ -160,6 +179,17 @@ class _Reader:
             [each for each in nodes if not each.parents],
             [each for each in nodes if not each.children],
         )
+
+    def _status_file(self, scope: _Scope, line: Line) -> None:
+        path = os.path.join(self._cwd, scope.folder, line.word("a file"))
+        gap_s = line.takes_integer("the time between updates")
+        is_always = line.has_more and bool(line.takes("ALWAYS_UPDATE") or line.choice("ALWAYS-UPDATE"))
+        if self.dag.status_file:
+            self.dag.warnings.append(
+                f"{line.place}: a DAG has one NODE_STATUS_FILE, so this one has no effect. Remove the line."
+            )
+        else:
+            self.dag.status_file = StatusFile(path, _STATUS_GAP_S if gap_s is None else gap_s, is_always)
 
     def _setting(self, scope: _Scope, line: Line) -> None:
         dag = self.dag
@@ -196,12 +226,15 @@ class _Reader:
             name, change = _PROPERTIES[line.command](line)
             is_for_all = name.upper() == _ALL_NODES
             for node in scope.nodes.values() if is_for_all else [self._find(scope, line, name)]:
-                if node is not self.dag.final or not (is_for_all or line.command in _NOT_FOR_FINAL):
+                is_special = node.is_service or node is self.dag.final
+                refused = _NOT_FOR_SERVICE if node.is_service else _NOT_FOR_FINAL
+                if not is_special or not (is_for_all or line.command in refused):
                     change(node)
                     if line.command == "CATEGORY":
                         node.category = _category(scope, node.category)
                 elif not is_for_all:
-                    raise line.error(f"the FINAL node cannot have {line.command}. Remove the line.")
+                    kind = "a SERVICE" if node.is_service else "the FINAL"
+                    raise line.error(f"{kind} node cannot have {line.command}. Remove the line.")
 
     def _dependency(self, scope: _Scope, line: Line) -> None:
         def side(end: int, is_over: Callable[[], object]) -> Iterator[DagNode]:
@@ -219,10 +252,14 @@ class _Reader:
             raise line.error(
                 "the FINAL node runs last, and can be neither a parent nor a child. Remove it here."
             )
+        if service := next((each for each in (*parents, *children) if each.is_service), None):
+            raise line.error(
+                f"{service.name} is a SERVICE node, and can be neither a parent nor a child. Remove it here."
+            )
         self.dag.link(parents, children, line.place)
 
     def _find(self, scope: _Scope, line: Line, name: str) -> DagNode:
-        if node := self.dag.nodes.get(scope.prefix + name):
+        if node := self.dag.find(scope.prefix + name):
             return node
         if name in scope.splices:
             raise line.error(
@@ -265,6 +302,11 @@ def _tolerance(line: Line) -> Property:
     )
 
 
+def _save_point(line: Line) -> Property:
+    name, file = line.word("a node"), line.word("a file") if line.has_more else ""
+    return _assigning(name, save_file=file)
+
+
 def _script(line: Line) -> Property:
     defer = (line.integer("the exit code"), line.integer("the delay", 0)) if line.takes("DEFER") else None
     debug = (line.word("a file"), line.choice("STDOUT", "STDERR", "ALL")) if line.takes("DEBUG") else None
@@ -296,6 +338,7 @@ _PROPERTIES: dict[str, Callable[[Line], Property]] = {
     "ABORT_DAG_ON": _abort,
     "TOLERANCE": _tolerance,
     "SCRIPT": _script,
+    "SAVE_POINT_FILE": _save_point,
     "VARS": _variables,
     "DONE": lambda line: _assigning(line.word("a node"), is_done=True),
     "PRE_SKIP": lambda line: _assigning(line.word("a node"), pre_skip=line.integer("the exit code", 1)),

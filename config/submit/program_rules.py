@@ -6,6 +6,7 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from ...classad.dags import is_condor_dagman
 from ...classad.parallel import MOST_NODES, MPI, MPI_NAMES, NODE_PLACEHOLDER
 from ..errors import SourceError, closest, shown
 from ..host import OLD_ENVIRONMENT_SEPARATOR, SHELL_COMMAND
@@ -141,6 +142,8 @@ def program(job: JobCursor) -> Executable:
         return Executable(python[2], False)  # Wherever it is here, the job has its environment's.
     if wanted is None and job.context.macros.has_command:
         name, wanted = _command_program(job, name)
+    if kind == "scheduler" and is_condor_dagman(name):  # The submit puts pycondor's own in its place.
+        return Executable(name, False)
     if wanted is False or kind == "vm" or (wanted is None and kind in _IMAGES and os.path.isabs(name)):
         return Executable(name, False)
     path = os.path.join(job.context.cwd, name)

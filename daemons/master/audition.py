@@ -39,7 +39,7 @@ def _audition(result: AuditionResult) -> None:
             if not compileall.compile_dir(code.folder, quiet=1, stripdir=code.folder):
                 fault = " ".join(said.getvalue().replace(code.folder + os.sep, "").split())[:500]
                 raise CannotRun(f"pycondor {VERSION} is damaged: {fault.lstrip('* ')}. {_REINSTALL}")
-    importlib.import_module("pycondor.client.dagman.manager")
+    importlib.import_module("pycondor.client.dagman.as_job")
     launch = master_launch(load_config("MASTER"), HostWorld().network)
 
     async def try_daemons() -> None:

@@ -72,6 +72,10 @@ class Owners:
         account = peer.account if peer.by_name_only and self._has_account(peer) else ""
         return Caller(owner, person_of(owner, self._domain), account, peer.by_name_only)
 
+    def lends_account_to(self, peer: Peer) -> bool:
+        """Whether the caller's jobs run under a spare account here, as root's do on a shared node."""
+        return self._context.is_shared and not self._accounts.can_run_as(self.owner(peer))
+
     def _as_foreign_user(self, peer: Peer) -> str:
         return foreign_user(f"{peer.account}@{peer.domain.lower()}")
 

@@ -15,7 +15,7 @@ from ...config import knobs
 from ...config.home import HISTORY_HOME_VARIABLE, NUMBERS_HOME_VARIABLE
 from ...protocol.commands.attempts import DropNodes, Progress, RegisterHelper
 from ...protocol.commands.broker import IntroduceShadow
-from ...protocol.commands.dags import FollowDag
+from ...protocol.commands.dags import EndDag, FollowDag
 from ...protocol.commands.diagnosis import AskAccessBack
 from ...protocol.commands.file_waits import ReportFileWait
 from ...protocol.commands.interactive import AwaitSlot
@@ -164,7 +164,7 @@ class Schedd:
         self._repairs = Repairs(context, self._store, journal, queue, claims.all)
 
         # Commands.
-        self._dags = Dags(context, queue, journal, owners, outbox)
+        self._dags = Dags(services, owners, outbox)
         self._admission = Admission(context, queue, requirements, self._notifier)
         self._after = After(services, self._dependants, self._store, self._repairs, self._run_history)
         self._queries = Queries(
@@ -223,6 +223,7 @@ class Schedd:
         elif isinstance(event, events.JobLeft):
             self._spool.job_left(event.job)
             self._after.job_left(event.job)
+            self._dags.job_left(event.job)
             self._workers.job_left(event.job)
             self._dependants.job_changed(event.job)
             self._admission.job_limit.wake(event.job.cluster.allowance)
@@ -368,6 +369,7 @@ class Schedd:
         add(WatchJobs, self._watchers.watch_jobs)
         add(AskMissingEvents, self._tell_missing_events)
         add(FollowDag, self._dags.follow)
+        add(EndDag, self._dags.end)
         add(IntroduceShadow, self._claims.introduce_shadow)
         add(ReportFileWait, self._file_waits.hear)
         add(AskAccessBack, partial(ask_access_back, self._link))

@@ -1,4 +1,7 @@
-"""Reading what has become of jobs from their event logs and their DAGs' progress files, after a restore."""
+"""Reading what has become of jobs from their event logs and their DAGs' progress files, after a restore.
+
+It also deletes the lock file of a DAG that has ended without a manager.
+"""
 
 import contextlib
 import errno
@@ -13,8 +16,9 @@ from typing import TypeVar
 from ...classad.vocabulary import JobId, JobStatus
 from ...config.errors import SubmitError
 from ...protocol.commands.attempts import Exit, Hold
-from ...protocol.commands.dags import REMOVED
+from ...protocol.commands.dags import REMOVED, RemoveDagLock
 from ...protocol.commands.restoring import LastState, LogRead, ReadDagEndings, ReadLastStates
+from ...protocol.formats.dag_lock import remove_unused_lock
 from ...protocol.formats.dag_progress import progress_path, read_progress
 from ...protocol.formats.event_log import EventType, JobEvent, parse_events
 from ...protocol.host import open_promptly
@@ -44,6 +48,7 @@ class LastStates:
     def serve(self, dispatcher: Dispatcher) -> None:
         dispatcher.add(ReadLastStates, self._read_log)
         dispatcher.add(ReadDagEndings, self._read_dag)
+        dispatcher.add(RemoveDagLock, self._remove_dag_lock)
 
     async def _read_log(self, request: ReadLastStates, call: Incoming) -> LogRead:
         reader = _LogReader(request)
@@ -63,6 +68,13 @@ class LastStates:
             self._context.log.info("Cannot read the progress of %s: %s", request.dag_file, error)
         else:
             await _send(call, states)
+        return Done()
+
+    async def _remove_dag_lock(self, request: RemoveDagLock, call: Incoming) -> Done:
+        try:
+            await self._on_disk(request.dag_file, partial(remove_unused_lock, request.dag_file))
+        except (OSError, ValueError) as error:
+            self._context.log.info("Cannot remove the lock of %s: %s", request.dag_file, error)
         return Done()
 
     async def _on_disk(self, path: str, work: Callable[[], T]) -> T:

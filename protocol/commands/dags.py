@@ -1,4 +1,4 @@
-"""Served by the schedd, to the job that runs a DAG."""
+"""Between a DAG's manager, the schedd and the owner's shadow."""
 
 from ...classad import ClassAd, dags
 from ...classad.vocabulary import JobId, JobStatus
@@ -41,7 +41,23 @@ class FollowDag(Command[Done]):
     """For the DAG's owner. Items from the schedd: lists of encoded NodeJob, once they are on disk and logged.
 
     First come all that are in the queue, and an empty list; then those that change. The DAG's own job is
-    among them once it has been removed, and then comes first. There is no reply.
+    among them once it has been removed, or a detached DAG's once it is held, and then comes first.
+    There is no reply.
     """
 
     cluster: int
+
+
+@command(Access.WRITE)
+class EndDag(Command[Done]):
+    """From a detached DAG's manager: the DAG's job has completed. Nothing is done if it is over already."""
+
+    cluster: int
+    code: int
+
+
+@command(Access.LINK)
+class RemoveDagLock(Command[Done]):
+    """From the schedd to a shadow: delete the lock file of a DAG that has ended, unless it is locked."""
+
+    dag_file: str

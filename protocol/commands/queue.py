@@ -43,6 +43,8 @@ class ClusterReserved:
     must_spool: bool = False  # The caller is on this node, which cannot act as them.
     honours_after: bool = False  # An older schedd would start such jobs at once.
     keeps_python: bool = False  # An older schedd would start jobs without their python_environment.
+    lends_account: bool = False  # The caller's jobs run under a spare account, even on the submit node.
+    lists_detached_dags: bool = False  # An older schedd could not end their jobs.
 
 
 @command(Access.WRITE)

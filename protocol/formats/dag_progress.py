@@ -21,8 +21,9 @@ class DoneJobs(NamedTuple):
 class DagProgress(NamedTuple):
     job: str  # Its GlobalJobId.
     done: set[str]
-    steps: dict[tuple[str, int, str], Any]  # By node, retry, and PRE, PLAN, JOB or POST.
-    facts: dict[str, int]  # "aborted" and "over", each with an exit code.
+    steps: dict[tuple[str, int, str], Any]  # By node, retry, and SAVE, PRE, PLAN, JOB or POST.
+    # "aborted" and "over", each with an exit code. A detached manager also writes "detached" and "forced".
+    facts: dict[str, int]
     done_jobs: dict[str, DoneJobs]  # By node, from earlier runs.
 
     @property

@@ -52,16 +52,21 @@ class _DagProgress(_JobsProgress):
     def __init__(self, pool: Pool, dag: Submitted) -> None:
         super().__init__(0)
         self._pool, self._dag, self._done = pool, dag, 0
+        self._is_detached = False
 
     async def look(self) -> float:
-        for job in await list_jobs(self._pool._node, QueryJobs, self._dag, None, [dags.DONE, dags.TOTAL], 1):
+        names = [dags.DONE, dags.TOTAL, dags.HOST]
+        for job in await list_jobs(self._pool._node, QueryJobs, self._dag, None, names, 1):
+            self._is_detached = dags.HOST in job
             self._done, self._total = whole(job, dags.DONE), whole(job, dags.TOTAL)
         return _DAG_PAUSE_S
 
     def on_counts(self, counts: JobCounts) -> None:
         self.line.notes.show(counts)
-        if self._total and counts.running:  # One of them is the DAG's own job.
-            of_nodes = JobCounts(idle=counts.idle, running=counts.running - 1, held=counts.held)
+        # One of them is the DAG's own job, which is idle if its manager is detached.
+        idle, running = counts.idle - self._is_detached, counts.running - (not self._is_detached)
+        if self._total and min(idle, running) >= 0:
+            of_nodes = JobCounts(idle=idle, running=running, held=counts.held)
             self.line.show(self._done, self._total, of_nodes, "node(s) ")
 
 

@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 
-from ....classad import ClassAd
+from ....classad import ClassAd, dags
 from ....classad.matching import accepts, is_true
 from ....classad.vocabulary import Universe
 from ....config import knobs
@@ -38,6 +38,10 @@ _RETRY_S = 5.0
 _FRONT = 50
 _SHARE_OF_TIME = 0.05  # A long line is gone through less often.
 _LEASE_S = 60.0
+_DETACHED = (
+    "its DAG is run from the machine in its DAG_Host, so this job stays idle until the DAG ends. "
+    "If that machine has restarted, submit the DAG again there"
+)
 _START = {Universe.LOCAL: knobs.START_LOCAL_UNIVERSE, Universe.SCHEDULER: knobs.START_SCHEDULER_UNIVERSE}
 
 
@@ -153,6 +157,10 @@ class LocalJobs:
                 autocluster.reason = failure
                 return
             job, host = autocluster.first, self._host_ad(schedd, autocluster.owner, universe)
+            # Whatever its ad says, a spooled job never runs here: its owner may have no account on this node.
+            if job.cluster.spool or dags.HOST in job.ad:
+                autocluster.reason = _DETACHED
+                return
             autocluster.could_run = accepts(job.ad, host, world.now())
             if not autocluster.could_run:
                 autocluster.reason = "the submit machine does not meet its requirements"

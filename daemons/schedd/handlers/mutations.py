@@ -100,7 +100,13 @@ class Mutations:
         reserved[:] = *reserved[1 - _MOST_RESERVED :], cluster_id
         must_spool = not call.peer.node and is_foreign_user(self._owners.owner(call.peer))
         return ClusterReserved(
-            cluster_id, call.peer.account, must_spool, honours_after=True, keeps_python=True
+            cluster_id,
+            call.peer.account,
+            must_spool,
+            honours_after=True,
+            keeps_python=True,
+            lends_account=self._owners.lends_account_to(call.peer),
+            lists_detached_dags=True,
         )
 
     def _give_back(self, reserved: list[int]) -> None:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ....classad import UNDEFINED, ClassAd, Expr
+from ....classad import UNDEFINED, ClassAd, Expr, dags
 from ....classad.parallel import is_parallel
 from ....classad.printing import format_value
 from ....classad.vocabulary import JobStatus, Universe
@@ -23,7 +23,7 @@ def move_job(ad: ClassAd, folder: Path, proc: int) -> None:
     """Raises ValueError for a job that cannot be spooled. Its cluster's ad is still as it was submitted."""
     if number(ad, "JobUniverse", Universe.VANILLA) not in (
         Universe.VANILLA,
-        Universe.STANDARD,
+        *_others(ad),
     ) and not is_parallel(ad):
         raise ValueError("only the vanilla, standard and parallel universes can be spooled")
     if text(ad, "ShouldTransferFiles").upper() == "NO":
@@ -63,9 +63,14 @@ def objection_to_edit(job: ClassAd, attributes: ClassAd) -> str | None:
     return next((f"not edited, because {name} was fixed when its files were spooled" for name in fixed), None)
 
 
+def _others(ad: ClassAd) -> tuple[Universe, ...]:
+    """A detached DAG's job is in the scheduler universe, where a spooled job is never started."""
+    return (Universe.STANDARD, Universe.SCHEDULER) if dags.HOST in ad else (Universe.STANDARD,)
+
+
 def _pinned(ad: ClassAd) -> dict[str, object]:
     """Plain values, as an expression could come to mean another universe later."""
-    kept = (each for each in (Universe.PARALLEL, Universe.STANDARD) if ad.get("JobUniverse") == each)
+    kept = (each for each in (Universe.PARALLEL, *_others(ad)) if ad.get("JobUniverse") == each)
     universe = next(kept, Universe.VANILLA)
     return {"JobUniverse": universe.value, "ShouldTransferFiles": "YES"}
 

@@ -345,6 +345,12 @@ class JobQueue:
             self.leave_unless_kept(job, now)
 
     @_transition
+    def complete_unstarted(self, job: Job, ending: Exit, now: float) -> None:
+        """Ends an idle job whose work was done elsewhere, as a detached DAG's is."""
+        job_attributes.note_exit(job.ad, ending)
+        self._exited(job, ending, (0, 0), now)
+
+    @_transition
     def remove(self, job: Job, reason: str, now: float, *, is_by_policy: bool = False) -> str | None:
         if job.status is JobStatus.REMOVED and spooled_ads.awaits_fetch(job):  # A policy had removed it.
             job.ad["RemoveReason"] = reason

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ....classad import ClassAd, ClassAdSyntaxError
-from ....classad.dags import DAG_FILE
+from ....classad.dags import DAG_FILE, HOST
 from ....classad.endings import RERUN_OF, RERUN_OF_CLUSTER
 from ....classad.job_attributes import INITIAL, RECORDED
 from ....classad.matching import closure
@@ -87,7 +87,7 @@ _FIXED = {
     **dict.fromkeys(map(str.lower, claim_backoff.ATTRIBUTES), "it records what happened"),
     **dict.fromkeys(("minhosts", "maxhosts", MPI.lower()), "it is set at submit"),
     **dict.fromkeys(map(str.lower, (NODES, FAILED_NODES, CHECKPOINT_MARK)), "it records what happened"),
-    **dict.fromkeys(map(str.lower, (DAG_FILE, RERUN_OF, RERUN_OF_CLUSTER)), "it is set at submit"),
+    **dict.fromkeys(map(str.lower, (DAG_FILE, HOST, RERUN_OF, RERUN_OF_CLUSTER)), "it is set at submit"),
     **dict.fromkeys(
         map(str.lower, (AFTER, AFTER_ANY)), "it is read at submit. Remove the jobs, and submit them again"
     ),

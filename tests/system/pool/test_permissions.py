@@ -71,7 +71,7 @@ ALLOWED = {
         **dict.fromkeys(("ReserveCluster", "SubmitJobs", "ActOnJobs", "EditJobs", "PeekJob"), SUBMITTERS),
         **dict.fromkeys(("SpoolJobs", "FetchOutputs", "FetchEvents", "VisitJob", "FollowDag"), SUBMITTERS),
         **dict.fromkeys(("AwaitSlot", "StoreCredential", "DeleteCredential", "QueryCredentials"), SUBMITTERS),
-        **dict.fromkeys(("FollowWorkers", "OfferArchives", "UploadArchive"), SUBMITTERS),
+        **dict.fromkeys(("FollowWorkers", "OfferArchives", "UploadArchive", "EndDag"), SUBMITTERS),
         **dict.fromkeys(("ListDemand", "OfferSlot", "ExplainWaits"), frozenset({"manager"})),
         **dict.fromkeys(("OfferSlots", "YieldClaims"), frozenset({"manager"})),
         **dict.fromkeys(
