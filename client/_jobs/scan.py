@@ -31,6 +31,7 @@ class Scan:
         self._ids, self._words = {*selection.jobs, *selection.clusters}, set(selection.owners)
         self._read = self._picked = 0
         self._has_stopped = False
+        self.caller: str | None = None  # As Owner or User. If set, a word names only that person's batches.
 
     @property
     def is_over(self) -> bool:
@@ -53,7 +54,10 @@ class Scan:
         if not (self._ids or self._words):
             return True
         job = job_id(ad)
-        return job in self._ids or job.cluster in self._ids or any(text(ad, n) in self._words for n in _NAMES)
+        owner, user, batch = (text(ad, name) for name in _NAMES)
+        if job in self._ids or job.cluster in self._ids or owner in self._words or user in self._words:
+            return True
+        return batch in self._words and self.caller in (None, owner, user)
 
 
 class _Over(Exception):
@@ -78,6 +82,9 @@ async def scan_history(
         wanted = None if projection is None or needed is None else [*projection, *needed, *_NAMES]
         request = QueryHistory(Selection(), wanted and [*wanted, "ClusterId", "ProcId"])
         kept = deque(maxlen=scan.most_read)
+        if scan.selection.owners:
+            schedd = await query(node, Service.SCHEDD, QueryHistory(Selection(), [], 0), kept.extend)
+            scan.caller = schedd.caller or None
 
     if is_forwards:
         schedd = await query(node, Service.SCHEDD, request, kept.extend)

@@ -31,6 +31,7 @@ from ...protocol.wire.codec import decode
 from ..core.jobs.resources import offered, total
 from ..core.platform.world import Launch, LogSettings
 from ..core.pool.collector_client import CollectorClient, daemon_ad
+from ..core.pool.manager_address import manager_addresses
 from ..core.pool.serving import load_policy, public_dispatcher, serve_locally, serve_network
 from ..core.runtime.context import CannotRun, Context, wait_for
 from ..core.storage.keys import KEYS_FOLDER
@@ -286,4 +287,7 @@ class Master:
         return NodeReady(self._context.world.pid, len({slot["Name"] for slot in self._slots}))
 
     async def _describe(self, request: DescribeNode, call: Incoming) -> NodeDescribed:
-        return NodeDescribed(self._link.membership.claims.host, [Service.MASTER, *self._services])
+        managers = [
+            str(each) for each in manager_addresses(self._context, self._link.membership.stored.managers)
+        ]
+        return NodeDescribed(self._link.membership.claims.host, [Service.MASTER, *self._services], managers)

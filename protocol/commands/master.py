@@ -40,6 +40,7 @@ class Reach(Command[Reached]):
 class NodeDescribed:
     name: str
     daemons: list[Service]  # On or off, and with the master.
+    managers: list[str] = field(default_factory=list)  # The addresses at which it calls the collector.
 
 
 @command(Access.READ)

@@ -31,7 +31,7 @@ REFUSED = {
     "status": """debug annex cod defrag grid java license healthy lvm snapshot statistics storage vm expert
         merge""",
     "history": """debug no-librarian startd epochs transfer transfer-history daemon search dir directory
-        extract inherit type diagnostic""",
+        inherit type diagnostic""",
     "submit": "addr debug allow-crlf-script",
     "ssh-to-job": "debug ssh keygen-options X",
     "run-shell": "",

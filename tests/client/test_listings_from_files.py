@@ -76,6 +76,11 @@ def test_history_stops_at_a_job_even_if_that_is_not_selected(out, flags, ids):
     assert out(f"history -file jobs {flags} -af:j 0").split()[::2] == ids.split()
 
 
+def test_an_extract_keeps_the_order_of_the_history(out):
+    assert out("history -file jobs -limit 2 -extract some 1 2") == "Wrote 2 job(s) to some.\n"
+    assert out("history -file some -af:j Owner") == "2.0 ann\n1.1 bob\n"
+
+
 def test_the_time_column_and_the_width(out):
     assert row_of(out("q -jobads jobs -nobatch"), "3.0")[4] == "0+00:01:45"
     assert row_of(out("q -jobads jobs -currentrun"), "3.0")[4] == "0+00:00:05"
@@ -111,13 +116,15 @@ def test_every_syntax_of_whole_ads_reads_back(out):
 def test_a_print_format(out, cli):
     Path("table").write_text(
         "# A comment\nSELECT BARE\n ClusterId AS ID NOSUFFIX WIDTH 3\n ProcId PRINTF '.%-2d'\n"
-        ' strcat(Owner, " AS x") WIDTH -5 TRUNCATE\n JobStatus PRINTAS JOB_STATUS\n BytesSent OR ?\n'
-        "WHERE ClusterId < 3\nGROUP BY\n Owner DESCENDING\n ClusterId\n"
+        ' strcat(Owner, " AS x") WIDTH -5 TRUNCATE\n JobStatus PRINTAS JOB_STATUS PRINTF <%s>\n'
+        " BytesSent OR ?\nWHERE ClusterId < 3\nGROUP BY\n Owner DESCENDING\n ClusterId\n"
     )
-    expected = "  1.1  bob A X ?\n  1.0  ann A C 2048.0\n  2.0  ann A C ?\n"
+    expected = "  1.1  bob A <X> ?\n  1.0  ann A <C> 2048.0\n  2.0  ann A <C> ?\n"
     assert out("q -jobads jobs -pr table") == out("history -file jobs -pr table") == expected
     Path("table").write_text("SELECT\n Owner AS 'THE USER'\nWHERE ProcId == 1\n")
     assert "\nTHE USER\nbob\nann\n\nTotal for query: 2 jobs" in out("q -jobads jobs -pr table")
+    Path("table").write_text("SELECT\n ClusterId\n Owner\nWHERE ClusterId == 2\n")
+    assert out("history -file jobs -pr table") == "ClusterId Owner\n        2 ann\n"
     Path("table").write_text("SELECT\n Owner PRINTAS GRID_STATUS\n")
     assert "table, line 2: PRINTAS GRID_STATUS is not supported" in cli("q", "-pr", "table").err
 

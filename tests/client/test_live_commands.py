@@ -153,7 +153,10 @@ def test_status_lists_slots_and_daemons(live, cli):
 
 
 def test_history_goes_forwards_and_stops_at_a_job(live, cli):
-    first, second, third = (live.submit({"executable": "/bin/true", "hold": True}).cluster for _ in range(3))
+    held = {"executable": "/bin/true", "hold": True}
+    first, second, third = (
+        live.submit(held | {"batch_name": name}).cluster for name in ("one", "one", "two")
+    )
     for cluster in (first, second, third):
         live.remove(cluster)
         live.wait(cluster)
@@ -163,6 +166,7 @@ def test_history_goes_forwards_and_stops_at_a_job(live, cli):
 
     assert listed("-since", first) == listed("-scanlimit", 2) == [third, second]
     assert listed("-since", second, first, third, "-constraint", "JobStatus == 3") == [third]
+    assert listed("-since", first, "one") == [second]
     assert listed("-forwards", "-limit", 2, first, second, third) == [first, second]
     assert listed("-completedsince", "time() + 9") == []
 

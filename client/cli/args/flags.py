@@ -5,8 +5,10 @@ A flag takes one dash or two, may be cut short, and may have several values, or 
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from ....classad import ClassAd
+if TYPE_CHECKING:
+    from ....classad import ClassAd
 
 # HTCondor flags that some commands lack. They must not pass for a shortened or mistyped one of ours.
 _UNSUPPORTED = {"compact", "dag", "direct", "global", "interactive", "name", "pool", "remote", "spool", "xml"}

@@ -102,12 +102,11 @@ class NodeTable(HistoryTable):
 
 
 def _history(options: Options) -> int:
-    form = chosen_form(options, "nodes", of_jobs=True) or _table(options)
+    form = chosen_form(options, "nodes", "extract", of_jobs=True) or _table(options)
     narrowing = constraint(options, form.constraint, endings.HAS_FAILED if "failed" in options else None)
     selection = select(selectors(options.words) or None, narrowing)
-    order = options.one_of("forwards", "backwards")
     place = options.one_of("name", "local", "file", "userlog")
-    if place in ("file", "userlog") or order == "forwards" or {*_STOPS, "scanlimit"} & options.uses.keys():
+    if _is_forwards(options) or place in ("file", "userlog") or {*_STOPS, "scanlimit"} & options.uses.keys():
         _print_scanned(options, selection, form)
     else:
         print_jobs(_node(options), QueryHistory(selection, limit=_count(options, "limit")), form)
@@ -115,12 +114,24 @@ def _history(options: Options) -> int:
 
 
 def _table(options: Options) -> Form:
+    if (path := options.value("extract")) is not None:
+        from ..output.extract import Extract
+
+        for other in ("nodes", "aaf", "wide"):
+            options.one_of("extract", other)
+        return Extract(path, is_latest_first=not _is_forwards(options))
     if options.one_of("nodes", "aaf") == "nodes":
         return NodeTable(chosen_width(options))
     added, needed = added_columns(options)
     table = HistoryTable(chosen_width(options), added)
     table.projection = joined(table.projection, needed)
     return table
+
+
+def _is_forwards(options: Options) -> bool:
+    return options.one_of("forwards", "backwards") == "forwards" or (
+        "userlog" in options and "backwards" not in options
+    )
 
 
 def _node(options: Options) -> LocalNode:
@@ -164,12 +175,13 @@ def _print_scanned(options: Options, selection: Selection, form: Form) -> None:
     def show(ads: list[ClassAd]) -> bool:
         return form.show(form.add(ads))
 
+    step = 1 if _is_forwards(options) else -1
     if (path := options.value("userlog")) is not None:
-        show(scan.take(read_logged_jobs(path)[:: -1 if "backwards" in options else 1]))
+        show(scan.take(read_logged_jobs(path)[::step]))
     elif (path := options.value("file")) is not None:
-        show(scan.take(read_ads(path, "file")[:: 1 if "forwards" in options else -1]))
+        show(scan.take(read_ads(path, "file")[::step]))
     else:
-        history = scan_history(_node(options), scan, form.projection, show, is_forwards="forwards" in options)
+        history = scan_history(_node(options), scan, form.projection, show, is_forwards=step == 1)
         if schedd := run_blocking(history):
             print_schedd_warnings(schedd)
     form.show(form.end())
@@ -199,6 +211,7 @@ HISTORY = Subcommand(
         Flag("backwards", "The latest first. This is the default."),
         Flag("userlog FILE", "The jobs of that event log, in the order of their ids. It needs no pool."),
         Flag("file FILE", "The ads in FILE (- for stdin): a history file of HTCondor's, or a saved -long."),
+        Flag("extract FILE", "Write the jobs' whole ads to FILE, for -file, in place of listing them."),
         Flag("local", "This node's own history, and an error if it is no submit node."),
         Flag("schedd", "A schedd's history. This is the default."),
         Flag("stream-results", "Print jobs as they arrive. This is the default, except with -forwards."),
@@ -213,7 +226,6 @@ HISTORY = Subcommand(
             ("search", "directory", "no-librarian"),
             "The history is one database, with no rotated files or index. To read a file, use -file.",
         ),
-        "extract": "Write `pycondor history -forwards -long > FILE`, which -file can read.",
         "diagnostic": "`pycondor doctor` checks the connection.",
         "inherit": "Only HTCondor's daemons use it.",
     },

@@ -38,6 +38,7 @@ _STATES = {
     "hold": "JobStatus == 5",
     "hold-codes": "JobStatus == 5",
 }
+_IS_WAITING = f"{_STATES['idle']} || {_STATES['hold']}"
 _IS_OF_FACTORY = "JobMaterializeNextProcId =!= undefined"
 _LAYOUTS = ("batch", "totals", "nodes", "dag", "io", "factory")
 _ELSEWHERE = ("global", "schedd-constraint", "userlog", "jobads")
@@ -52,8 +53,10 @@ _ARRANGED: dict[str, Callable[[list[ClassAd]], Iterable[ClassAd]]] = {
 class _Tables:
     """The table that the flags ask for, with its banner and totals."""
 
-    def __init__(self, options: Options, request: QueryJobs, form: Form | None = None) -> None:
-        """A `form` takes the table's place."""
+    def __init__(
+        self, options: Options, request: QueryJobs, form: Form | None = None, view: str = ""
+    ) -> None:
+        """A `form` takes the table's place, and a `view` that of the one that the flags ask for."""
         self._request, self._form = request, form
         state, time_flag = options.one_of(*_STATES), options.one_of(*tables.TIME_COLUMNS)
         layout = options.one_of(*_LAYOUTS)
@@ -61,7 +64,7 @@ class _Tables:
             options.one_of(layout, "nobatch")
             options.one_of(layout, "aaf")
         is_by_job = "nobatch" in options or "aaf" in options or time_flag
-        self.view = "form" if form else layout or state or ("nobatch" if is_by_job else "batch")
+        self.view = "form" if form else view or layout or state or ("nobatch" if is_by_job else "batch")
         if time_flag and self.view not in ("nobatch", "dag", "run"):
             raise UsageError(
                 f"-{time_flag} changes RUN_TIME, which -{self.view} does not show. Leave it out."
@@ -132,7 +135,11 @@ def _queue(options: Options) -> int:
     form = chosen_form(options, *_LAYOUTS, "hold-codes", *tables.TIME_COLUMNS, of_jobs=True)
     if "stream-results" in options and not form:
         raise UsageError("-stream-results needs -af, -format, -long or -json. A table needs all its rows.")
-    request = QueryJobs(_selection(options, form), form.projection if form else None, options.count("limit"))
+    request = QueryJobs(
+        _selection(options, form.constraint if form else None),
+        form.projection if form else None,
+        options.count("limit"),
+    )
     output = form if form and not (form.has_title or form.has_totals) else _Tables(options, request, form)
 
     is_global = "global" in options or "schedd-constraint" in options
@@ -150,14 +157,14 @@ def _queue(options: Options) -> int:
     return 0
 
 
-def _selection(options: Options, form: Form | None = None) -> Selection:
+def _selection(options: Options, condition: str | None = None) -> Selection:
     state = options.one_of(*_STATES)
     named = selectors([*options.words, *options.values("submitter")])
     if "allusers" in options and any(isinstance(selector, str) for selector in named):
         raise UsageError("-allusers and an owner's name cannot be used together. Choose one.")
     only_mine = not named and "allusers" not in options
     of_factory = _IS_OF_FACTORY if "factory" in options else None
-    narrowing = constraint(options, state and _STATES[state], of_factory, form.constraint if form else None)
+    narrowing = constraint(options, state and _STATES[state], of_factory, condition)
     return select(OwnJobs() if only_mine else named or None, narrowing)
 
 
@@ -235,9 +242,8 @@ def _analyze(options: Options) -> int:
     elif "machine" in options:
         raise UsageError("-machine needs -reverse-analyze. A job is always analysed against every machine.")
     elif "summary" in ways:
-        options.uses.setdefault(options.one_of(*_STATES) or "idle", [])
-        request = QueryJobs(_selection(options))
-        _list_queue(options, request, _Tables(options, request))
+        request = QueryJobs(_selection(options, _IS_WAITING))
+        _list_queue(options, request, _Tables(options, request, view="idle"))
     elif not explain_jobs(node, _selection(options)):
         say("No such job is in the queue.")
     return 0

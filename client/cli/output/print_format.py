@@ -13,8 +13,9 @@ from .listing import Form, joined
 from .print_functions import FUNCTIONS
 
 _WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\S)+""")
+_NUMBER = re.compile("-?[0-9][0-9.]*")
 _ESCAPES = {"\\n": "\n", "\\r": "\r", "\\t": "\t"}
-_COLUMN_SWITCHES = ("FIT", "TRUNCATE", "LEFT", "RIGHT", "NOPREFIX", "NOSUFFIX", "ALWAYS")
+_COLUMN_SWITCHES = ("FIT", "TRUNCATE", "LEFT", "RIGHT", "NOPREFIX", "NOSUFFIX")
 _COLUMN_VALUES = ("AS", "WIDTH", "PRINTF", "PRINTAS", "OR")
 _SELECT_SWITCHES = ("NOTITLE", "NOHEADER", "NOSUMMARY", "BARE", "LABEL")
 _SEPARATORS = {
@@ -54,7 +55,8 @@ class _Field:
         )
         source, self._target = line[:end].strip(), target
         self._expr, self.heading = expression(source, "print-format"), settings.get("AS", source)
-        self._format = Format(settings["PRINTF"], self._expr, target) if "PRINTF" in settings else None
+        formatted = Expr.parse("Shown") if "PRINTAS" in settings else self._expr
+        self._format = Format(settings["PRINTF"], formatted, target) if "PRINTF" in settings else None
         if (name := settings.get("PRINTAS")) is not None and name not in FUNCTIONS:
             raise UsageError(f"PRINTAS {name} is not supported. Use one of {', '.join(sorted(FUNCTIONS))}.")
         self._function = None if name is None else FUNCTIONS[name]
@@ -73,14 +75,19 @@ class _Field:
         if is_missing and (mark := self.settings.get("OR")):
             return mark[0] * (max(self.width, 1) if mark[1:] else 1)
         if self._function:
-            return "" if is_missing else one_line(self._function.show(value, ad))
+            value = "" if is_missing else self._function.show(value, ad)
+            ad = ClassAd({"Shown": value})
         return self._format.apply(ad) if self._format else one_line(as_shown(value, "v"))
 
-    def padded(self, cells: list[str]) -> list[str]:
+    def padded(self, cells: list[str], *, has_heading: bool) -> list[str]:
+        """Numbers go to the right, unless the column says otherwise."""
+        is_plain = not {"LEFT", "PRINTF"} & self.settings.keys() and not self.width
+        is_right = self._is_right or (is_plain and all(map(_NUMBER.fullmatch, cells)))
+        cells = [self.heading] * has_heading + cells
         if self.width and "TRUNCATE" in self.settings:
             cells = [cell[: self.width] for cell in cells]
         width = max(self.width, max(map(len, cells), default=0))
-        return [cell.rjust(width) if self._is_right else cell.ljust(width) for cell in cells]
+        return [cell.rjust(width) if is_right else cell.ljust(width) for cell in cells]
 
 
 class PrintFormat(Form):
@@ -145,7 +152,7 @@ class PrintFormat(Form):
             if "LABEL" in settings:
                 cells = [field.heading + settings["SEPARATOR"] + cell for cell in cells]
             else:
-                cells = field.padded([field.heading] * has_heading + cells)
+                cells = field.padded(cells, has_heading=has_heading)
             prefix = "" if "NOPREFIX" in field.settings else settings["FIELDPREFIX"]
             is_last = field is self._fields[-1]
             suffix = "" if is_last or "NOSUFFIX" in field.settings else settings["FIELDSUFFIX"]

@@ -62,6 +62,18 @@ def test_name_chooses_the_queue(two_queues):
     assert [ad["JobBatchName"] for ad in found] == ["first"]
 
 
+def test_pool_may_name_the_manager_on_any_node(two_queues):
+    _, manager, desk, worker = two_queues
+    [collector] = manager.pool.ads(AdType.COLLECTOR)
+    address = f"127.0.0.1:{collector['MyAddress'].strip('<>').rpartition(':')[2]}"
+    assert said(desk, "q", "-pool", "cm", "-af", "JobBatchName") == "second\n"
+    assert (
+        said(worker, "status", "-pool", address, "-submitters", "-af", "Machine", "HeldJobs")
+        == "cm 1\ndesk 1\n"
+    )
+    assert "whose manager is cm:" in said(worker, "status", "-pool", "127.0.0.1:1", status=1)
+
+
 def test_a_namesake_from_another_domain_neither_sees_nor_changes_the_job_as_its_own(two_queues):
     _, manager, desk, _ = two_queues
     [job] = manager.pool.jobs()
