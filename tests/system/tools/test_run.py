@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
 from pycondor.client import JobStatus
 
@@ -68,8 +69,7 @@ def test_ipyparallel(pool):
 @pytest.mark.parametrize("requirement", ["pycondor==0.6.1", "condorpy==0.7.0"])
 def test_a_dag_builder_in_an_environment_of_its_own(pool, requirement):
     venv.create("own")
-    pip = [sys.executable, "-m", "pip", "--python", "own/bin/python", "install", "-q", "--no-compile"]
-    subprocess.run([*pip, requirement], check=True)
+    subprocess.run([find_uv_bin(), "pip", "install", "-q", "-p", "own/bin/python", requirement], check=True)
     for name, body in (
         ("square", "echo $(($1 * $1)) > $1.square"),
         ("total", "cat *.square | awk '{s += $1} END {print s}'"),
