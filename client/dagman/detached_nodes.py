@@ -4,18 +4,19 @@ import asyncio
 import logging
 from collections.abc import Iterable
 
-from ...classad import ClassAd, dags
+from ...classad import ClassAd, Expr, dags
 from ...classad.vocabulary import JobId, JobStatus
 from ...config.errors import SubmitError
 from ...config.submit import Submission
-from ...protocol.commands.queue import QueryJobs
+from ...protocol.commands.queue import QueryJobs, Selection
 from ...protocol.commands.spool import FETCHED, SPOOL_NAME
+from ...protocol.identity import Service
 from ...protocol.rpc.connection import Connection
 from ...protocol.transfer.spooling import as_submitted
 from .._display.job_columns import job_id
 from .._errors import PoolError
 from .._jobs.detached_dags import Orders, detach, start_manager, start_or_remove
-from .._jobs.operations import list_jobs
+from .._jobs.operations import collect, list_jobs
 from .._jobs.submit import submit_request
 from .._jobs.transfer_data import transfer_data
 from .._rpc.async_transport import AsyncChannel
@@ -69,7 +70,10 @@ class DetachedNodes:
 
     async def fetch_left_by(self, dag: int) -> None:
         """Fetches what finished under an earlier job of this DAG. Raises SubmitError if that fails."""
-        fetched = await transfer_data(self.node, None, f"{dags.PARENT_JOB} =?= {dag} && {_AWAITS_FETCH}")
+        left = Selection(constraint=Expr.parse(f"{dags.PARENT_JOB} =?= {dag} && {_AWAITS_FETCH}"), mine=True)
+        if not (ads := await collect(self.node, Service.SCHEDD, QueryJobs(left, ["ClusterId", "ProcId"]))):
+            return
+        fetched = await transfer_data(self.node, list(map(job_id, ads)), None)
         for job, why in fetched.refused.items():
             raise SubmitError(f"job {job}", f"it {why}.")
 

@@ -14,6 +14,7 @@ from ..host import is_refusal, lock
 from .home_locks import is_locked
 
 _PAUSE_S = 0.02
+_MOST_MISMATCHES = 3  # Some file servers give one file a new number at each look.
 
 
 def lock_path(dag_path: str) -> str:
@@ -44,13 +45,14 @@ class DagLock:
         self._path, self._patience_s, self._held = lock_path(dag_path), patience_s, ExitStack()
 
     def __enter__(self) -> Self:
-        deadline = time.monotonic() + self._patience_s
+        deadline, mismatches = time.monotonic() + self._patience_s, 0
         while True:
             with ExitStack() as held:
                 try:
-                    if self._take(held):
+                    if self._take(held) or mismatches >= _MOST_MISMATCHES:
                         self._held = held.pop_all()
                         return self
+                    mismatches += 1
                 except BlockingIOError:
                     if time.monotonic() >= deadline:
                         raise
