@@ -53,7 +53,8 @@ class DetachedNodes:
 
     async def fetch(self, jobs: Iterable[JobId]) -> tuple[set[JobId], set[JobId]]:
         """Brings finished jobs' outputs here. Gives the jobs that are yet to be fetched, and those lost."""
-        fetched = await transfer_data(self.node, list(jobs), None)
+        # One that leave_in_queue keeps is heard of again, and a later step may have changed its outputs.
+        fetched = await transfer_data(self.node, list(jobs), f"{FETCHED} is undefined")
         for warning in fetched.warnings:
             self._log.warning("%s", warning)
         if not fetched.refused:

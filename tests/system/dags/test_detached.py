@@ -136,6 +136,21 @@ def test_roots_nodes_keep_a_spare_account_and_removal_runs_the_final_node(site, 
     assert not (user.folder / "t.dag.lock").exists()
 
 
+def test_a_fetched_output_is_not_fetched_again_and_a_held_dag_can_be_removed(site, prepare):
+    user = prepare(site.laptop, step("A", "in"), step("B", "A"), "PARENT A CHILD B", gates="A")
+    user.write("t.dag", user.read("t.dag") + '\nVARS A leave_in_queue="true"')
+    dag = submit(user)
+    user.paused("B")
+    user.write("A.txt", "changed")
+    user.pool.hold(dag)
+    until(lambda: "Stopping for now" in user.read("t.dag.dagman.out"))
+    user.pool.remove(dag)
+    say(user, "wait", "t.dag.dagman.log")
+    assert user.read("A.txt") == "changed" and "DONE A" in user.read("t.dag.rescue001")
+    assert not (user.folder / "t.dag.lock").exists()
+    user.pool.remove(constraint="LeaveJobInQueue", force=True)
+
+
 def test_a_spooled_job_never_runs_on_the_submit_node(site):
     job = {"universe": "scheduler", "shell": "true", "initialdir": str(site.root)}
     with pytest.raises(RefusedError, match="can be spooled"):
