@@ -6,6 +6,8 @@ from typing import TypeAlias
 
 from ...classad import ClassAdSyntaxError, Expr
 from ...classad.vocabulary import JobId
+from ._enums import TransactionFlag
+from ._errors import unsupported
 from .classad import ExprTree
 
 JobSpec: TypeAlias = list[str] | str | ExprTree | int
@@ -34,6 +36,12 @@ def attributes_of(projection: Iterable[str] | None) -> list[str] | None:
 
 def limit_of(limit: int) -> int | None:
     return None if limit < 0 else limit
+
+
+def check_flags(flags: int, method: str) -> None:
+    """NonDurable only allows a change to be lost, so storing it as usual complies."""
+    if others := int(flags) & ~int(TransactionFlag.NonDurable):
+        raise unsupported(f"{method}(flags={TransactionFlag(others).name or others})")
 
 
 def selection_of(job_spec: JobSpec) -> Selection:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from ...classad import vocabulary
 from ...classad.printing import quote
+from ...config.home import read_roles
 from .._pool import Pool
 from ._arguments import attributes_of, constraint_of
 from ._enums import AdType, DaemonType
@@ -27,7 +28,9 @@ _LOCATION = ["MyType", "Name", "Machine", "MyAddress", "CondorVersion", "CondorP
 class Collector(Partial):
     """The collector that the node in PYCONDOR_HOME belongs to. A `pool` has to name that one."""
 
-    def __init__(self, pool: str | ClassAd | None = None, security: None = None) -> None:
+    _ad_class = ClassAd
+
+    def __init__(self, pool: str | ClassAd | list[str] | None = None, security: None = None) -> None:
         if security is not None:
             raise unsupported("Collector(security=...)")
         self._pool = Pool()
@@ -52,7 +55,7 @@ class Collector(Partial):
             found = self._pool.ads(
                 _AD_TYPES[ad_type], constraint=constraint_of(constraint), attributes=attributes_of(projection)
             )
-        return list(map(ClassAd._around, found))
+        return list(map(self._ad_class._around, found))
 
     def locate(self, daemon_type: DaemonType, name: str | None = None) -> ClassAd | None:
         """Where the daemon of that name is, or None. With no name it is this node's, or the manager's."""
@@ -64,7 +67,9 @@ class Collector(Partial):
         if daemon_type is DaemonType.Schedd:
             own = schedd_info(self._pool)
             known = self.locate(daemon_type, own.name)  # One that has just started is not advertised yet.
-            return known or ClassAd({"MyType": "Scheduler", "Name": own.name, "MyAddress": own.address})
+            return known or self._ad_class(
+                {"MyType": "Scheduler", "Name": own.name, "MyAddress": own.address}
+            )
         found = self.locateAll(daemon_type)
         if daemon_type not in (DaemonType.Collector, DaemonType.Negotiator):
             with as_htcondor_errors():
@@ -81,15 +86,20 @@ class Collector(Partial):
         return self.query(_ad_type(daemon_type), projection=_LOCATION)
 
     def _is_named(self, pool: object) -> bool:
+        if isinstance(pool, list | tuple):
+            return all(map(self._is_named, pool))
         with as_htcondor_errors():
             config = self._pool._node.config()
         names = {config.text("CONDOR_HOST"), config.text("COLLECTOR_HOST")}
+        if read_roles(config.home_name) is None:  # A personal pool's collector may not be advertised yet.
+            names.add(config.text("FULL_HOSTNAME"))
         for ad in self.locateAll(DaemonType.Collector):
             names |= {ad.get("Name"), ad.get("Machine"), ad.get("MyAddress")}
             if ad.get("Machine") == config.text("FULL_HOSTNAME"):
                 names |= {"localhost", "127.0.0.1", socket.gethostname()}
         name = pool.get("MyAddress") if isinstance(pool, ClassAd) else pool
-        return isinstance(name, str) and name in names
+        port = f":{config.text('COLLECTOR_PORT')}"
+        return isinstance(name, str) and (name in names or name.removesuffix(port) in names)
 
 
 def _ad_type(daemon_type: DaemonType) -> AdType:

@@ -1,6 +1,6 @@
 """HTCondor's names and numbers. Scripts compare against ones that pycondor never gives, too."""
 
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 
 
 class JobAction(IntEnum):
@@ -53,6 +53,46 @@ class DaemonType(IntEnum):
     Placementd = 15
     HAD = 17
     Generic = 18
+
+
+class QueryOpt(IntFlag):
+    """What `Schedd.query` gives."""
+
+    Default = 0
+    AutoCluster = 1
+    GroupBy = 2
+    DefaultMyJobsOnly = 4
+    SummaryOnly = 8
+    IncludeClusterAd = 16
+    IncludeJobsetAds = 32
+
+
+class TransactionFlag(IntFlag):
+    """How a change to the queue is stored and announced."""
+
+    Default = 0
+    NonDurable = 1
+    SetDirty = 4
+    ShouldLog = 8
+
+
+class CredType(IntEnum):
+    """The kind of a credential."""
+
+    Password = 36
+    Kerberos = 32
+    OAuth = 40
+
+
+class FileTransferEventType(IntEnum):
+    """The `Type` of a FILE_TRANSFER event."""
+
+    IN_QUEUED = 1
+    IN_STARTED = 2
+    IN_FINISHED = 3
+    OUT_QUEUED = 4
+    OUT_STARTED = 5
+    OUT_FINISHED = 6
 
 
 class JobEventType(IntEnum):

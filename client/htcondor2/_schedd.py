@@ -1,31 +1,30 @@
 """Submitting to a schedd, and querying and changing its jobs."""
 
-import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from ...classad.vocabulary import AdType, JobId
-from ...config.submit import Submission, SubmitDescription
+from ... import classad as core
+from ...classad.vocabulary import AdType, JobId, JobStatus
+from ...config.submit import Submission
 from ...protocol.commands.queue import QueryJobs, ScheddInfo
 from ...protocol.identity import Service
 from .._description import Description, ExpansionInputs
 from .._jobs import operations
-from .._jobs.selection import select
+from .._jobs.selection import OwnJobs, select
 from .._pool import Pool
 from .._results import ActionResult
 from .._rpc.transport import run_blocking
-from ._arguments import JobSpec, attributes_of, constraint_of, expression, limit_of, selection_of
-from ._enums import JobAction
+from ._arguments import JobSpec, attributes_of, check_flags, constraint_of, expression, limit_of, selection_of
+from ._enums import JobAction, QueryOpt
 from ._errors import HTCondorException, Partial, as_htcondor_errors, unsupported
-from ._submit import Submit
+from ._submit import FROM_QUEUE_STATEMENT, ItemData, Submit
 from .classad import ClassAd, ExprTree
 
-_FROM_QUEUE_STATEMENT: Any = object()
 _ID = ["ClusterId", "ProcId"]
 
 
@@ -58,6 +57,8 @@ class SubmitResult:
 class Schedd(Partial):
     """The schedd that commands use, or the one at a `location` from `Collector.locate`."""
 
+    _ad_class = ClassAd
+
     def __init__(self, location: ClassAd | None = None) -> None:
         if location is not None and not isinstance(location, ClassAd):
             raise TypeError(f"location is a ClassAd from Collector.locate, not {type(location).__name__}")
@@ -69,37 +70,27 @@ class Schedd(Partial):
         description: Submit,
         count: int = 0,
         spool: bool = False,
-        itemdata: Iterable[str] | Iterable[Mapping[str, object]] | None = _FROM_QUEUE_STATEMENT,
+        itemdata: ItemData | None = FROM_QUEUE_STATEMENT,
         queue: str | None = None,
     ) -> SubmitResult:
         """Queues one cluster. `count`, `itemdata` and `queue` override the description's queue statement."""
         if not isinstance(description, Submit):
             raise TypeError(f"description is a Submit, not {type(description).__name__}")
-        if count < 0:
-            raise ValueError("count cannot be negative")
-        if queue is not None and (count or itemdata is not _FROM_QUEUE_STATEMENT):
-            raise ValueError("give either queue, or count and itemdata")
-        if isinstance(itemdata, str | Mapping):
-            raise TypeError("itemdata has an entry for each job, as in [{'n': '1'}, {'n': '2'}]")
+        with as_htcondor_errors():
+            return self._submit(Description._parsed(description._description(count, queue, itemdata)), spool)
+
+    def _submit(self, description: Description, spool: bool) -> SubmitResult:
         expanded: list[Submission] = []
 
         def expand(inputs: ExpansionInputs) -> Submission:
-            expanded.append(Description._parsed(parsed)._expand(inputs))
+            expanded.append(description._expand(inputs))
             return expanded[-1]
 
-        with as_htcondor_errors():
-            if itemdata is _FROM_QUEUE_STATEMENT:
-                parsed = description._description(count, queue)
-            else:
-                parsed = SubmitDescription.from_mapping(
-                    description, cwd=os.getcwd(), count=count or 1, items=itemdata
-                )
-            submitted = self._pool.submit(Description._expanding(expand), spool=spool or None)
+        submitted = self._pool.submit(Description._expanding(expand), spool=spool or None)
         for warning in submitted.warnings:
-            warnings.warn(warning, stacklevel=2)
-        return SubmitResult(
-            submitted.cluster, submitted.count, ClassAd._around(expanded[-1].cluster_ad), submitted.spooled
-        )
+            warnings.warn(warning, stacklevel=3)
+        ad = self._ad_class._around(expanded[-1].cluster_ad)
+        return SubmitResult(submitted.cluster, submitted.count, ad, submitted.spooled)
 
     def spool(self, result: SubmitResult) -> None:
         """Only checks: `submit(spool=True)` has sent the files already, as one step with the jobs."""
@@ -127,15 +118,18 @@ class Schedd(Partial):
         opts: int = 0,
     ) -> list[Any]:
         """The ads of the jobs in the queue, or what `callback` makes of them other than None."""
-        if opts:
-            raise unsupported("Schedd.query(opts=...)")
+        if others := int(opts) & ~int(QueryOpt.DefaultMyJobsOnly | QueryOpt.SummaryOnly):
+            raise unsupported(f"Schedd.query(opts={QueryOpt(others).name or others})")
+        whose = OwnJobs() if opts & QueryOpt.DefaultMyJobsOnly else None
+        wanted = constraint_of(constraint)
         with as_htcondor_errors():
-            found = self._pool.jobs(
-                constraint=constraint_of(constraint),
-                attributes=attributes_of(projection),
-                limit=limit_of(limit),
-            )
-        ads = map(ClassAd._around, found)
+            if opts & QueryOpt.SummaryOnly:
+                found = [_summary(self._pool, whose, wanted)]
+            else:
+                found = self._pool.jobs(
+                    whose, constraint=wanted, attributes=attributes_of(projection), limit=limit_of(limit)
+                )
+        ads = map(self._ad_class._around, found)
         return [each for each in (map(callback, ads) if callback else ads) if each is not None]
 
     def history(
@@ -162,7 +156,7 @@ class Schedd(Partial):
                 attributes = attributes and [*attributes, *_ID]
             found = self._pool.history(constraint=wanted, attributes=attributes, limit=limit_of(match))
         newer = takewhile(lambda ad: (ad.get("ClusterId"), ad.get("ProcId")) != last, found)
-        return list(map(ClassAd._around, newer))
+        return list(map(self._ad_class._around, newer))
 
     def act(self, action: JobAction, job_spec: JobSpec, reason: str | None = None) -> ClassAd:
         """Acts on the jobs. The ad counts them: `TotalSuccess`, `TotalNotFound` and more."""
@@ -190,7 +184,7 @@ class Schedd(Partial):
             result = methods[action](jobs, constraint=constraint, reason=reason or "Python-initiated action")
         refusals = Counter(map(_kind_of_refusal, result.refused.values()))
         named = {job for job in jobs or () if isinstance(job, JobId)}
-        return ClassAd(
+        return self._ad_class(
             {
                 "TotalSuccess": len(result.changed),
                 "TotalNotFound": len(named.difference(result.changed, result.refused)),
@@ -206,8 +200,7 @@ class Schedd(Partial):
 
     def edit(self, job_spec: JobSpec, attr: str, value: str | ExprTree | float, flags: int = 0) -> int:
         """Sets an attribute to an expression, so a string needs its quotes. Returns how many jobs changed."""
-        if flags:
-            raise unsupported("Schedd.edit(flags=...)")
+        check_flags(flags, "Schedd.edit")
         jobs, constraint = selection_of(job_spec)
         with as_htcondor_errors():
             result = self._pool.edit(jobs, {attr: expression(value)}, constraint=constraint)
@@ -226,6 +219,19 @@ def schedd_info(pool: Pool) -> ScheddInfo:
         return run_blocking(
             operations.query(pool._node, Service.SCHEDD, QueryJobs(select([], None), limit=0), len)
         )
+
+
+def _summary(pool: Pool, whose: OwnJobs | None, constraint: core.Expr | None) -> core.ClassAd:
+    """Counts by status the jobs that were asked for, the caller's, and everyone's."""
+    summary = core.ClassAd({"MyType": "Summary"})
+    for prefix, jobs, wanted in (("", whose, constraint), ("My", OwnJobs(), None), ("Allusers", None, None)):
+        ads = pool.jobs(jobs, constraint=wanted, attributes=["JobStatus"])
+        counts = Counter(ad["JobStatus"] for ad in ads)
+        counts[JobStatus.RUNNING] += counts.pop(JobStatus.TRANSFERRING_OUTPUT, 0)
+        summary[f"{prefix}Jobs"] = len(ads)
+        for name in ("Idle", "Running", "Removed", "Completed", "Held", "Suspended"):
+            summary[prefix + name] = counts[JobStatus[name.upper()]]
+    return summary
 
 
 def _name_at(location: ClassAd) -> str | None:

@@ -3,9 +3,9 @@
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any, Self, TypeAlias
 
 from ...config.errors import SourceError
 from ...config.interpreter import Interpreter
@@ -16,10 +16,14 @@ from ...config.statements import MacroAssignment, Queue, Statement, parse_statem
 from ...config.submit import SubmitDescription
 from ...config.submit.items import read_items, variable_key
 from ...config.submit.variables import SubmitMacros
+from ._dag_job import dag_job_text
 from ._errors import Partial, as_htcondor_errors, unsupported
 from ._param import configuration
 from .classad import ClassAd, ExprTree
 
+ItemData: TypeAlias = Iterable[str] | Iterable[Mapping[str, object]]
+
+FROM_QUEUE_STATEMENT: Any = object()
 _PLACE = "submit description"
 _CREDENTIAL_COMMANDS = ("use_oauth_services", "use_oauth_service", "use_scitokens", "send_credential")
 
@@ -79,10 +83,12 @@ class Submit(Partial, MutableMapping[str, str]):
                 raise unsupported(f"issuing credentials for {command}")
         return None
 
-    @staticmethod
-    def from_dag(filename: str, options: Mapping[str, Any] | None = None) -> NoReturn:
-        """Not supported."""
-        raise unsupported("Submit.from_dag")
+    @classmethod
+    def from_dag(
+        cls, filename: str | os.PathLike[str], options: Mapping[str, int | bool | str] | None = None
+    ) -> Self:
+        """The job that runs a DAG. It checks the DAG, and writes FILE.condor.sub, as `submit-dag` does."""
+        return cls(dag_job_text(os.fspath(filename), options or {}))
 
     def __getitem__(self, key: str) -> str:
         if definition := self._definitions.get(_name(key).lower()):
@@ -109,12 +115,20 @@ class Submit(Partial, MutableMapping[str, str]):
         return len(self._definitions)
 
     def __str__(self) -> str:
-        lines = [f"{key} = {value}" for key, value in self.items()]
-        rows = [] if self._queue.rows is None else [*self._queue.rows, ")"]
-        return "\n".join([*lines, f"queue {self.getQArgs()}".strip(), *rows, ""])
+        return self._file_text()
 
     def __repr__(self) -> str:
         return f"Submit({self})"
+
+    def __copy__(self) -> Self:
+        duplicate = type(self)()
+        duplicate._definitions, duplicate._queue = dict(self._definitions), self._queue
+        return duplicate
+
+    def _file_text(self) -> str:
+        lines = [f"{key} = {value}" for key, value in self.items()]
+        rows = [] if self._queue.rows is None else [*self._queue.rows, ")"]
+        return "\n".join([*lines, f"queue {self.getQArgs()}".strip(), *rows, ""])
 
     def _read(self, text: str) -> None:
         macros = self._macros()
@@ -134,14 +148,26 @@ class Submit(Partial, MutableMapping[str, str]):
         macros.definitions = self._definitions
         return macros
 
-    def _description(self, count: int, qargs: str | None) -> SubmitDescription:
-        """With a `count` above 0 in place of the queue statement's own."""
+    def _description(
+        self, count: int, qargs: str | None = None, itemdata: ItemData | None = FROM_QUEUE_STATEMENT
+    ) -> SubmitDescription:
+        """With a `count` above 0, and `itemdata` if it is given, in place of the queue statement's own."""
+        if count < 0:
+            raise ValueError("count cannot be negative")
+        if qargs is not None and (count or itemdata is not FROM_QUEUE_STATEMENT):
+            raise ValueError("give either queue, or count and itemdata")
+        if isinstance(itemdata, str | Mapping):
+            raise TypeError("itemdata has an entry for each job, as in [{'n': '1'}, {'n': '2'}]")
+        if itemdata is not FROM_QUEUE_STATEMENT:
+            return SubmitDescription.from_mapping(self, cwd=os.getcwd(), count=count or 1, items=itemdata)
         queue = self._queue if qargs is None else _parse_queue(qargs)
-        statements: list[Statement] = [
+        items = read_items(queue, self._macros(), [])._replace(repeats=count) if count else None
+        return SubmitDescription(_PLACE, os.getcwd(), [*self._assignments(), queue], items=items)
+
+    def _assignments(self) -> list[Statement]:
+        return [
             MacroAssignment(place, name, text.strip()) for name, text, place in self._definitions.values()
         ]
-        items = read_items(queue, self._macros(), [])._replace(repeats=count) if count else None
-        return SubmitDescription(_PLACE, os.getcwd(), [*statements, queue], items=items)
 
 
 @contextmanager

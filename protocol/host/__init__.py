@@ -45,6 +45,7 @@ __all__ = [
     "stored_bytes",
     "sync",
     "unless_refused",
+    "use_python",
 ]
 
 DETACHED = _system.DETACHED
@@ -52,7 +53,20 @@ connect_locally = _system.connect_locally
 enable_escapes = _system.enable_escapes
 own_account = _system.own_account
 own_person = _system.own_person
-python_command = _system.python_command
+
+_other_python: str | None = None
+
+
+def use_python(python: str) -> None:
+    """Names the interpreter that has pycondor, in a process whose own does not."""
+    global _other_python
+    _other_python = python
+
+
+def python_command(module: str) -> tuple[list[str], dict[str, str]]:
+    """The words that run one of our modules, and what they need in the environment."""
+    return _system.python_command(module, _other_python)
+
 
 if TYPE_CHECKING:
     from .disk import *

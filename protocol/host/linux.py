@@ -102,9 +102,10 @@ def folder_for(program: str, folder: str) -> Iterator[str]:
     yield folder
 
 
-def python_command(module: str) -> tuple[list[str], dict[str, str]]:
+def python_command(module: str, python: str | None = None) -> tuple[list[str], dict[str, str]]:
     """The words that run a module, and what they need in the environment."""
-    return [sys.executable, "-P", "-m", module], {}  # -P keeps the current folder off the import path.
+    # -P keeps the current folder off the import path.
+    return [python or sys.executable, "-P", "-m", module], {}
 
 
 def enable_escapes() -> bool:

@@ -86,11 +86,13 @@ def own_person() -> str:
     return own_account()
 
 
-def python_command(module: str) -> tuple[list[str], dict[str, str]]:
+def python_command(module: str, python: str | None = None) -> tuple[list[str], dict[str, str]]:
     """The words that run a module, and what they need in the environment.
 
     A virtual environment's python.exe only starts the real one, which would then not be our child.
     """
+    if python is not None:
+        return [python, "-P", "-X", "utf8", "-m", module], {}
     real = getattr(sys, "_base_executable", sys.executable)
     variables = {} if real == sys.executable else {"__PYVENV_LAUNCHER__": sys.executable}
     return [real, "-P", "-X", "utf8", "-m", module], variables

@@ -4,8 +4,10 @@ import importlib
 import json
 import pickle
 import sys
+import tempfile
 
 h = importlib.import_module(sys.argv[1])
+d = importlib.import_module(f"{sys.argv[1]}.dags")
 
 
 def described(event):
@@ -18,8 +20,21 @@ def after(subject, change):
     return subject
 
 
+def written(build):
+    """The statements of the DAG file, and the other files' texts, once `build` has filled in a DAG."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = d.write_dag(after(d.DAG(), build), folder)
+        lines = sorted(line for line in path.read_text().splitlines() if not line.startswith("#"))
+        return lines, sorted((each.name, each.read_text()) for each in path.parent.iterdir() if each != path)
+
+
+def layer(dag, name, size, **settings):
+    return dag.layer(name=name, vars=[{"n": n} for n in range(size)], **settings)
+
+
 def answer(expression):
     names = {"h": h, "c": h.classad, "described": described, "after": after, "pickle": pickle}
+    names |= {"d": d, "written": written, "layer": layer}
     try:
         return repr(eval(expression, names))
     except Exception as error:

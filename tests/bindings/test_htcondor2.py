@@ -1,10 +1,22 @@
+import io
 from pathlib import Path
 
 import pytest
 
 from pycondor.client import NoPoolError, SubmitError
+from pycondor.client import htcondor as older
 from pycondor.client import htcondor2 as htcondor
-from pycondor.client.htcondor2 import AdType, DaemonType, JobAction, JobEventType, JobStatus, Submit, classad
+from pycondor.client.htcondor2 import (
+    AdType,
+    DaemonType,
+    JobAction,
+    JobEventType,
+    JobStatus,
+    QueryOpt,
+    Submit,
+    classad,
+    dags,
+)
 from tests.bindings.support import until
 
 HELD = {"executable": "/bin/true", "hold": "true"}
@@ -176,6 +188,128 @@ def test_param_gives_typed_values_until_it_is_reloaded(monkeypatch):
     assert "SITE" not in htcondor.param
 
 
+def test_param_has_the_values_that_scripts_expect(pool):
+    host = htcondor.param["COLLECTOR_HOST"]
+    assert host == dict(htcondor.param)["CONDOR_HOST"] == htcondor.param["FULL_HOSTNAME"]
+    assert htcondor.Collector([f"{host}:{htcondor.param['COLLECTOR_PORT']}"]).locate(DaemonType.Schedd)
+    assert htcondor.param["CONDOR_VERSION"] in htcondor.version()
+
+
+def test_query_options_choose_ones_own_jobs_or_a_summary(schedd):
+    schedd.submit(Submit(HELD), count=3)
+    assert len(schedd.query(opts=QueryOpt.DefaultMyJobsOnly)) == 3
+    (summary,) = schedd.query("ProcId > 0", opts=QueryOpt.SummaryOnly)
+    assert [summary[name] for name in ("Jobs", "Held", "Idle", "MyHeld", "AllusersJobs")] == [2, 2, 0, 3, 3]
+
+
+def test_the_credd_has_nothing_to_store(pool):
+    credd, kerberos = htcondor.Credd(), htcondor.CredType.Kerberos
+    credd.add_user_cred(kerberos, None)
+    assert (credd.query_user_cred(kerberos), credd.query_password()) == (None, False)
+    assert credd.check_user_service_creds(htcondor.CredType.OAuth, []).present
+
+
+@pytest.mark.parametrize("text", ["a = 1\n\n\na = 2\n", "[a = 1; b = [\nc = 1]\n]\n[a = 2]"])
+def test_ads_are_read_from_a_file_one_at_a_time(text):
+    file = io.StringIO(text)
+    assert [classad.parseNext(file)["a"], classad.parseNext(file)["a"], classad.parseNext(file)] == [
+        1,
+        2,
+        None,
+    ]
+
+
+def test_a_failed_dag_of_layers_is_rescued(schedd, pool):
+    dag, formatter = dags.DAG(max_jobs_by_category={"one": 1}), dags.SimpleFormatter(offset=1)
+    step = Submit({"shell": "echo $(word) >> words; exit $(code:0)", "should_transfer_files": "NO"})
+    Path("out").mkdir()
+    first = dag.layer(
+        name="a",
+        submit_description=step,
+        vars=[{"word": "x"}] * 2,
+        category="one",
+        dir=Path("out").absolute(),
+    )
+    first.child_layer(name="b", submit_description=step, vars=[{"word": "y", "code": 1}, {"word": "z"}])
+    dag.final(name="last", submit_description=Submit({"shell": "exit 1"}))
+    path = dags.write_dag(dag, "graph", node_name_formatter=formatter)
+    cluster = schedd.submit(Submit.from_dag(path, {"UseDagDir": True, "batch-name": "mine", "Force": False}))
+    pool.wait()
+    assert [(ad["JobBatchName"], ad["ExitCode"]) for ad in pool.history(int(cluster))] == [("mine", 1)]
+    assert Path("out/words").read_text().split() == ["x", "x"]
+    dags.rescue(dag, dags.find_rescue_file("graph"), formatter)
+    assert [node.done for node in dag.nodes] == [{0: True, 1: True}, {1: True}]
+
+
+def test_from_dag_names_the_option_that_it_lacks():
+    Path("a.dag").write_text("JOB a a.sub NOOP\n")
+    with pytest.raises(htcondor.HTCondorException, match="colour"):
+        Submit.from_dag("a.dag", {"Colour": "red"})
+    with pytest.raises(ValueError, match="Force is True or False"):
+        Submit.from_dag("a.dag", {"Force": "maybe"})
+
+
+def test_the_calls_of_toil_and_htmap_on_the_older_binding(pool):
+    schedd = older.Schedd(older.Collector().locate(older.DaemonTypes.Schedd))
+    description = older.Submit({**HELD, "request_cpus": 1, "+Twice": "$(n:1) * 2"})
+    with schedd.transaction() as txn:
+        single = description.queue(txn)
+        result = description.queue_with_itemdata(txn, 1, iter([{"n": "2"}, {"n": "3"}]))
+        assert schedd.query() == []
+    assert (result.cluster(), result.num_procs()) == (single + 1, 2)
+    ads = schedd.xquery(requirements="JobStatus == 5", projection=["Twice"])
+    assert [int(next(ads)["Twice"]), ads.next()["Twice"].eval(), len(list(ads))] == [2, 4, 1]
+    assert schedd.edit(f"ClusterId == {single}", "Killed", "True") == 1
+    schedd.act(older.JobAction.Remove, f"ClusterId == {single}")
+    assert next(schedd.history("Killed", ["ClusterId"], 1))["ClusterId"] == single
+
+
+def test_successive_calls_of_queue_make_one_cluster(pool):
+    schedd, description, ads = older.Schedd(), older.Submit({**HELD, "+Tag": '"$(x)$(Process)"'}), []
+    with schedd.transaction() as txn:
+        description["x"] = "a"
+        first = description.queue(txn, 2)
+        del description["x"]
+        with schedd.transaction(continue_txn=True) as same:
+            assert description.queue(same, ad_results=ads) == first
+    assert [ad["Tag"] for ad in schedd.query()] == ["a0", "a1", "2"]
+    assert [(ad["ClusterId"], ad["ProcId"]) for ad in ads] == [(first, 2)]
+    with pytest.raises(older.HTCondorValueError, match="not open"):
+        description.queue(txn)
+
+
+def test_a_transaction_that_fails_leaves_no_job(pool):
+    schedd = older.Schedd()
+    with pytest.raises(older.HTCondorValueError, match="absent"), schedd.transaction() as txn:
+        older.Submit(HELD).queue(txn)
+        older.Submit(executable="absent").queue(txn)
+    assert schedd.query() == []
+    with pytest.raises(older.HTCondorException, match="limit"), schedd.transaction() as txn:
+        older.Submit(HELD).queue(txn)
+        older.Submit(HELD, **{"+Long": '"$(x)"'}).queue_with_itemdata(txn, 1, [{"x": ""}, {"x": "x" * 2**20}])
+    assert schedd.query() == []
+
+
+def test_the_older_binding_submits_ads_and_spools(pool):
+    schedd, description, ads = older.Schedd(), older.Submit(HELD), []
+    cluster = schedd.submit(
+        older.classad.ClassAd({"Cmd": "/bin/true", "Requirements": False}), 2, ad_results=ads
+    )
+    assert [(ad["ClusterId"], ad["ProcId"]) for ad in ads] == [(cluster, 0), (cluster, 1)]
+    with pytest.raises(older.HTCondorException, match="spool=True"):
+        schedd.spool(ads)
+    schedd.spool(list(description.jobs(clusterid=schedd.submit(description, spool=True).cluster())))
+
+
+def test_the_older_binding_raises_its_own_exceptions():
+    with pytest.raises(older.HTCondorLocateError, match="pycondor-master"):
+        older.Schedd()
+    with pytest.raises(older.HTCondorIOError, match="absent"):
+        older.JobEventLog("absent")
+    with pytest.raises(older.classad.ClassAdParseError):
+        older.classad.parseOne("a = ")
+
+
 def test_without_a_pool_the_error_says_how_to_start_one():
     with pytest.raises(htcondor.HTCondorException, match="pycondor-master") as caught:
         htcondor.Schedd()
@@ -185,13 +319,14 @@ def test_without_a_pool_the_error_says_how_to_start_one():
 @pytest.mark.parametrize(
     ("name", "use"),
     [
-        ("htcondor2.Credd", lambda schedd: htcondor.Credd),
-        ("classad2.parseAds", lambda schedd: classad.parseAds),
+        ("htcondor2.Startd", lambda schedd: htcondor.Startd),
+        ("ParserType.XML", lambda schedd: classad.parseAds("", classad.ParserType.XML)),
         ("Schedd.export_jobs", lambda schedd: schedd.export_jobs),
-        ("Submit.from_dag", lambda schedd: Submit.from_dag("a.dag")),
+        ("Kerberos", lambda schedd: htcondor.Credd().add_user_cred(htcondor.CredType.Kerberos, b"ticket")),
+        ("box", lambda schedd: htcondor.Credd().add_user_service_cred(htcondor.CredType.OAuth, b"t", "box")),
         ("use_oauth_services", lambda schedd: Submit(use_oauth_services="box").issue_credentials()),
-        ("opts", lambda schedd: schedd.query(opts=1)),
-        ("flags", lambda schedd: schedd.edit(1, "a", "1", flags=1)),
+        ("AutoCluster", lambda schedd: schedd.query(opts=1)),
+        ("ShouldLog", lambda schedd: schedd.edit(1, "a", "1", flags=9)),
         ("AdType.Grid", lambda schedd: htcondor.Collector().query(AdType.Grid)),
         ("statistics", lambda schedd: htcondor.Collector().query(statistics="All")),
         ("DaemonType.Credd", lambda schedd: htcondor.Collector().locate(DaemonType.Credd)),

@@ -71,12 +71,49 @@ c.ExprTree("x + TARGET.y").eval(c.ClassAd({"x": 1}), c.ClassAd({"y": 2}))
 c.ExprTree("1 +")
 c.ClassAd({"a": 1}) == c.ClassAd("[A = 1]")
 pickle.loads(pickle.dumps(c.ClassAd("[a=1; b=a+1]"))).eval("b")
+[dict(ad) for ad in c.parseAds("a = 1\nb = 2\n\na = 3\n")]
+[dict(ad) for ad in c.parseAds("[a = 1] [a = 2]")]
+sorted(c.parseOne("a = 1\nb = 2\n\na = 3\n").items())
+len(c.parseOne(""))
+dict(c.parseNext("[a = 1] [a = 2]"))
+c.unquote(c.quote('a"b\\'))
+c.ClassAd({"x": 1}).matches(c.ClassAd("[Requirements = TARGET.x == 1]"))
+c.ClassAd("[Requirements = TARGET.x == 1]").matches(c.ClassAd({"x": 1}))
+c.ClassAd("[x = 1; Requirements = y]").symmetricMatch(c.ClassAd("[y = true; Requirements = x > 0]"))
+c.ClassAd().matches({})
+c.ExprTree("x + 1").simplify(c.ClassAd({"x": 1}))
+[{k: int(v) for k, v in e.__members__.items()} for e in (h.QueryOpts, h.CredTypes, h.TransactionFlags)]
+[{k: int(v) for k, v in e.__members__.items()} for e in (h.FileTransferEventType, c.ParserType)]
 c.quote('a"b\\')
 [{m.name: m.value for m in e} for e in (h.JobAction, h.JobStatus, h.AdTypes, h.DaemonTypes)]
 {m.name: m.value for m in h.JobEventType if not m.name.startswith("EP_")}
 h.param["NO_SUCH_KNOB"]
 type(h.param["MAX_JOBS_PER_SUBMISSION"])
 h.version().split()[0], h.platform().split()[0]
+"""
+
+DAGS = r"""
+written(lambda g: layer(g, "a", 2).add_children(layer(g, "b", 3)))
+written(lambda g: layer(g, "a", 1).add_parents(layer(g, "b", 3), layer(g, "c", 1)))
+written(lambda g: layer(g, "a", 2).add_children(layer(g, "b", 2), edge=d.OneToOne()))
+written(lambda g: layer(g, "a", 2).add_children(layer(g, "b", 3), edge=d.OneToOne()))
+written(lambda g: layer(g, "a", 4).add_children(layer(g, "b", 6), edge=d.Grouper(2, 3)))
+written(lambda g: layer(g, "a", 4).add_children(layer(g, "b", 6), edge=d.Grouper(2, 2)))
+written(lambda g: layer(g, "a", 5).add_children(layer(g, "b", 2), edge=d.Slicer(slice(1, None, 2))))
+written(lambda g: d.Nodes(layer(g, "a", 1), layer(g, "b", 1)).child_layer(name="c", type=d.OneToOne()))
+written(lambda g: layer(g, "a", 2, noop={1: True}, done={0: True}).child_subdag(name="s", dag_file="s.dag"))
+written(lambda g: layer(g, "a", 1, retries=2, retry_unless_exit=3, priority=4, category="c"))
+written(lambda g: layer(g, "a", 1, pre=d.Script("p", [1, "$JOB"]), post=d.Script("q", retry=True)))
+written(lambda g: layer(g, "a", 1, pre_skip_exit_code=0, abort=d.DAGAbortCondition(1, 0)))
+written(lambda g: g.layer(name="a", vars=[{"x": 'a"b\\'}], submit_description=h.Submit("a = 1\nqueue 2")))
+written(lambda g: setattr(g, "dot_config", d.DotConfig("a.dot", include_file="more")))
+written(lambda g: setattr(g, "node_status_file", d.NodeStatusFile("status", 5, True)))
+written(lambda g: layer(g, "a:b", 1))
+written(lambda g: (layer(g, "a", 1), layer(g, "a", 1)))
+((g := d.DAG()).layer(name="a").child_layer(name="b").parent_layer(name="c"), g.roots, g.leaves, g.glob("?"))
+list((g := d.DAG()).layer(name="a").child_layer(name="b").child_layer(name="c").walk_ancestors())
+d.SimpleFormatter("_", "{:03d}", 1).generate("a", 4), d.SimpleFormatter(offset=1).parse("a:4")
+d.find_rescue_file(".")
 """
 
 LOG = r"""
@@ -99,9 +136,9 @@ def agreed(script):
     return list(theirs.values())
 
 
-def test_submit_objects_and_ads_behave_alike():
+def test_submit_objects_ads_and_dags_behave_alike():
     Path("items.txt").write_text("1, 2\n3 4 5\n")
-    assert "raises NameError" not in agreed(SUBMIT.rstrip() + ADS)
+    assert "raises NameError" not in agreed(SUBMIT.rstrip() + ADS.rstrip() + DAGS)
 
 
 def test_every_event_in_a_real_pools_log_reads_alike(pool):

@@ -25,7 +25,7 @@ def test_a_shim_needs_no_path_and_passes_on_arguments_and_failure(cli, monkeypat
     status, out, _ = cli("shims", "my tools/bin")
     assert status == 0
     assert f"export PATH='{Path.cwd()}/my tools/bin'" in out
-    assert sorted(os.listdir("my tools/bin")) == sorted(COMMANDS_BY_SHIM)
+    assert {name for name in os.listdir("my tools/bin") if not name.endswith(".py")} == set(COMMANDS_BY_SHIM)
 
     Path("pycondor.py").write_text("raise SystemExit('the wrong pycondor')")
     done = subprocess.run(

@@ -18,18 +18,22 @@ PROGRAMS = Path(__file__).parent / "programs"
 SUM_OF_SQUARES = 285
 
 
-def report_of(program, python=sys.executable):
+def output_of(command):
     """In a process group of its own, so that nothing that the tool starts can outlive the test."""
     with (
         open("program.out", "w") as out,
-        subprocess.Popen([python, PROGRAMS / program], stdout=out, start_new_session=True) as child,
+        subprocess.Popen(command, stdout=out, start_new_session=True) as child,
     ):
         try:
             assert child.wait(100) == 0
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
-    return json.loads(Path("program.out").read_text().splitlines()[-1])
+    return Path("program.out").read_text()
+
+
+def report_of(program, python=sys.executable):
+    return json.loads(output_of([python, PROGRAMS / program]).splitlines()[-1])
 
 
 def jobs_once_gone(pool):

@@ -1,0 +1,1 @@
+"""Makes HTCondor's Python modules importable from the folder that `pycondor shims` writes."""
