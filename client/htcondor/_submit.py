@@ -151,4 +151,6 @@ def _as_texts(commands: Mapping[str, object]) -> dict[str, str]:
 def _as_text(value: object) -> str:
     if isinstance(value, htcondor2.classad.ClassAd):
         return repr(value)
+    if isinstance(value, bytes):
+        return os.fsdecode(value)
     return "undefined" if value is None else str(value)

@@ -35,7 +35,7 @@ _SWITCHES = {
     "alwaysrunpost": "dontalwaysrunpost",
     "suppress_notification": "dont_suppress_notification",
     **dict.fromkeys(("allowversionmismatch", "do_recurse", "dorecov", "force", "import_env", "late-files")),
-    **dict.fromkeys(("update_submit", "usedagdir", "valgrind", "verbose")),
+    **dict.fromkeys(("no_recurse", "update_submit", "usedagdir", "valgrind", "verbose")),
 }
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 
@@ -61,7 +61,10 @@ def dag_job_text(path: str, options: Mapping[str, int | bool | str]) -> str:
     for line in done.stderr.splitlines():
         warnings.warn(line.removeprefix("WARNING: "), stacklevel=3)
     with open(f"{path}.condor.sub", encoding="utf-8", errors="surrogateescape") as written:
-        return written.read()
+        text = written.read()
+    if "-verbose" in flags:
+        print(text)
+    return text
 
 
 def _words(name: str, value: int | bool | str) -> list[str]:

@@ -99,6 +99,10 @@ def _resources(event: JobEvent) -> Attributes:
     return attributes
 
 
+def _submitted(event: JobEvent) -> Attributes:
+    return {"SubmitHost": _subject(event), "LogNotes": _line(event, 0)}
+
+
 def _executing(event: JobEvent) -> Attributes:
     label, _, slot = _line(event, 0).partition(": ")
     return {"ExecuteHost": _subject(event), "SlotName": slot if label == "SlotName" else ""}
@@ -136,7 +140,7 @@ def _grown(event: JobEvent) -> Attributes:
 
 
 _KINDS: dict[int, tuple[str, Callable[[JobEvent], Attributes]]] = {
-    EventType.SUBMIT: ("SubmitEvent", lambda event: {"SubmitHost": _subject(event)}),
+    EventType.SUBMIT: ("SubmitEvent", _submitted),
     EventType.EXECUTE: ("ExecuteEvent", _executing),
     EventType.JOB_EVICTED: ("JobEvictedEvent", _evicted),
     EventType.JOB_TERMINATED: (

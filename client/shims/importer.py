@@ -60,7 +60,7 @@ class Importer:
     def __init__(self, root: str, folders: Mapping[str, str], other_folders: Callable[[], list[str]]) -> None:
         self._root, self._folders, self._other_folders = root, folders, other_folders
         self._built_in = {**vars(builtins), "__import__": self._import}
-        self._unloadable: dict[str, str] = {}
+        self._unloadable: set[str] = set()
         # A program that can import this installation itself must get the same classes by either name.
         self.is_shared = _is_importable(folders["client"])
 
@@ -117,8 +117,8 @@ class Importer:
         if top not in self._unloadable:
             try:
                 library = import_module(f"{self._root}.{top}")
-            except (ImportError, OSError) as error:  # Such as one that was compiled for another Python.
-                self._unloadable[top] = str(error)
+            except (ImportError, OSError):  # Such as one that was compiled for another Python.
+                self._unloadable.add(top)
             else:
                 module = __import__(f"{self._root}.{name}", fromlist=fromlist)
                 return module if fromlist else library
@@ -127,7 +127,7 @@ class Importer:
         except ImportError:
             raise ImportError(
                 f"pycondor needs {top} for this, and {sys.executable} cannot load the copy in its "
-                f"installation ({self._unloadable[top]}). Install {top} for that Python.",
+                f"installation, which may be for another version. Install {top} for this Python.",
                 name=top,
             ) from None
 

@@ -175,6 +175,7 @@ def test_evictions_and_empty_reasons_read_alike():
         event_log.held(job, 1e9, "", 1, 0),
         event_log.held(job, 1e9, " a: b ", 13, 2),
         event_log.released(job, 1e9, ""),
+        str(event_log.submitted(job, 1e9, "<here>")).replace("...", "    a note\n..."),
         event_log.aborted(job, 1e9, ""),
         event_log.terminated(job, 1e9, ad, (3, 4)),
     ]

@@ -5,7 +5,7 @@ import htcondor as h
 import classad as c
 
 EXPRESSIONS = r"""
-str(h.Submit({"a": 1, "b": None, "c": True})), str(h.Submit("a = 1\nqueue 2"))
+str(h.Submit({"a": 1, "b": None, "c": True, "d": b"x"})), str(h.Submit("a = 1\nqueue 2"))
 (ad := c.ClassAd("[a = 1; b = a + 1]"))["b"].eval(), int(ad["b"]), float(ad.lookup("b")), bool(ad["b"])
 ((c.Attribute("a") + 2) * 3 > 8).and_(c.Literal(True)).eval(c.ClassAd({"a": 1}))
 (10 - c.ExprTree("1 + 2")).eval(), bool(c.ExprTree("1 + 1") == 2), bool(c.ExprTree("undefined"))
