@@ -28,7 +28,7 @@ _ENDING = ".cmd" if IS_WINDOWS else ""
 
 def _shims(options: Options) -> int:
     if len(options.words) != 1 or not options.words[0]:
-        raise UsageError("name one folder, as in `pycondor shims ~/.local/bin`.")
+        raise UsageError("name one folder, as in `pycondor shims ~/pycondor-bin`.")
     folder = Path(os.path.abspath(os.path.expanduser(options.words[0])))
     if os.path.lexists(folder) and not folder.is_dir():
         raise UsageError(f"{folder} is not a folder. Name a folder, or one to create.")
@@ -136,5 +136,5 @@ SHIMS = Subcommand(
     arguments="DIR",
     about="With DIR on PATH and PYTHONPATH, tools made for HTCondor use this installation, and the pool in "
     "PYCONDOR_HOME. It replaces only its own files. Run it again if the installation moves.",
-    examples=["~/.local/bin"],
+    examples=["~/pycondor-bin"],
 )
