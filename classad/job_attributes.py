@@ -36,6 +36,7 @@ INITIAL = {
 DATES_IN_DOUBT = "PycondorDatesInDoubt"  # A running job has it from a reboot until its machine is heard.
 # The date of the backup that a job came from, until its machine or a person shows that it is still wanted.
 UNCONFIRMED = "PycondorUnconfirmedSince"
+UPLOADING = "TransferringOutput"  # Its program has ended, and its machine is sending its outputs to URLs.
 MEMORY_EDITED = "RequestMemoryEdited"  # The job then learns no larger request from its siblings.
 # When something happened, in seconds since 1970 by the submit node's clock.
 DATES = (
@@ -69,7 +70,7 @@ _FACTS = (
     *("CheckpointNumber", "LastCheckpointError", "LastCheckpointPlatform", "RestoreFailedOn"),
     *("FailedOnMachines", "OriginalRequestMemory", MEMORY_EDITED, DATES_IN_DOUBT, UNCONFIRMED),
     *("FilesLeft", "FilesRenamed", "NumFilesRenamed", "StreamsLeft", "StoppedByPolicy"),
-    *(endings.REMOVED_BY_POLICY, endings.ERROR_LINE, AWAITED, NOT_WAITING),
+    *(endings.REMOVED_BY_POLICY, endings.ERROR_LINE, AWAITED, NOT_WAITING, UPLOADING),
 )
 # The schedd alone sets these, so what a submitter sends for them is dropped.
 RECORDED = (*INITIAL, *DATES, *_COUNTERS, *_DURATIONS, *_MEASUREMENTS, *EXIT, *_FACTS)

@@ -140,7 +140,7 @@ yes    notification JobNotification notification  When to send mail: Never, Comp
 yes    notify_user NotifyUser text  The one address to send it to, if not the owner's.
 warn   log_xml UserLogUseXML boolean=false  Whether the event log is XML.
 warn   dagman_log DAGManNodesLog text  A second event log, for a workflow manager.
-warn   submit_event_notes SubmitEventNotes text  Text to add to the submit event.
+yes    submit_event_notes SubmitEventNotes text  Text to add to the submit event.
 yes    want_io_proxy WantIOProxy boolean  Whether the job may use chirp. A parallel job always may.
 """
 

@@ -17,8 +17,10 @@ from ..settings import Config
 from ..statements import MacroAssignment, Queue, Statement, parse_statements
 from .commands import BY_SPELLING
 from .expansion import ClusterBuilder, Submission
+from .file_rules import SENDS_TO_URLS
 from .items import Items, read_items
 from .job import SubmitContext
+from .name_clashes import shared_urls
 from .policy_names import undefined_names
 from .python_values import PythonItems, as_list, as_text, is_other_collection
 from .unused import misspelt_references, unused_lines
@@ -241,6 +243,7 @@ class SubmitDescription:
             if in_effect.get(key) is not late
         )
         try:
+            warnings += shared_urls(jobs.jobs) if SENDS_TO_URLS in jobs.context.memos else ()
             jobs.context.files.make_output_folders()
         except ValueError as error:
             raise SubmitError(place, str(error)) from None

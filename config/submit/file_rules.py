@@ -19,6 +19,7 @@ from .program_rules import program, universe
 from .values import Attributes
 
 _MODES = {"YES": "YES", "NO": "NO", "IF_NEEDED": "IF_NEEDED", "TRUE": "YES", "FALSE": "NO"}
+SENDS_TO_URLS = "sends to URLs"  # Among the memos, once any job does.
 _OCCASIONS = ("ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS")
 
 
@@ -249,7 +250,8 @@ def output_remaps(job: JobCursor) -> Attributes:
             command, "off", f"{command} has no effect without transfers. Set should_transfer_files = YES."
         )
     for target in remaps.values():
-        _check_output(job, command, target, may_be_folder=True)
+        if not job.derive(_destination) or HERE.leads_outside(target):
+            _check_output(job, command, target, may_be_folder=True)
     return {"TransferOutputRemaps": text}
 
 
@@ -281,6 +283,7 @@ def url_settings(job: JobCursor) -> Attributes:
         )
     if job.derive(output_schemes):
         _needs_transfer(job, command)
+        job.context.memos[SENDS_TO_URLS] = True
         if (kind := job.derive(universe)) in ("local", "scheduler", "parallel"):
             raise job.fault(
                 command, f"a job of the {kind} universe cannot send outputs to a URL. Let them come home."

@@ -128,11 +128,12 @@ def _table_from(
     form, table = parse_form(options or "", bool(named), place), None
     if lines is None:
         lines = _read_lines(source, selection != slice(None), macros, place)
-    if lines and not options and selection == slice(None):
-        file = TableFile(source or place, lines, selection, warnings)
+    if lines and not options:
+        file = TableFile(source or place, lines, slice(None), warnings)
         table = file.read_variables(named) if named else file.read_all_columns(macros.unset_references())
-    table = table or read_table(lines, form, named, selection, place)
-    return Items(place, 1, table.variables, len(table.rows), table.rows, True, not named)
+    table = table or read_table(lines, form, named, place)
+    rows = table.rows[selection]
+    return Items(place, 1, table.variables, len(rows), rows, True, not named and form.header is not None)
 
 
 def _count(text: str, place: str) -> int:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from ...classad import ClassAd
+from ...classad.privacy import public_url
 from ..errors import shown
 from ..job_text import parse_remaps, split_file_list, url_scheme
 from ..paths import HERE, long_path
@@ -16,6 +18,7 @@ from .program_rules import program, universe
 from .values import Attributes
 
 _INPUTS, _OUTPUTS, _REMAPS = "transfer_input_files", "transfer_output_files", "transfer_output_remaps"
+_URL_ATTRIBUTES = ("OutputDestination", "TransferOutput", "TransferOutputRemaps")
 _STREAMS = ("output", "error")
 
 
@@ -171,3 +174,32 @@ def _names_in(folder: str) -> list[str]:
     with suppress(OSError):
         return sorted(os.listdir(long_path(folder)))
     return []
+
+
+def shared_urls(jobs: list[ClassAd]) -> list[str]:
+    """Gives a warning if jobs may send outputs to one URL. Raises ValueError if they certainly do."""
+    senders: dict[str, int] = {}
+    warnings = []
+    for number, job in enumerate(jobs):
+        destination, listed, text = (str(job.get(name, "")) for name in _URL_ATTRIBUTES)
+        remaps = parse_remaps(text)
+        urls = [
+            f"{url}{name}" if url.endswith("/") else url for name, url in remaps.items() if url_scheme(url)
+        ]
+        names = [name for name in split_file_list(listed) if name not in remaps] if destination else []
+        urls += (f"{destination}/{name}" for name in names if not is_pattern(name) and not name.endswith("/"))
+        for url in urls:
+            if "$$(" not in url and senders.setdefault(url, number) != number:
+                raise ValueError(
+                    f"jobs {senders[url]} and {number} both send an output to {shown(public_url(url), 200)}, "
+                    "so one would be lost. Put $(Process) in the URL or in the file's name."
+                )
+        is_known = "TransferOutput" in job and not any(
+            is_pattern(name) or name.endswith("/") for name in names
+        )
+        if destination and not is_known and senders.setdefault(destination, number) != number:
+            warnings = [
+                "several jobs have the same output_destination, where files with one name replace each "
+                "other. Put $(Process) in it, unless the jobs name their files apart."
+            ]
+    return warnings

@@ -316,7 +316,7 @@ class Attempt:
                 await hook.before_report(call)
             activity = await self._activity.sample(job.usage().wall_s)
             progress = Progress(started=True, usage=job.usage(), checkpoint=lifecycle.progress.checkpoint)
-            progress.usage.sandbox = activity
+            progress.usage.sandbox, progress.is_uploading = activity, lifecycle.progress.is_uploading
             progress.suspension_serial = lifecycle.progress.suspension_serial
             await call.send(encode(progress))
             await wait_for(job.report_due, gaps.next_s())

@@ -31,7 +31,10 @@ class UrlOutputs(Hook):
         is_stopped = lifecycle.eviction or lifecycle.overrun or lifecycle.progress.hold
         if not is_stopped and job.workspace.results.is_wanted(lifecycle.exit):
             self._sending = job.context.spawn(self._send(), f"{job.name}'s uploads")
+            lifecycle.progress.is_uploading = True
+            job.report_due.set()
             await asyncio.wait([self._sending])
+            lifecycle.progress.is_uploading = False
 
     async def killed(self, grace_s: float) -> None:
         if self._sending and self._sending.cancel():
@@ -57,32 +60,29 @@ class UrlOutputs(Hook):
             job.workspace.results.uploaded = sent
 
     def _choose(self) -> tuple[list[Transfer], set[str]]:
-        """Also gives the sources that need not go home. A missing one does, for the transfer to report."""
+        """Also gives the sources that need not go home. One does if any part of it has no URL to itself."""
         job, files = self.job, self.job.files
-        transfers, sent = list[Transfer](), set[str]()
-        with suppress(OSError):
+        paths_by_url: dict[str, str] = {}
+        sent = set()
+
+        def is_taken(path: str, url: str | None) -> bool:
+            is_sound = is_within(path, job.sandbox.path) and os.path.isfile(path)
+            return bool(url and is_sound and paths_by_url.setdefault(url, path) == path)
+
+        with suppress(OSError):  # The transfer home meets the fault, and reports it.
             for source in OutputSelector(job.sandbox, files).outputs().sources:
-                paths = list(_files_of(source))
-                is_sound = all(
-                    is_within(path, job.sandbox.path) and os.path.isfile(path) for path, _ in paths
-                )
-                urls = [self._url_of(name, source.label) for _, name in paths]
-                if is_sound:
-                    transfers += (
-                        Transfer(url, path) for url, (path, _) in zip(urls, paths, strict=True) if url
-                    )
-                    sent |= {source.path} if urls and all(urls) else set()
-        for name, stream in ((STDOUT, files.stdout), (STDERR, files.stderr)) if files.destination else ():
-            if stream.is_transferred and job.sandbox.links_to_own_file(name):
-                url = _joined(files.destination, files.arrival_name(stream.path))
-                transfers.append(Transfer(url, job.sandbox.inside(name)))
-        return transfers, sent
+                taken = [is_taken(path, self._url_of(name, source.label)) for path, name in _files_of(source)]
+                sent |= {source.path} if taken and all(taken) else set()
+        for name, stream in ((STDOUT, files.stdout), (STDERR, files.stderr)):
+            if stream.is_transferred:
+                is_taken(job.sandbox.inside(name), self._url_of(files.arrival_name(stream.path), stream.path))
+        return [Transfer(*each) for each in paths_by_url.items()], sent
 
     def _url_of(self, name: str, listed: str) -> str | None:
         """A remap may name the file, or a folder that it is in, and may lead into the destination."""
         files, parts = self.job.files, name.split("/")
         remaps = files.remaps | files.url_remaps
-        remaps |= {files.listed_name(listed): remaps[listed]} if listed in remaps else {}
+        remaps |= {files.listed_name(listed) or listed: remaps[listed]} if listed in remaps else {}
         for length in range(len(parts), 0, -1):
             if target := remaps.get("/".join(parts[:length])):
                 below = parts[length - target.endswith("/") :]

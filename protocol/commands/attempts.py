@@ -170,6 +170,7 @@ class Progress:
     files: FileNotes | None = None
     has_umask: bool = False  # The job ran with its submitter's, so its files' modes are the ones it chose.
     is_recalled: bool = False  # It was called off as it waited for its turn, which is nobody's fault.
+    is_uploading: bool = False  # Its program has ended, and its outputs are on their way to URLs.
     error_line: str = ""  # The last of its standard error, if it has failed.
 
     def __post_init__(self) -> None:

@@ -95,8 +95,9 @@ def _one_line(text: str) -> str:
     return (text if text.isprintable() else _CONTROL_CHARACTERS.sub(" ", text))[:4096]
 
 
-def submitted(job: JobId, now: float, address: str) -> JobEvent:
-    return _event(EventType.SUBMIT, job, now, f"Job submitted from host: {address}")
+def submitted(job: JobId, now: float, address: str, notes: str = "") -> JobEvent:
+    details = [_one_line(notes)] if notes else []
+    return _event(EventType.SUBMIT, job, now, f"Job submitted from host: {address}", *details)
 
 
 def executing(job: JobId, now: float, address: str, slot: str) -> JobEvent:

@@ -50,6 +50,8 @@ def test_a_template_takes_arguments(folder, configure):
         ("from table(sep=|, header=1, skip=1) t.txt", "title\na|b\nunits|units\n1| x y\n2|z\n"),
         ("a, b from table(standard) t.txt", "1 x y\n2, z\n"),
         ("from table(csv) [1:] t.txt", 'a,b\n0,no\n1,"x y"\n2,z\n'),
+        ("a, b from table(csv) [0:] t.txt", "a,b\n1,x y\n2,z\n"),
+        ("from table [0:2] t.txt", "a;b\n1;x y\n2;z\n3;no\n"),
         ("from table (\na,b\n1,x y\n2,z\n)", ""),
     ],
 )
@@ -88,6 +90,16 @@ def test_urls_ask_for_a_plugin_unless_the_job_brings_one(folder):
     needs = str(job["Requirements"])
     assert '"osdf"' in needs and '"s3"' in needs and '"own"' not in needs and "HasJobTransferPlugins" in needs
     assert (job["ShouldTransferFiles"], job["TransferInput"]) == ("YES", "osdf://a/b,own://c/d,a.sh")
+
+
+def test_jobs_may_not_send_to_one_url(folder):
+    for lines in (
+        "output_destination = s3://b\ntransfer_output_files = r",
+        'transfer_output_remaps = "r = s3://b/"',
+    ):
+        assert "jobs 0 and 1 both send" in folder.refusal(f"{lines}\nqueue 2")
+        assert folder.submit(f"{lines.replace('//b', '//b$(Process)')}\nqueue 2").warnings == []
+    assert "replace each other" in folder.submit("output_destination = s3://b\nqueue 2").warnings[0]
 
 
 @pytest.mark.parametrize("seed", range(30))

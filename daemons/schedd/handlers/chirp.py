@@ -1,7 +1,7 @@
 """What a running job asks by chirp: to read or set its own attributes, or to write in its log.
 
 The question comes from its machine, which must not get to change what the job runs, reads or writes. So only
-a name that means nothing to pycondor can be set, and only to a constant.
+a name that means nothing to pycondor, and on which none of those depends, can be set, and only to a constant.
 """
 
 import re
@@ -9,7 +9,8 @@ from collections.abc import Callable
 from hmac import compare_digest
 
 from ....classad import ClassAd, Expr
-from ....classad.job_attributes import SET_LATER
+from ....classad.job_attributes import POLICIES, SET_LATER
+from ....classad.matching import closure
 from ....classad.printing import format_value
 from ....classad.vocabulary import JobId
 from ....config.submit.commands import BY_ATTRIBUTE
@@ -24,16 +25,29 @@ from ..services import Services
 _MOST_ATTRIBUTES, _MOST_VALUE_BYTES = 200, 4096  # Of a job's own, those that pycondor writes included.
 _OWN_NAMES = frozenset({*map(str.lower, SET_LATER), *BY_ATTRIBUTE})
 _OWN_BEGINNINGS = re.compile(
-    r"(?i)pycondor|dag|submit_|request|python|poolexecutor|spool|transfer|job|cron|want|container|docker"
-    r"|interactive|parallel|rerun|after|checkpoint|concurrency|accounting|acct|retry|env$|arg|gpus|mpi|user"
-    r"|(min|max)hosts|owner|(cluster|proc)id|mytype|targettype|filesystem|executable|renamed|shares"
-    r"|isunmat|estimatedd|expectedjob|firstafter|further|has|waitreason|server|remote|lastrej|canrun|submitter"
+    r"(?i)pycondor|dag|submit_|request(?!id)|python|poolexecutor|spool|transfer|cron|want|container|docker"
+    r"|interactive|parallel|rerun|after(any)?jobs|firstafter|checkpoint(sig|int)|concurrency|accounting|acct"
+    r"|retryrequest|gpus|mpi|(min|max)hosts|(my|target)type|filesystem|executable|renamed|shares|isunmat"
+    r"|estimatedd|expectedjob|further|hasoutputs|jobsshare|waitreason|servertime|remote|lastrej|canrun|submitter"
+    r"|(env|arguments|owner|clusterid|procid|jobstatus)$"
 )
+_POLICIES = frozenset(map(str.lower, POLICIES))
 
 
 def is_settable(name: str) -> bool:
     is_name = re.fullmatch(r"[A-Za-z_]\w{0,99}", name, re.ASCII)
     return bool(is_name) and name.lower() not in _OWN_NAMES and not _OWN_BEGINNINGS.match(name)
+
+
+def _names_relied_on(job: ClassAd) -> frozenset[str]:
+    """Gives those that pycondor's attributes refer to, but for the policies. Some are a machine's."""
+    roots = []
+    for name, value in job.items():
+        if name.lower() not in _POLICIES and not is_settable(name):
+            roots += [name] if isinstance(value, Expr | list | ClassAd) else []
+        if not isinstance(value, int | float) and "$$(" in (text := str(value)):
+            roots += re.findall(r"\w+", text[text.index("$$(") :])
+    return closure(job, roots)
 
 
 class Chirp:
@@ -75,6 +89,8 @@ class Chirp:
             return (
                 f"{name!r:.120} is like pycondor's own names, which a job cannot set. Begin yours with Chirp"
             )
+        if name.lower() in _names_relied_on(job.ad):
+            return f"the job's requirements, program or files depend on {name}. Use another name"
         if name not in job.ad and len(job.ad) - len(job.cluster.ad) >= _MOST_ATTRIBUTES:
             return f"a job may have {_MOST_ATTRIBUTES} attributes of its own"
         try:

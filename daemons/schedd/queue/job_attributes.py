@@ -4,7 +4,7 @@ from typing import Any
 
 from ....classad import ClassAd
 from ....classad.endings import ERROR_LINE
-from ....classad.job_attributes import DATES_IN_DOUBT, EXIT, INITIAL
+from ....classad.job_attributes import DATES_IN_DOUBT, EXIT, INITIAL, UPLOADING
 from ....classad.sharing import derived, remove
 from ....classad.vocabulary import HoldCode, JobStatus, VacateCode, label_of
 from ....protocol.commands.attempts import (
@@ -191,6 +191,8 @@ def progress_seen(ad: ClassAd, attempt: Attempt, progress: Progress, now: float)
         _correct_run_dates(ad, attempt, now - usage.wall_s)
     if _forget_disconnection(ad):
         add(ad, "NumJobReconnects", 1)
+    if progress.is_uploading or UPLOADING in ad:
+        ad[UPLOADING] = progress.is_uploading
     if usage.sandbox:
         _activity_seen(ad, usage.sandbox, now)
     if not (progress.exit and usage.wall_s):  # Or `attempt_ended` is about to record the same.

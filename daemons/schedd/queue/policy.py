@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ....classad import ClassAd, Expr
+from ....classad.job_attributes import UPLOADING
 from ....classad.matching import is_true
 from ....classad.printing import format_value
 from ....classad.vocabulary import HoldCode, JobStatus
@@ -165,7 +166,7 @@ def _periodic_decisions(
 
 
 def _overruns(ad: ClassAd, now: float) -> Iterator[Decision]:
-    for word, limit, start, code in _DURATIONS:
+    for word, limit, start, code in _DURATIONS[: 1 if ad.get(UPLOADING) else None]:
         limit_s, started = number(ad, limit, -1), number(ad, start, now)
         # The date of starting to execute may be an earlier attempt's.
         if started >= number(ad, "JobCurrentStartDate") and 0 <= limit_s < int(now) - started:

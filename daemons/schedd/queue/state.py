@@ -63,6 +63,7 @@ from .waiting_jobs import Presorted, WaitingJobs
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+_NOTES = "SubmitEventNotes"
 _NOTABLE_GROWTH = 1.1
 _SHORT_REASON_CHARACTERS = 600
 _AHEAD = (JobStatus.IDLE,)
@@ -192,7 +193,8 @@ class JobQueue:
             if cluster.materializes_late:
                 job.ad[UNMATERIALIZED_MARK] = True
             else:
-                recorder.add_event(job, partial(event_log.submitted, job.id, now, self.address))
+                notes = text(job.ad, _NOTES) if _NOTES in job.ad else ""
+                recorder.add_event(job, partial(event_log.submitted, job.id, now, self.address, notes))
             recorder.save_job(job)
             yield
 
@@ -568,7 +570,7 @@ class JobQueue:
         self._recorder.save_job(job)
         if is_logged:
             return
-        self.log_event(job, event_log.submitted, now, self.address)
+        self.log_event(job, event_log.submitted, now, self.address, text(job.ad, _NOTES))
         if (code := job.ad.get("HoldReasonCode")) in (HoldCode.USER_REQUEST, HoldCode.PREREQUISITE_FAILED):
             job_attributes.held(job.ad, code)
             self.log_event(job, event_log.held, now, text(job.ad, "HoldReason"), code, 0)

@@ -107,6 +107,9 @@ class UrlTransfers:
             words = public_text(" ".join(words.split()))[-_SHOWN_CHARACTERS:].rstrip(".")
             cause = f"the plugin {os.path.basename(plugin.path)} {ending}, and said: {words}"
             raise TransferFailed(cause, ending.code or 0, text(failed, "TransferUrl"))
+        for url, path in transfers:
+            if not is_upload and not os.path.lexists(path):
+                raise TransferFailed(f"the plugin {os.path.basename(plugin.path)} wrote no file", url=url)
 
 
 def _results(path: str) -> list[ClassAd]:

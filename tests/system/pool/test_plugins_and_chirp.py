@@ -37,7 +37,7 @@ ONE_AT_A_TIME = '#!/bin/sh\n[ "$1" = -classad ] && exec echo \'SupportedMethods 
 OF_OTHER_ADS = """
     AdCount AllowedMachines AvailableGPUs CumulativeRemote DaemonMaster DemandSerial FileTransferPlugins
     GlibcVersion LastHeardFrom MyAddress PlacesKeptForOthers TotalJobAds TotalLocalJobsRunning
-    TotalSchedulerJobsRunning WasStopped
+    TotalSchedulerJobsRunning WasStopped HasJobDeferral HasJobTransferPlugins HasPoolExecutor OwnerJobsRunning
 """.split()  # noqa: SIM905
 SOURCE = Path(__file__).parents[3]
 
@@ -113,6 +113,17 @@ def test_a_job_that_is_evicted_during_its_upload_runs_again(user):
     assert user.finished(job)["NumJobStarts"] == 2
 
 
+def test_an_upload_is_not_the_programs_time_and_a_stream_takes_no_files_url(user):
+    plugin = user.script('pause sending; cp "$2" "$SIGNS/orders"; echo "[TransferSuccess = true]" > "$4"')
+    commands = {"transfer_plugins": f"own={plugin}", "output_destination": "own://x", "error": "/dev/null"}
+    job = user.submit("echo mine > out", **commands)
+    until(lambda: user.pool.jobs(job, constraint="TransferringOutput"))
+    user.pool.edit(job, {"AllowedExecuteDuration": 0})
+    user.held(user.submit("pause other", allowed_execute_duration=1))
+    user.resume("sending")
+    assert user.finished(job)["ExitCode"] == 0 and "_condor_stdout" not in (user.signs / "orders").read_text()
+
+
 def test_on_success_brings_only_the_streams_of_a_failed_job(user):
     commands = {"when_to_transfer_output": "ON_SUCCESS", "transfer_output_files": "a, b", **SANDBOXED}
     ad = user.run("echo why >&2; touch a; exit 3", **commands)
@@ -134,14 +145,15 @@ def test_each_way_of_stopping_has_its_signal(user, action, expected, mode):
 
 
 def test_a_cron_job_waits_for_each_of_its_times(user):
-    job = user.submit("true", cron_minute=7, cron_hour="*/2", on_exit_remove="false", cron_window=60)
+    hour = (time.localtime()[3] + 12) % 24
+    job = user.submit("true", cron_minute=7, cron_hour=hour, on_exit_remove="false", cron_window=60)
     first = user.pool.jobs(job)[0]["DeferralTime"]
-    assert time.localtime(first)[3] % 2 == 0 and time.localtime(first)[4:6] == (7, 0)
+    assert time.localtime(first)[3:6] == (hour, 7, 0)
     user.pool.edit(job, {"DeferralTime": int(time.time())})  # As if its time had come.
     (ad,) = until(lambda: user.pool.jobs(job, constraint="NumJobCompletions == 1 && JobStatus == 1"))
-    assert ad["DeferralTime"] in (first, first + 7200)
+    assert ad["DeferralTime"] == first
     user.pool.hold(job), user.pool.release(job)
-    user.pool.edit(job, {"CronMinute": "9", "CronHour": str((time.localtime()[3] + 12) % 24)})
+    user.pool.edit(job, {"CronMinute": "9"})
     user.pool.edit(job, {"DeferralTime": 5})  # It has missed one.
     (ad,) = until(lambda: user.pool.jobs(job, constraint="DeferralTime > 5"))
     assert (ad["JobStatus"], time.localtime(ad["DeferralTime"])[4]) == (1, 9)
@@ -160,16 +172,26 @@ def test_condor_chirp_reads_and_sets_a_jobs_own_attributes(user):
         condor_chirp set_job_attr Progress 50 && condor_chirp set_job_attr_delayed ChirpStep '"a b"'
         condor_chirp get_job_attr Progress; $(condor_config_val LIBEXEC)/condor_chirp ulog 'half way'
         pause gate; condor_chirp get_job_attr Note
-        for words in 'set_job_attr Out "x"' 'set_job_attr A Owner' 'set_job_attr B "$$(C)"' barrier; do
+        for words in 'set_job_attr Out "x"' 'set_job_attr A Owner' 'set_job_attr B "$$(C)"' barrier \\
+            'set_job_attr Inner 1' 'set_job_attr OpSys 1'; do
             condor_chirp $words || echo refused
         done"""
-    job = user.submit(body, log="log", **{"+WantIOProxy": "true"}, **SANDBOXED)
+    attributes = {
+        "+WantIOProxy": "true",
+        "+Outer": "Inner + 1",
+        "+Inner": 1,
+        "periodic_hold": "Progress > 99",
+    }
+    job = user.submit(
+        body, log="log", submit_event_notes="a note", arguments="$$([Outer])", **attributes, **SANDBOXED
+    )
     user.paused()
     assert [user.pool.jobs(job)[0][name] for name in ("Progress", "ChirpStep")] == [50, "a b"]
     user.pool.edit(job, {"Note": "from home"})
     user.resume()
     assert user.finished(job)["Progress"] == 50
-    assert user.read("out") == '50\n"from home"\n' + "refused\n" * 4 and "half way" in user.read("log")
+    assert user.read("out") == '50\n"from home"\n' + "refused\n" * 6 and "half way" in user.read("log")
+    assert next(user.pool.events(user.folder / "log")).details == ("a note",)
     assert names(user.folder) == ["err", "log", "out"]
 
 
@@ -207,4 +229,4 @@ def test_chirp_can_set_no_attribute_that_the_submit_node_reads():
         for name in read.findall(path.read_text())
     }
     assert len(found) > 100 and set(filter(is_settable, found)) <= set(OF_OTHER_ADS)
-    assert all(map(is_settable, ["Progress", "ChirpJob", "epoch", "Loss"]))
+    assert all(map(is_settable, ["Progress", "ChirpJob", "epoch", "JobProgress", "Hash", "UserTime"]))
