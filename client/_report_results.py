@@ -16,6 +16,7 @@ class Trouble:
     error_file: str = ""  # The first job's, as a full path.
     nodes: tuple[str, ...] = ()  # For a DAG: a line on each node that failed.
     hold_code: int | None = None  # For held jobs: their HoldReasonCode.
+    detached_dag: str = ""  # The file of a DAG whose manager was detached. `rerun` refuses those.
 
 
 @dataclass(frozen=True, kw_only=True)

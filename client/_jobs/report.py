@@ -34,7 +34,15 @@ _SIZES = ["ClusterId", "ProcId", "TotalSubmitProcs", "JobMaterializeNextProcId"]
 ATTRIBUTES = [
     *endings.ATTRIBUTES,
     *_SIZES,
-    *(dags.FAILURES, "JobBatchName", "HoldReason", "HoldReasonCode", "NumJobStarts"),
+    *(
+        dags.FAILURES,
+        dags.HOST,
+        dags.DAG_FILE,
+        "JobBatchName",
+        "HoldReason",
+        "HoldReasonCode",
+        "NumJobStarts",
+    ),
     *("Iwd", SUBMIT_IWD, "Err", ERROR_LINE, "MemoryUsage", "DiskUsage", "CpusUsage"),
     *("LastRemoteWallClockTime", "RemoteWallClockTime", "AllowedExecuteDuration", "AllowedJobDuration"),
     *("RequestMemory", "RequestDisk", "RequestCpus", "NumInputTransferStarts", *STATED_REQUESTS.values()),
@@ -174,10 +182,11 @@ def _grouped(jobs: Iterable[ClassAd], cause_of: Callable[[ClassAd], str]) -> lis
     """Messages that differ only in their numbers, as in a file's name, tell of the same trouble."""
     groups: dict[tuple[str, str], Trouble] = {}
     for job in jobs:
-        if nodes := failures_of(job):
-            cause = f"a DAG with {len(nodes)} failed node(s)" if has_exited(job) else cause_of(job)
+        nodes, detached = failures_of(job), text(job, dags.DAG_FILE) if dags.HOST in job else ""
+        if nodes or (detached and ending_of(job)):
+            cause = f"a DAG with {len(nodes)} failed node(s)" if nodes and has_exited(job) else cause_of(job)
             groups[str(job_id(job)), ""] = Trouble(
-                cause=cause, jobs=[job_id(job)], nodes=tuple(map(failure_line, nodes))
+                cause=cause, jobs=[job_id(job)], nodes=tuple(map(failure_line, nodes)), detached_dag=detached
             )
             continue
         cause, line = cause_of(job), text(job, ERROR_LINE)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shlex
 import sys
 from collections.abc import Iterable, Iterator
 
@@ -81,14 +82,22 @@ def _troubles(state: str, groups: list[Trouble], most: int) -> Iterator[str]:
             continue  # `run` has shown it, and deleted it.
         if group.error_file:
             yield f"    See {group.error_file.removeprefix(os.getcwd() + os.sep)}"
-        elif state == "failed" and not group.nodes and not group.cause.startswith("removed"):
+        elif (
+            state == "failed"
+            and not (group.nodes or group.detached_dag)
+            and not group.cause.startswith("removed")
+        ):
             yield "    To keep their messages, set `error` in the submit file."
     if others := groups[most:]:
         yield f"{sum(len(group.jobs) for group in others)} more {state}, in {len(others)} other way(s)."
 
 
 def _advice(report: Report, jobs: str) -> Iterator[str]:
-    if report.failed:
+    detached = [each.detached_dag for each in report.failures if each.detached_dag]
+    for path in detached[:_MOST_GROUPS_IN_SHORT]:
+        word = shlex.quote(path.removeprefix(os.getcwd() + os.sep))
+        yield f"`pycondor submit-dag {word}`, with its earlier flags, goes on where that DAG stopped."
+    if report.failed and not detached:  # `rerun` refuses jobs among which there is such a DAG.
         yield f"`pycondor rerun {jobs}` runs the failed jobs again."
     if report.held and any(each.hold_code != HoldCode.PREREQUISITE_FAILED for each in report.holds):
         yield f"`pycondor release {jobs}` tries the held jobs again, and `pycondor rm {jobs}` removes them."

@@ -122,6 +122,8 @@ def test_what_finished_while_the_laptop_was_off_outlasts_the_dags_removal(site, 
     assert list(user.folder.glob("B.err.*"))
     failed = max(ad["ClusterId"] for ad in user.pool.history(constraint="DAG_File isnt undefined"))
     assert "submit-dag FILE" in say(user, "rerun", failed, status=1)
+    advice = say(user, "wait", "-check", failed, status=1)
+    assert "`pycondor submit-dag t.dag`" in advice and "rerun" not in advice
 
 
 def test_roots_nodes_keep_a_spare_account_and_removal_runs_the_final_node(site, prepare):
