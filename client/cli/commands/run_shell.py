@@ -16,8 +16,9 @@ def _run_shell(options: Options) -> int:
         settings.append(f"requirements={requirements}")
     appended = [f"-append={each}" for each in options.values("append")]
     shell = ["cmd", "/c"] if IS_WINDOWS else [os.environ.get("SHELL") or "/bin/sh", "-c"]
-    # The line is the shell's alone, even where it has the name of a macro.
-    return RUN.run(RUN.parse([*settings, *appended, "--", *shell, line.replace("$", "$(DOLLAR)")]))
+    # The line is the shell's alone, even where it has the name of a macro or of a machine's attribute.
+    literal = line.replace("$$(", "$$(DOLLARDOLLAR)(").replace("$", "$(DOLLAR)")
+    return RUN.run(RUN.parse([*settings, *appended, "--", *shell, literal]))
 
 
 def _requirements() -> str:
