@@ -50,6 +50,12 @@ class Scan:
                 picked.append(ad)
         return picked
 
+    def take_all(self, latest_first: Iterable[ClassAd], *, is_forwards: bool) -> list[ClassAd]:
+        """In either direction, `stop` leaves out the latest ad of which it is true, and all before that."""
+        if not is_forwards:
+            return self.take(latest_first)
+        return self.take(reversed(Scan(Selection(), None, self.stop).take(latest_first)))
+
     def _is_named(self, ad: ClassAd) -> bool:
         if not (self._ids or self._words):
             return True
@@ -86,15 +92,20 @@ async def scan_history(
             schedd = await query(node, Service.SCHEDD, QueryHistory(Selection(), [], 0), kept.extend)
             scan.caller = schedd.caller or None
 
-    if is_forwards:
-        schedd = await query(node, Service.SCHEDD, request, kept.extend)
-        on_ads(scan.take(reversed(kept)))
-        return schedd
+    recent = Scan(Selection(), None, scan.stop)
 
-    def take(ads: list[ClassAd]) -> None:
+    def keep(ads: list[ClassAd]) -> None:
+        kept.extend(recent.take(ads))
+        if recent.is_over:
+            raise _Over
+
+    def hand_over(ads: list[ClassAd]) -> None:
         if not on_ads(scan.take(ads)) or scan.is_over:
             raise _Over
 
+    answered = None
     with suppress(_Over):
-        return await query(node, Service.SCHEDD, request, take)
-    return None
+        answered = await query(node, Service.SCHEDD, request, keep if is_forwards else hand_over)
+    if is_forwards:
+        on_ads(scan.take(reversed(kept)))
+    return answered

@@ -26,10 +26,10 @@ PAGES = {
     "reschedule": "help version debug pool name addr constraint all",
 }
 REFUSED = {
-    "q": """debug jobset autocluster expert grid mconstraint slotads userprios nouserprios verbose unmatchable
+    "q": """debug jobset expert grid mconstraint slotads userprios nouserprios verbose unmatchable
         goodput""",
-    "status": """debug annex cod defrag grid java license healthy lvm snapshot statistics storage vm expert
-        merge""",
+    "status": """debug annex cod defrag grid java license healthy lvm snapshot statistics storage vm
+        expert""",
     "history": """debug no-librarian startd epochs transfer transfer-history daemon search dir directory
         inherit type diagnostic""",
     "submit": "addr debug allow-crlf-script",
@@ -89,7 +89,7 @@ def test_pool_and_version_are_where_htcondor_has_them(cli):
 
 
 def test_help_names_the_refused_flags_and_the_numbers_of_states(cli):
-    assert "-autocluster" in cli("help", "q").out
+    assert "-goodput" in cli("help", "q").out
     assert "  5  held\n" in cli("q", "-help", "State").out
 
 
@@ -117,6 +117,8 @@ def test_some_commands_leave_their_later_words_alone():
         ("q -analyze -machine m", "needs -reverse-analyze"),
         ("q -reverse-analyze 12", "Give only -machine"),
         ("history -since 'a =='", "-since 'a ==', column"),
+        ("history -since 2027-01-02", "use -completedsince"),
+        ("q -hold-codes -io", "cannot be used together"),
         ("history -completedsince today", "seconds since 1970"),
         ("history -forwards -backwards", "cannot be used together"),
         ("status -compact -schedd", "cannot be used together"),

@@ -67,6 +67,10 @@ def row_of(printed, start):
         ("-since 2", "4.1 4.0 3.0"),
         ("-since 1.0 -constraint 'ProcId == 1'", "4.1 1.1"),
         ("-since 'Owner == \"bob\"' ann -limit -1", "4.1 4.0 3.0 2.0"),
+        ("-since 2 -forwards -limit 2", "3.0 4.0"),
+        ("-limit 0 -scanlimit 0 1", "1.1 1.0"),
+        (f"-completedsince {NOW}+10", "2.0 1.1"),
+        (f"-completedsince {NOW}+10 -forwards", "1.1 2.0"),
         ("-scanlimit 3 3 2", "3.0"),
         (f"-completedsince {NOW}+20 1 2", "2.0"),
         (f"-completedsince {NOW}+10 1 2", "2.0 1.1"),
@@ -76,9 +80,34 @@ def test_history_stops_at_a_job_even_if_that_is_not_selected(out, flags, ids):
     assert out(f"history -file jobs {flags} -af:j 0").split()[::2] == ids.split()
 
 
-def test_an_extract_keeps_the_order_of_the_history(out):
+def test_an_extract_keeps_the_order_of_the_history_and_overwrites_no_other_file(out, cli):
     assert out("history -file jobs -limit 2 -extract some 1 2") == "Wrote 2 job(s) to some.\n"
     assert out("history -file some -af:j Owner") == "2.0 ann\n1.1 bob\n"
+    assert out("history -file jobs -extract some 2") == "Wrote 1 job(s) to some.\n"
+    assert "no earlier extract" in cli("history", "-file", "some", "-extract", "jobs").err
+    assert "which -file reads" in cli("history", "-file", "some", "-extract", "./some").err
+    assert row_of(out("q -jobads some"), "ann")[-1] == "2.0"
+
+
+def test_jobs_from_a_file_are_put_in_order(out):
+    Path("latest").write_text(out("history -file jobs -long"))
+    assert out("q -jobads latest -af:j 0") == out("q -jobads jobs -af:j 0")
+
+
+def test_jobs_that_ask_the_same_are_one_autocluster(out):
+    ask = {"Requirements": Expr.parse("TARGET.Memory > Need"), "RequestCpus": 1}
+    needs = enumerate([5, 7, 5])
+    Path("asks").write_text("\n".join(format_long(ClassAd(ask | {"ProcId": p, "Need": n})) for p, n in needs))
+    assert out("q -jobads asks -autocluster -af JobCount Need JobIds") == "2 5 0.0 0.2\n1 7 0.1\n"
+    assert out("q -jobads asks -autocluster -limit 1").split()[-9:-3] == ["1", "2", "?", "1", "0", "0"]
+
+
+def test_a_merge_tells_where_each_ad_was_found(out):
+    Path("old").write_text('Name = "slot1@a"\n\nName = "slot1@gone"\n')
+    parts = json.loads(out("status -ads slots -merge old -json"))
+    names = {label: [ad["Name"] for ad in ads] for label, ads in parts.items()}
+    assert names == {"query-only": ["slot1_1@a", "slot1@b"], "both": ["slot1@a"], "file-only": ["slot1@gone"]}
+    assert out("status -ads slots -merge old -af Name").endswith(" only in 'old':\nslot1@gone\n")
 
 
 def test_the_time_column_and_the_width(out):
@@ -111,6 +140,10 @@ def test_every_syntax_of_whole_ads_reads_back(out):
     document = ElementTree.fromstring(out("q -jobads jobs 4 -xml"))
     assert document.find("c/a[@n='HoldReason']/s").text == "a<b\ufffd"
     assert len(ElementTree.fromstring(out("q -jobads jobs 99 -xml"))) == 0
+    Path("odd").write_text(json.dumps([{"A": "x\r\n"}]))
+    assert ElementTree.fromstring(out("q -jobads odd -xml")).find("c/a/s").text == "x\r\n"
+    Path("table").write_text("SELECT BARE\n A PRINTF <%s>\n")
+    assert out("q -jobads odd -pr table") == "<x\\r\\n>\n"
 
 
 def test_a_print_format(out, cli):
@@ -131,6 +164,8 @@ def test_a_print_format(out, cli):
 
 def test_a_file_that_is_of_the_wrong_kind_is_named(out, cli):
     assert "jobs has no job's events" in cli("q", "-userlog", "jobs").err
+    assert "jobs has no job's events" in cli("watch", "-files", "jobs").err
+    assert "slots has no job's ad" in cli("q", "-jobads", "slots").err
     Path("odd").write_text("A = 1\nnot an ad\n")
     assert "odd, line 2: " in cli("status", "-ads", "odd").err
     assert "slots has 3 ads" in cli("status", "-ads", "slots", "-target", "slots").err
@@ -164,7 +199,8 @@ def test_the_jobs_of_an_event_log(out, cli):
         event_log.held(held, NOW, "for lunch", 1, 0),
         event_log.aborted(removed, NOW, "by hand"),
     ]
-    Path("job.log").write_text("".join(map(str, events)))
+    late_eviction = "004 (007.001.000) 2027-01-15 08:00:00 Job was evicted.\n...\n"
+    Path("job.log").write_text("".join(map(str, events)) + late_eviction)
     assert out("q -userlog job.log -af:j JobStatus") == "7.0 4\n7.1 5\n7.2 3\n"
     assert "-- Userlog: job.log @" in out("q -userlog job.log") and "for lunch" in out(
         "q -userlog job.log -hold"

@@ -168,6 +168,7 @@ def test_history_goes_forwards_and_stops_at_a_job(live, cli):
     assert listed("-since", second, first, third, "-constraint", "JobStatus == 3") == [third]
     assert listed("-since", first, "one") == [second]
     assert listed("-forwards", "-limit", 2, first, second, third) == [first, second]
+    assert listed("-forwards", "-since", first) == [second, third]
     assert listed("-completedsince", "time() + 9") == []
 
 
@@ -203,8 +204,11 @@ def test_the_rarer_views_of_a_pool(live, cli):
 
 
 def test_condor_run_and_condor_ssh_to_job_give_their_lines_to_a_shell(live):
-    line = 'x=b; echo "a $x $(echo c) \\$(Process)" | tr b B; cat; exit 3'
-    assert in_child("run-shell", "-a", "x = 1", line, stdin="not read")[:2] == (3, "a B c $(Process)\n")
+    line = "x=b; echo \"a $x $(echo c) \\$(Process)\" '$$(Cpus)' | tr b B; cat; exit 3"
+    assert in_child("run-shell", "-a", "x = 1", line, stdin="not read")[:2] == (
+        3,
+        "a B c $(Process) $$(Cpus)\n",
+    )
     job = live.submit({"executable": "/bin/sleep", "arguments": "600"}).job_ids[0]
     done = in_child(
         "ssh-to-job", "-auto-retry", "-shells", "no-such,sh", f"{job}.0", "tr -d b;", "exit 4", stdin="abc"

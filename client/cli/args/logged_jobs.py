@@ -12,12 +12,15 @@ from ....protocol.host import own_account
 from ..._display.job_columns import ACTIVE
 from ..._jobs.event_log import EventLog
 from ...htcondor2._event_attributes import attributes_of
+from .flags import UsageError
 
+_SHADOW_EXCEPTION, _RECONNECT_FAILED = 7, 24
+_ENDS_OF_A_RUN = (EventType.JOB_EVICTED, _SHADOW_EXCEPTION, _RECONNECT_FAILED)
 _STATUS_AFTER: dict[int, JobStatus] = {
     EventType.SUBMIT: JobStatus.IDLE,
     EventType.EXECUTE: JobStatus.RUNNING,
     EventType.NODE_EXECUTE: JobStatus.RUNNING,
-    EventType.JOB_EVICTED: JobStatus.IDLE,
+    **dict.fromkeys(_ENDS_OF_A_RUN, JobStatus.IDLE),
     EventType.JOB_TERMINATED: JobStatus.COMPLETED,
     EventType.JOB_ABORTED: JobStatus.REMOVED,
     EventType.JOB_SUSPENDED: JobStatus.SUSPENDED,
@@ -52,6 +55,11 @@ class LoggedJobs:
         """Every job that the log has by now, in the order of their ids."""
         while events := self._log.read():
             self._apply(events)
+        return self.add(())
+
+    def add(self, events: Iterable[JobEvent]) -> list[ClassAd]:
+        """As `read`, for events that were read elsewhere."""
+        self._apply(events)
         return [self._jobs[job] for job in sorted(self._jobs)]
 
     def _apply(self, events: Iterable[JobEvent]) -> None:
@@ -63,13 +71,19 @@ class LoggedJobs:
                 self._jobs[event.job] = self._new_job(event.job, now)
             if (job := self._jobs.get(event.job)) is None:
                 continue
-            if event.type in _STATUS_AFTER:
+            # The end of a run may be logged after the hold or the removal that caused it.
+            is_late = event.type in _ENDS_OF_A_RUN and job["JobStatus"] not in ACTIVE
+            if event.type in _STATUS_AFTER and not is_late:
                 _change_status(job, _STATUS_AFTER[event.type], told, now)
             job.update({name: told[source] for source, name in _COPIED.items() if source in told})
 
     def _new_job(self, job: JobId, now: int) -> ClassAd:
         ids = {"ClusterId": job.cluster, "ProcId": job.proc, "JobStatus": int(JobStatus.IDLE), "QDate": now}
         return ClassAd({**ids, "NumJobStarts": 0, "RemoteWallClockTime": 0.0}, parent=self._shared)
+
+
+def not_a_log(path: str, flag: str) -> UsageError:
+    return UsageError(f"{path} has no job's events. -{flag} takes the file that a submit file's `log` names.")
 
 
 def _change_status(job: ClassAd, status: JobStatus, told: dict[str, Any], now: int) -> None:

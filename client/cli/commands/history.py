@@ -6,7 +6,7 @@ from contextlib import suppress
 from ....classad import ClassAd, Expr, endings
 from ....classad.endings import Ending, ending_of, has_exited
 from ....classad.parallel import NODES
-from ....classad.vocabulary import JobId
+from ....classad.vocabulary import JobId, JobStatus
 from ....protocol.commands.queue import QueryHistory, Selection
 from ....protocol.identity import Role
 from ..._display.job_columns import OWNER, STATUS, job_id, run_time, shown_command
@@ -33,7 +33,10 @@ from ..output.listing import (
 from ..output.node_tables import NODE_ATTRIBUTES, NODES_FLAG, failed_node_notes, node_table, nodes_of
 from ..output.queue_tables import CLAIM_ATTRIBUTES, claim_notes
 
-_STOPS = ("since", "completedsince")
+# A removed job has no CompletionDate.
+_END = (
+    f"((CompletionDate ?: 0) > 0 || JobStatus != {JobStatus.REMOVED} ? CompletionDate : EnteredCurrentStatus)"
+)
 
 
 def _completion(ad: ClassAd) -> str:
@@ -103,10 +106,11 @@ class NodeTable(HistoryTable):
 
 def _history(options: Options) -> int:
     form = chosen_form(options, "nodes", "extract", of_jobs=True) or _table(options)
-    narrowing = constraint(options, form.constraint, endings.HAS_FAILED if "failed" in options else None)
+    has_failed = endings.HAS_FAILED if "failed" in options else None
+    narrowing = constraint(options, form.constraint, has_failed, _has_ended_since(options))
     selection = select(selectors(options.words) or None, narrowing)
     place = options.one_of("name", "local", "file", "userlog")
-    if _is_forwards(options) or place in ("file", "userlog") or {*_STOPS, "scanlimit"} & options.uses.keys():
+    if _is_forwards(options) or place in ("file", "userlog") or {"since", "scanlimit"} & options.uses.keys():
         _print_scanned(options, selection, form)
     else:
         print_jobs(_node(options), QueryHistory(selection, limit=_count(options, "limit")), form)
@@ -119,7 +123,7 @@ def _table(options: Options) -> Form:
 
         for other in ("nodes", "aaf", "wide"):
             options.one_of("extract", other)
-        return Extract(path, is_latest_first=not _is_forwards(options))
+        return Extract(path, options.value("file"), is_latest_first=not _is_forwards(options))
     if options.one_of("nodes", "aaf") == "nodes":
         return NodeTable(chosen_width(options))
     added, needed = added_columns(options)
@@ -142,46 +146,57 @@ def _node(options: Options) -> LocalNode:
 
 
 def _count(options: Options, flag: str) -> int | None:
-    return None if options.value(flag) == "-1" else options.count(flag)
+    """As for condor_history, 0 and -1 are no limit."""
+    return None if options.value(flag) == "-1" else options.count(flag) or None
+
+
+def _has_ended_since(options: Options) -> str | None:
+    """It is no place to stop at: a job that `leave_in_queue` kept comes after some that ended later."""
+    if (source := options.value("completedsince")) is None:
+        return None
+    moment = expression(source, "completedsince").evaluate()
+    if isinstance(moment, bool) or not isinstance(moment, int | float) or not abs(moment) < 2**63:
+        raise UsageError(
+            f"-completedsince takes seconds since 1970, such as 'time() - 3600', not {source!r}."
+        )
+    return f"{_END} > {moment}"
 
 
 def _stop(options: Options) -> Expr | None:
-    """What is true of the first job that -since or -completedsince leaves out."""
-    if not (flag := options.one_of(*_STOPS)):
+    """What is true of the latest job that -since leaves out."""
+    if (source := options.value("since")) is None:
         return None
-    source = options.values(flag)[0]
-    if flag == "completedsince":
-        moment = expression(source, flag).evaluate()
-        if type(moment) not in (int, float):
-            raise UsageError(f"-{flag} takes seconds since 1970, such as 'time() - 3600', not {source!r}.")
-        # A removed job has no CompletionDate, and must not end the listing.
-        return Expr.parse(f"((CompletionDate ?: 0) > 0 ? CompletionDate : EnteredCurrentStatus) <= {moment}")
     with suppress(ValueError):
         match parse_selector(source):
             case JobId(cluster, proc):
                 return Expr.parse(f"ClusterId == {cluster} && ProcId == {proc}")
             case int(cluster):
                 return Expr.parse(f"ClusterId == {cluster}")
-    return expression(source, flag)
+    if not any(each.isalpha() or each in "=<>" for each in source):  # 2027-11-12 would be a subtraction.
+        raise UsageError(
+            f"-since takes a job, a cluster or a condition on jobs, not {source!r}. "
+            "For a time, use -completedsince."
+        )
+    return expression(source, "since")
 
 
 def _print_scanned(options: Options, selection: Selection, form: Form) -> None:
     """For what the schedd cannot do: read a file, go forwards, or stop at a job that is not selected."""
     from ..._jobs.scan import Scan, scan_history
-    from ..args.ad_files import read_ads, read_logged_jobs
+    from ..args.ad_files import read_jobs, read_logged_jobs
 
     scan = Scan(selection, _count(options, "limit"), _stop(options), _count(options, "scanlimit"))
 
     def show(ads: list[ClassAd]) -> bool:
         return form.show(form.add(ads))
 
-    step = 1 if _is_forwards(options) else -1
+    is_forwards = _is_forwards(options)
     if (path := options.value("userlog")) is not None:
-        show(scan.take(read_logged_jobs(path)[::step]))
+        show(scan.take_all(read_logged_jobs(path)[::-1], is_forwards=is_forwards))
     elif (path := options.value("file")) is not None:
-        show(scan.take(read_ads(path, "file")[::step]))
+        show(scan.take_all(read_jobs(path, "file")[::-1], is_forwards=is_forwards))
     else:
-        history = scan_history(_node(options), scan, form.projection, show, is_forwards=step == 1)
+        history = scan_history(_node(options), scan, form.projection, show, is_forwards=is_forwards)
         if schedd := run_blocking(history):
             print_schedd_warnings(schedd)
     form.show(form.end())
@@ -197,14 +212,14 @@ HISTORY = Subcommand(
         Flag("failed", "Only jobs that ended with a bad exit code or a signal, or that a policy removed."),
         NAME,
         CONSTRAINT,
-        Flag("limit N", "At most N jobs.", also=["match"]),
+        Flag("limit N", "At most N jobs. 0 is no limit.", also=["match"]),
         NODES_FLAG,
         *FORM_FLAGS,
     ],
     rare_flags=[
         *TABLE_FLAGS,
         *RARE_FORM_FLAGS,
-        Flag("since JOB|EXPR", "Stop before that job or cluster, or the first job for which EXPR is true."),
+        Flag("since JOB|EXPR", "Only what came after that job or cluster, or the last for which EXPR holds."),
         Flag("completedsince TIME", "Only jobs that ended after TIME, in seconds since 1970."),
         Flag("scanlimit N", "Look at only N jobs, whether or not they are selected."),
         Flag("forwards", "The earliest first."),

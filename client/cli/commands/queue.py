@@ -8,6 +8,7 @@ from ....classad import ClassAd
 from ....classad.vocabulary import JobStatus
 from ....protocol.commands.queue import QueryJobs, ScheddInfo, Selection, Tally
 from ....protocol.identity import Service
+from ..._display.job_columns import job_id
 from ..._display.table import Table, as_text
 from ..._display.terminal import columns, on_terminal, one_line, say, write_styled
 from ..._jobs.operations import query
@@ -60,6 +61,7 @@ class _Tables:
         self._request, self._form = request, form
         state, time_flag = options.one_of(*_STATES), options.one_of(*tables.TIME_COLUMNS)
         layout = options.one_of(*_LAYOUTS)
+        options.one_of("hold-codes", *_LAYOUTS)
         if layout in ("batch", "totals", "nodes"):
             options.one_of(layout, "nobatch")
             options.one_of(layout, "aaf")
@@ -132,13 +134,16 @@ class _Tables:
 def _queue(options: Options) -> int:
     if {"better-analyze", "reverse-analyze", "machine"} & options.uses.keys():
         return _analyze(options)
-    form = chosen_form(options, *_LAYOUTS, "hold-codes", *tables.TIME_COLUMNS, of_jobs=True)
+    form = chosen_form(
+        options, *_LAYOUTS, "hold-codes", *tables.TIME_COLUMNS, of_jobs="autocluster" not in options
+    )
     if "stream-results" in options and not form:
         raise UsageError("-stream-results needs -af, -format, -long or -json. A table needs all its rows.")
+    limit = options.count("limit")
+    if "autocluster" in options:
+        form, limit = _autoclusters(options, form, limit), None
     request = QueryJobs(
-        _selection(options, form.constraint if form else None),
-        form.projection if form else None,
-        options.count("limit"),
+        _selection(options, form.constraint if form else None), form.projection if form else None, limit
     )
     output = form if form and not (form.has_title or form.has_totals) else _Tables(options, request, form)
 
@@ -155,6 +160,15 @@ def _queue(options: Options) -> int:
     else:
         _list_queue(options, request, output)
     return 0
+
+
+def _autoclusters(options: Options, form: Form | None, limit: int | None) -> Form:
+    from ..output.autoclusters import Autoclusters
+
+    of_jobs = (*_LAYOUTS, *tables.TIME_COLUMNS, "nobatch", "hold-codes", "aaf", "print-format", "userlog")
+    for other in (*of_jobs, "global", "schedd-constraint", "stream-results"):
+        options.one_of("autocluster", other)
+    return Autoclusters(form, limit, chosen_width(options))
 
 
 def _selection(options: Options, condition: str | None = None) -> Selection:
@@ -199,13 +213,13 @@ def _list_every_queue(options: Options, request: QueryJobs, output: Form | _Tabl
 
 def _list_file(options: Options, request: QueryJobs, output: Form | _Tables) -> None:
     from ..._jobs.scan import Scan
-    from ..args.ad_files import read_ads, read_logged_jobs
+    from ..args.ad_files import read_jobs, read_logged_jobs
 
     if (path := options.value("userlog")) is not None:
         title, every = f"Userlog: {path}", read_logged_jobs(path)
     else:
         syntax, path = options.uses["jobads"][0]
-        title, every = f"File: {path}", read_ads(path, "jobads", syntax)
+        title, every = f"File: {path}", sorted(read_jobs(path, "jobads", syntax), key=job_id)
     jobs = Scan(request.selection, request.limit).take(every)
     if isinstance(output, Form):
         output.show(output.add(jobs) + output.end())
@@ -227,7 +241,7 @@ def _analyze(options: Options) -> int:
         "aaf",
         "hold-codes",
     )
-    for other in (*others, "wide", "stream-results"):
+    for other in (*others, "autocluster", "wide", "stream-results"):
         options.one_of(flag, other)
     ways = {
         _way_to_analyze(word) for use in options.uses.get("better-analyze", ()) for word in use[0].split(",")
@@ -307,6 +321,7 @@ Q = Subcommand(
         Flag("io", "A line for each job, with the bytes that were transferred."),
         Flag("hold-codes", "The first held job of each hold code and subcode."),
         Flag("factory", "A line for each cluster that has max_idle or max_materialize."),
+        Flag("autocluster", "A line, or an ad, for each group of jobs that ask the same of a machine."),
         Flag("reverse-analyze", "Why machines are idle, as `pycondor why MACHINE` says it."),
         Flag("machine NAME", "With -reverse-analyze, only that machine.", repeats=True),
         Flag("userlog FILE", "The jobs of that event log, in place of a queue's. It needs no pool."),
@@ -316,7 +331,6 @@ Q = Subcommand(
         POOL,
     ],
     refused={
-        "autocluster": "`pycondor why` groups the waiting jobs that are alike.",
         "expert": "Errors have only one form.",
         "goodput": "`pycondor report` and `pycondor usage` show time that was lost.",
         "grid": "There is no grid universe.",

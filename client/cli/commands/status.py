@@ -19,8 +19,10 @@ from ..args.selectors import CONSTRAINT, constraint, expression
 from ..output import status_tables as tables
 from ..output.listing import (
     FORM_FLAGS,
+    FORM_NAMES,
     RARE_FORM_FLAGS,
     TABLE_FLAGS,
+    Form,
     added_columns,
     chosen_form,
     chosen_target,
@@ -78,6 +80,8 @@ def _view(options: Options) -> str:
     options.one_of("compact", "server", "state", "broken")
     options.one_of("compact", "claimed")  # A claimed slot is rarely a machine's main one.
     options.one_of("ads", "absent", "submitters")
+    for other in ("compact", "total", "limit"):
+        options.one_of("merge", other)
     return options.one_of(*list(_VIEWS)[1:]) or "startd"
 
 
@@ -104,7 +108,7 @@ def _status(options: Options) -> int:
         write(format_long(ClassAd(described | ({"Projection": " ".join(wanted)} if wanted else {}))))
         return 0
 
-    has_failed, given = False, _read_ads(options, kind)
+    has_failed, given = False, _read_ads(options, "ads", kind)
     is_plain = not {"limit", "ads", "target"} & options.uses.keys()
     if "total" in options and layout in _TALLIED and is_plain:
         # The collector counts them, as a large pool has too many to fetch.
@@ -119,8 +123,11 @@ def _status(options: Options) -> int:
         ads = _arranged(options, _matching(options, given, chosen))
     else:
         ads = _arranged(options, _fetch(options, kind, chosen, wanted))
+    if "merge" in options:
+        _print_merged(options, ads, kind, layout)
+        return int(has_failed)
     if form:
-        write(form.add(ads) + form.end() + as_text(["", *layout.totals(ads)] if form.has_totals else []))
+        write(_in_form(form, layout, ads))
         return int(has_failed)
     rows = ads
     if "compact" in options:
@@ -139,14 +146,40 @@ def _status(options: Options) -> int:
     elif "total" in options:
         write_styled(as_text(["", *layout.totals(ads)]))
     else:
-        totals = ["", *layout.totals(ads)] if kind in (AdType.MACHINE, AdType.SCHEDULER) else []
-        write_styled(as_text(layout.lines(rows, width, added) + totals))
+        write_styled(as_text(layout.lines(rows, width, added) + _totals(kind, layout, ads)))
     if on_terminal() and "broken" not in options:
         _mention_quarantines(ads, chosen)
     if not options.uses and on_terminal():
         _mention_outages()
         _mention_upgrades()
     return int(has_failed)
+
+
+def _in_form(form: Form, layout: tables.Layout, ads: list[ClassAd]) -> str:
+    return form.add(ads) + form.end() + as_text(["", *layout.totals(ads)] if form.has_totals else [])
+
+
+def _totals(kind: AdType | None, layout: tables.Layout, ads: list[ClassAd]) -> list[str]:
+    return ["", *layout.totals(ads)] if kind in (AdType.MACHINE, AdType.SCHEDULER) else []
+
+
+def _print_merged(options: Options, ads: list[ClassAd], kind: AdType | None, layout: tables.Layout) -> None:
+    from ..output.merged import merged
+
+    def shown(part: list[ClassAd]) -> str:
+        if form := chosen_form(options, of_jobs=False):  # A form makes only one document.
+            return _in_form(form, layout, part)
+        lines = layout.lines(part, chosen_width(options), added_columns(options)[0])
+        return as_text(lines + _totals(kind, layout, part))
+
+    # A submitter's ad is made from a schedd's answer, and is of another type.
+    filed = _read_ads(options, "merge", "Submitter" if "submitters" in options else kind) or []
+    keys = _sort_keys(options) or [Expr.parse(name) for name in (["Name"] if kind else ["MyType", "Name"])]
+    key = sort_key(keys, chosen_target(options))
+    is_json = "json" in options or options.letters("long").lower() == "json"
+    path, filed = options.values("merge")[0], _arranged(options, filed)
+    whole = merged(ads, filed, lambda ad: tuple(key(ad)), shown, path=path, is_json=is_json)
+    (write if set(FORM_NAMES) & options.uses.keys() else write_styled)(whole)
 
 
 def _sort_keys(options: Options) -> list[Expr]:
@@ -164,12 +197,15 @@ def _fetch(
     return Pool().ads(kind, constraint=chosen, attributes=attributes, limit=limit, absent=absent)
 
 
-def _read_ads(options: Options, kind: AdType | None) -> list[ClassAd] | None:
-    if (path := options.value("ads")) is None:
+def _read_ads(options: Options, flag: str, kind: str | None) -> list[ClassAd] | None:
+    if (path := options.value(flag)) is None:
         return None
     from ..args.ad_files import read_ads
 
-    return [ad for ad in read_ads(path, "ads") if kind is None or text(ad, "MyType", kind) == kind]
+    ads = read_ads(path, flag)
+    if kind and ads and all(text(ad, "MyType") == "Job" for ad in ads):
+        raise UsageError(f"{path} has only jobs' ads. To list those, use `pycondor q -jobads`.")
+    return [ad for ad in ads if kind is None or text(ad, "MyType", kind) == kind]
 
 
 def _matching(options: Options, ads: list[ClassAd], chosen: Expr | None) -> list[ClassAd]:
@@ -242,6 +278,7 @@ STATUS = Subcommand(
         Flag("direct NAME", "The same as NAME. Daemons tell the collector of each change.", repeats=True),
         Flag("sort EXPR", "In rising order of EXPR, before any -limit. May be repeated.", repeats=True),
         Flag("ads FILE", "The ads in FILE (- for stdin), as -long or -json wrote them. It needs no pool."),
+        Flag("merge FILE", "Compare with the ads in FILE, by their names or by the keys of -sort."),
         Flag("target FILE", "The ad, such as a job's, that TARGET means in the expressions."),
         Flag("diagnose", "Print the query, and do not send it.", shortest="dia"),
         *TABLE_FLAGS,
@@ -257,7 +294,6 @@ STATUS = Subcommand(
         "healthy": "Machines have no health expressions. Use -broken, or -out.",
         **{name: f"There are no {name} ads." for name in ("license", "storage")},
         "lvm": "Disk limits do not use LVM. -server shows each slot's disk.",
-        "merge": "Save two listings made with -af, and compare them with diff.",
         **dict.fromkeys(
             ("snapshot", "statistics"),
             "-long shows all that a daemon publishes, and `pycondor web` serves metrics.",

@@ -227,7 +227,7 @@ def _read_log(pool: Pool, logged: _LoggedJobs, ids: list[JobId | int], options: 
             _note(f"A job is held: {next(iter(logged.held.values()))}")
         if "check" in options and logged.held:
             _raise_if_held_for_good(pool, logged, ids)
-        if not logged.unfinished and _log_is_complete(pool, path, ids):
+        if not logged.unfinished and log_is_complete(pool, path, ids):
             logged.catch_up()
             if not logged.unfinished:
                 if not has_looked_in_spool and _waited_for_spooled(pool, logged, ids, options, deadline):
@@ -302,7 +302,7 @@ def _waited_for_spooled(
     return True
 
 
-def _log_is_complete(pool: Pool, path: str, ids: list[JobId | int]) -> bool:
+def log_is_complete(pool: Pool, path: str, ids: list[JobId | int]) -> bool:
     """Events reach the log a moment after a submit returns, so a pool that is running has the last word."""
     real_path, ending = os.path.realpath(path), quote(os.path.basename(path))
     try:

@@ -1,6 +1,7 @@
-"""`watch -files`: counting the jobs of event logs, with no pool."""
+"""`watch -files`: counting the jobs of event logs. It needs no pool."""
 
 import os
+import time
 from collections import Counter
 
 from ....classad import ClassAd
@@ -8,9 +9,12 @@ from ....classad.endings import Ending, ending_of
 from ....classad.vocabulary import JobStatus
 from ..._display.job_columns import ACTIVE
 from ..._display.table import whole
+from ..._jobs.event_log import POLL_INTERVAL_S
+from ..._pool import Pool
 from ..args.flags import Options, UsageError
-from ..args.logged_jobs import LoggedJobs
+from ..args.logged_jobs import LoggedJobs, not_a_log
 from ..output.queue_tables import count_statuses, reason_notes
+from .wait import log_is_complete
 from .watch import Batch
 
 
@@ -23,13 +27,29 @@ class LoggedBatches:
 
     def refresh(self) -> list[Batch]:
         groups: dict[str, dict[tuple[int, int], ClassAd]] = {}
-        for path, log in self._logs.items():
-            for job in log.read():
+        for path, jobs in self._read().items():
+            for job in jobs:
                 cluster = whole(job, "ClusterId")
                 name = path if self._is_by_log else f"ID: {cluster}"
                 groups.setdefault(name, {})[cluster, whole(job, "ProcId")] = job  # Two logs may both have it.
         self.notes = reason_notes((job for jobs in groups.values() for job in jobs.values()), JobStatus.HELD)
         return [_counted(name, list(jobs.values())) for name, jobs in groups.items()]
+
+    def _read(self) -> dict[str, list[ClassAd]]:
+        """If every logged job has ended, a running pool is asked whether more are to come."""
+        is_complete = False
+        while True:
+            logged = {path: log.read() for path, log in self._logs.items()}
+            if not all(ending_of(job) for jobs in logged.values() for job in jobs):
+                return logged
+            if is_complete:
+                break
+            if not (is_complete := all(log_is_complete(Pool(), path, []) for path in logged)):
+                time.sleep(POLL_INTERVAL_S)
+        for path, jobs in logged.items():
+            if not jobs and os.path.getsize(path):
+                raise not_a_log(path, "files")
+        return logged
 
 
 def _counted(name: str, jobs: list[ClassAd]) -> Batch:

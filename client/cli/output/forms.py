@@ -234,10 +234,10 @@ class Format:
             self._before, self._after = expanded[: match.start()], expanded[match.end() :]
         self._before, self._after = self._before.replace("%%", "%"), self._after.replace("%%", "%")
 
-    def apply(self, ad: ClassAd) -> str:
+    def apply(self, ad: ClassAd, escaped: Callable[[str], str] = str) -> str:
         """Nothing at all, not even the text around it, for a value that the conversion cannot show."""
         converted = self._convert(ad) if self._kind else ""
-        return "" if converted is None else self._before + converted + self._after
+        return "" if converted is None else self._before + escaped(converted) + self._after
 
     def _convert(self, ad: ClassAd) -> str | None:
         kind = self._kind

@@ -77,7 +77,7 @@ class _Field:
         if self._function:
             value = "" if is_missing else self._function.show(value, ad)
             ad = ClassAd({"Shown": value})
-        return self._format.apply(ad) if self._format else one_line(as_shown(value, "v"))
+        return self._format.apply(ad, one_line) if self._format else one_line(as_shown(value, "v"))
 
     def padded(self, cells: list[str], *, has_heading: bool) -> list[str]:
         """Numbers go to the right, unless the column says otherwise."""

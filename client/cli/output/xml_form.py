@@ -40,4 +40,5 @@ def _element(value: object) -> str:
 
 def _text(text: str, *, quote: bool = False) -> str:
     """One job's control character must not make the whole listing unreadable."""
-    return escape(_NOT_IN_XML.sub("\ufffd", text), quote)
+    escaped = escape(_NOT_IN_XML.sub("\ufffd", text), quote)
+    return escaped.replace("\r", "&#13;")  # A parser would make it a line feed.
