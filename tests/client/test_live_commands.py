@@ -187,7 +187,7 @@ def test_the_rarer_views_of_a_pool(live, cli):
     name = write_submit_file(*SLEEPER, "requirements = false", "input = missing", "queue 2")
     assert cli("submit", name).status == 1
     cluster = cli("submit", "-terse", "-factory", "-disable", name).out.partition(".")[0]
-    assert re.search(rf"{cluster}\. .* 2 +0 +2 +0 +2 Done\n", cli("q", "-factory").out)
+    assert re.search(rf"{cluster}\. .* 2 +0 +2 +0 +2 Done\n", cli("q", "-factory", "-limit", 1).out)
     assert re.search(rf" {cluster}\.1 .*Vanilla", cli("q", "-analyze:summary").out)
     assert cli("q", "-schedd-constraint", "true", "-af", "ProcId").out == "0\n1\n"
     assert cli("q", "-schedd-constraint", "false", "-af", "ProcId") == (0, "", "")

@@ -71,6 +71,9 @@ class _Tables:
             raise UsageError(
                 f"-{time_flag} changes RUN_TIME, which -{self.view} does not show. Leave it out."
             )
+        self._most_rows = None
+        if self.view in ("factory", "hold-codes"):  # A line stands for many jobs, and needs them all.
+            self._most_rows, request.limit = request.limit, None
         self._time, for_time = tables.TIME_COLUMNS[time_flag or "cumulative-time"]
         self._added, for_added = added_columns(options)
         is_cut = self.view in ("nobatch", "dag") and on_terminal() and "wide" not in options
@@ -114,7 +117,8 @@ class _Tables:
         elif filled:
             lines += [*filled.lines(), ""]
         elif table := self.new_table():
-            lines += [*table.lines(_ARRANGED[self.view](jobs) if self.view in _ARRANGED else jobs), ""]
+            rows = list(_ARRANGED[self.view](jobs)) if self.view in _ARRANGED else jobs
+            lines += [*table.lines(rows[: self._most_rows]), ""]
 
         statuses = tables.count_statuses(jobs)
         lines.append(tables.totals_line("query", statuses))
