@@ -1,5 +1,6 @@
 """`FILE.condor.sub`, the submit file of a DAG's own job."""
 
+import hashlib
 import os
 import time
 from collections.abc import Iterable
@@ -9,7 +10,7 @@ from pathlib import Path
 from ...config import Config
 from ...config.dag import Dag
 from ...config.dag.parser import MAX_NESTING
-from ...config.errors import SourceError
+from ...config.errors import SourceError, SubmitError
 from ...config.job_text import job_arguments
 from ...config.submit import SubmitDescription
 from ...protocol.host import own_account, replace
@@ -18,6 +19,7 @@ from .launching import manager_text
 from .options import LIMITS, DagOptions
 
 ENDING = ".condor.sub"
+_DIGEST_LINE = "# Digest of the lines above: "
 
 
 def submit_text(commands: str, dag_file: str, added: Iterable[str] = ()) -> str:
@@ -26,11 +28,38 @@ def submit_text(commands: str, dag_file: str, added: Iterable[str] = ()) -> str:
     return heading + commands + "".join(f"{line}\n" for line in [*added, "queue"])
 
 
-def write_submit_file(dag_path: str, text: str) -> None:
-    """Replaces it whole, also if it is a colleague's."""
-    draft = Path(f"{dag_path}{ENDING}.new")
-    draft.write_text(text, encoding="utf-8", errors="surrogateescape")
-    replace(draft, f"{dag_path}{ENDING}")
+def write_submit_file(dag_path: str, text: str, *, may_replace: bool) -> None:
+    """Replaces it whole, also if it is a colleague's.
+
+    One that was written or edited by hand raises SubmitError, or with `may_replace` is kept as `.old`.
+    """
+    path = dag_path + ENDING
+    if os.path.isdir(path):
+        raise SubmitError(path, "the DAG's submit file belongs here, but this is a folder. Rename it.")
+    is_by_hand = os.path.lexists(path) and not _is_as_written(path)
+    if is_by_hand and not may_replace:
+        raise SubmitError(
+            path,
+            "this file has been edited, or `pycondor submit-dag` did not write it. "
+            "Run it with `pycondor submit`, or add -update_submit to replace it.",
+        )
+    draft = Path(f"{path}.new")
+    draft.write_text(_with_digest(text), encoding="utf-8", errors="surrogateescape")
+    if is_by_hand:
+        replace(path, f"{path}.old")
+    replace(draft, path)
+
+
+def _with_digest(text: str) -> str:
+    return f"{text}{_DIGEST_LINE}{hashlib.sha256(text.encode(errors='surrogateescape')).hexdigest()[:16]}\n"
+
+
+def _is_as_written(path: str) -> bool:
+    with suppress(OSError):
+        if os.path.isfile(path):
+            text = Path(path).read_text(encoding="utf-8", errors="surrogateescape")
+            return text == _with_digest(text.rpartition(_DIGEST_LINE)[0])
+    return False
 
 
 def earlier_limits(dag_path: str, config: Config) -> dict[str, int]:
@@ -46,15 +75,23 @@ def earlier_limits(dag_path: str, config: Config) -> dict[str, int]:
     return {}
 
 
-def write_for_subdags(dag: Dag, cwd: str, config: Config, depth: int = 1) -> None:
+def write_for_subdags(dag: Dag, cwd: str, config: Config, *, may_replace: bool) -> None:
     """Writes the submit file of each sub-DAG that exists yet, and of theirs. Raises SubmitError."""
-    for node in dag.nodes.values():
-        if node.inline is not None or not (node.is_subdag or node.source.endswith(ENDING)):
-            continue
-        folder = os.path.normpath(os.path.join(cwd, node.folder))
-        options = DagOptions(node.source.removesuffix(ENDING), depth=depth)
-        if depth <= MAX_NESTING and os.path.exists(path := os.path.join(folder, options.file)):
-            inner = options.read(folder)
-            write_for_subdags(inner, folder, config, depth + 1)
+    seen: set[str] = set()
+
+    def write_below(outer: Dag, outer_folder: str, depth: int) -> None:
+        for node in outer.nodes.values():
+            if node.inline is not None or not (node.is_subdag or node.source.endswith(ENDING)):
+                continue
+            folder = os.path.normpath(os.path.join(outer_folder, node.folder))
+            options = DagOptions(node.source.removesuffix(ENDING), depth=depth)
+            path = os.path.join(folder, options.file)
+            place = os.path.realpath(path + ENDING)  # Each link to a DAG has a file of its own.
+            if depth > MAX_NESTING or not os.path.exists(path) or place in seen:
+                continue
+            seen.add(place)
+            write_below(inner := options.read(folder), folder, depth + 1)
             commands = manager_text(options, inner, folder, config.home, {}, [])
-            write_submit_file(path, submit_text(commands, options.file))
+            write_submit_file(path, submit_text(commands, options.file), may_replace=may_replace)
+
+    write_below(dag, cwd, 1)

@@ -31,7 +31,22 @@ def test_several_files_are_one_dag_and_sub_dags_get_their_submit_files(cli):
     Path("lines").write_text("+Colour = 3\n")
     flags = ["-no_submit", "-usedagdir", "-do_recurse", "-insert_sub_file", "lines", "-notification", "never"]
     assert "2 node(s)" in cli("submit-dag", *flags, "t.dag", "b/u.dag").out
-    assert Path("t.dag.condor.sub").read_text().endswith("notification = never\n+Colour = 3\nqueue\n")
+    assert "notification = never\n+Colour = 3\nqueue\n" in Path("t.dag.condor.sub").read_text()
+
+
+@pytest.mark.parametrize(("name", "flag"), [("t.dag", "-update_submit"), ("u.dag", "-force")])
+def test_an_edited_submit_file_is_replaced_only_when_asked_and_then_kept(cli, name, flag):
+    write("SUBDAG EXTERNAL inner u.dag"), write(nodes="A", name="u.dag")
+    words, file = ["submit-dag", "-no_submit", "-do_recurse", "t.dag"], Path(f"{name}.condor.sub")
+    assert cli(*words).status == cli(*words).status == 0
+    file.write_text(edited := "priority = 5\n" + file.read_text())
+    assert "add -update_submit" in cli(*words).err and file.read_text() == edited
+    assert cli(*words, flag).status == 0 and Path(f"{file}.old").read_text() == edited != file.read_text()
+
+
+def test_a_dag_that_runs_itself_twice_is_refused_with_do_recurse(cli):
+    write("SUBDAG EXTERNAL a t.dag", "SUBDAG EXTERNAL b t.dag")
+    assert "runs itself" in cli("submit-dag", "-no_submit", "-do_recurse", "t.dag").err
 
 
 @pytest.mark.parametrize(

@@ -123,13 +123,14 @@ def _submit_dag(options: Options) -> int:
         chosen.settings = submit_file.earlier_limits(path, config) | chosen.settings
     if "no_submit" not in options:
         _check_not_queued(pool, path)
+    may_replace = "force" in options or "update_submit" in options
     if "do_recurse" in options:
-        submit_file.write_for_subdags(chosen.read(cwd), cwd, config)
+        submit_file.write_for_subdags(chosen.read(cwd), cwd, config, may_replace=may_replace)
     dag = checked_dag(chosen, cwd, config)
     text = submit_file.submit_text(manager_text(chosen, dag, cwd, pool.home, variables, copied), path, added)
     description = Description.from_text(text, name=path + submit_file.ENDING, cwd=cwd)
     checked = pool.dry_run(description)  # So that a faulty line leaves the earlier file as it was.
-    submit_file.write_submit_file(path, text)
+    submit_file.write_submit_file(path, text, may_replace=may_replace)
     warn(dag.warnings)
     if "verbose" in options:
         say(text)
@@ -192,7 +193,7 @@ SUBMIT_DAG = Subcommand(
         Flag("dont_suppress_notification", "Leave that to their submit files, as is usual."),
         Flag("load_save FILE", "Start from that save point."),
         Flag("dorecovery", "Go on where an interrupted run stopped, as is usual.", also=["dorecov"]),
-        Flag("update_submit", "Keep the limits, such as -maxjobs, that FILE.condor.sub has."),
+        Flag("update_submit", "Replace FILE.condor.sub even if edited, and keep limits such as -maxjobs."),
         Flag("do_recurse", "Also write the .condor.sub of each sub-DAG."),
         Flag("no_recurse", "Do not, as is usual."),
         Flag("outfile_dir DIR", "Write the .dagman.out there."),
