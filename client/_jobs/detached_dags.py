@@ -11,32 +11,43 @@ import socket
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import IO, Self
 
 from ...classad import ClassAd, Expr, dags
 from ...classad.endings import RERUN_OF
-from ...classad.printing import format_long
-from ...classad.vocabulary import AFTER, AFTER_ANY, JobStatus
+from ...classad.printing import format_long, quote
+from ...classad.vocabulary import AFTER, AFTER_ANY, JobId, JobStatus
 from ...config.errors import SubmitError
 from ...config.job_text import job_arguments, job_environment
 from ...config.submit import Submission
 from ...protocol.commands.queue import ClusterReserved, JobAction, QueryJobs
 from ...protocol.commands.spool import SPOOL_NAME
 from ...protocol.formats import event_log
+from ...protocol.formats.dag_lock import lock_path
 from ...protocol.formats.dag_progress import read_progress
+from ...protocol.formats.event_log import EventType
 from ...protocol.formats.event_log_writer import append_fetched_events
 from ...protocol.host import DETACHED, python_command
 from .._dag.options import DagOptions
+from .._display.job_columns import job_id
 from .._errors import PoolError
 from .._results import Submitted
 from .._rpc.connect import LocalNode
+from .event_log import EventLog
 from .operations import act, list_jobs
+from .selection import OwnJobs
 
 _MODULE = "pycondor.client.dagman.detached"
 READY = b"ready\n"  # What the manager prints once it has the DAG's lock.
 _STAYING_HERE = ("Arguments", "Environment", "UserLog", "Out", "Err")
+_RESUMED_ATTRIBUTES = ["ClusterId", "ProcId", "GlobalJobId", "JobStatus", SPOOL_NAME]
+_IS_WAITING = (
+    f"{dags.HOST} isnt undefined && (JobStatus == {JobStatus.IDLE} || JobStatus == {JobStatus.HELD})"
+)
 
 
 @dataclass
@@ -100,10 +111,12 @@ async def resume(node: LocalNode, job: ClassAd, expand: Callable[[int], Submissi
     """Starts a manager for the DAG's earlier job, if that is still queued. `job` is the one it would get."""
     if not (found := await _interrupted_run(node, job)):
         return None
-    (cluster, spools), offload = found, node.transport.offload
+    cluster, offload = job_id(found).cluster, node.transport.offload
     submission = await offload(lambda: expand(cluster))
-    orders = Orders(detach(submission, cluster), node.schedd_name, spools, is_resumed=True)
+    orders = Orders(detach(submission, cluster), node.schedd_name, SPOOL_NAME in found, is_resumed=True)
     await offload(lambda: start_manager(node, orders))
+    if found.get("JobStatus") == JobStatus.HELD:
+        submission.warnings.append(f"this DAG is still job {cluster}.0, which is held. Release that.")
     return Submitted(cluster=cluster, count=1, spooled=False, warnings=tuple(submission.warnings))
 
 
@@ -116,27 +129,30 @@ async def start_or_remove(node: LocalNode, orders: Orders) -> None:
         raise
 
 
-async def _interrupted_run(node: LocalNode, job: ClassAd) -> tuple[int, bool] | None:
-    """Gives its cluster, and whether it spools. Raises SubmitError if `job` is to begin at another point."""
-    options = DagOptions.from_text(job_arguments(job)[-1])
+async def _interrupted_run(node: LocalNode, job: ClassAd) -> ClassAd | None:
+    """Gives its job. Raises SubmitError if `job` is to begin at another point."""
+    options, path = DagOptions.from_text(job_arguments(job)[-1]), job[dags.DAG_FILE]
     try:
-        earlier = await node.transport.offload(lambda: read_progress(job[dags.DAG_FILE]))
+        earlier = await node.transport.offload(lambda: read_progress(path))
     except SubmitError:
         return None  # Only -force gets this far with a damaged file.
-    if not earlier:
-        return None
-    names = ["GlobalJobId", "JobStatus", dags.HOST, SPOOL_NAME]
-    for ad in await list_jobs(node, QueryJobs, earlier.job_id, None, names, 1):
-        is_waiting = ad.get("JobStatus") in (JobStatus.IDLE, JobStatus.HELD)
-        if ad.get("GlobalJobId") == earlier.job and dags.HOST in ad and is_waiting:
+    if earlier:
+        ads = await list_jobs(node, QueryJobs, earlier.job_id, _IS_WAITING, _RESUMED_ATTRIBUTES, 1)
+        if ads and ads[0].get("GlobalJobId") == earlier.job:
             if options.force or options.rescue is not None or options.save_file:
                 raise SubmitError(
                     options.file,
                     f"this DAG is still job {earlier.job_id}. Remove that job to begin at another point, "
                     "or leave out the flag that asks for one, to go on.",
                 )
-            return earlier.job_id.cluster, SPOOL_NAME in ad
-    return None
+            return ads[0]
+    # A manager that was lost before it began, as when its job was held from the start, has left only its
+    # lock file. Without that file, the job may be one whose manager another command is starting.
+    if not await node.transport.offload(lambda: os.path.exists(lock_path(path))):
+        return None
+    is_ours = f"{dags.HOST} =?= {quote(socket.gethostname())} && {dags.DAG_FILE} =?= {quote(path)}"
+    ads = await list_jobs(node, QueryJobs, OwnJobs(), f"{_IS_WAITING} && {is_ours}", _RESUMED_ATTRIBUTES, 1)
+    return ads[0] if ads else None
 
 
 def start_manager(node: LocalNode, orders: Orders) -> None:
@@ -169,5 +185,29 @@ def start_manager(node: LocalNode, orders: Orders) -> None:
 
 def log_event(job: ClassAd, event: event_log.JobEvent) -> None:
     """Adds to the event log of a detached DAG's job, which the submit node does not have. Raises OSError."""
-    if isinstance(path := job.get("UserLog"), str) and path:
-        append_fetched_events(os.path.join(job["Iwd"], path), None, [str(event).encode()])
+    if path := _log_path(job):
+        append_fetched_events(path, None, [str(event).encode()])
+
+
+def log_submit(job: ClassAd) -> None:
+    """Writes a job's first event, and the last of the DAG's earlier jobs that lack one. Raises OSError.
+
+    The caller has the DAG's lock, so those have no manager, and `wait` would wait for them for ever.
+    """
+    # Other DAGs may share the log.
+    note, unended, now = f"DAG: {job[dags.DAG_FILE]!a}", dict[JobId, None](), time.time()
+    if path := _log_path(job):
+        for event in chain.from_iterable(iter(EventLog(path).read, [])):
+            if event.type == EventType.SUBMIT and note in event.details:
+                unended[event.job] = None
+            elif event.type in (EventType.JOB_TERMINATED, EventType.JOB_ABORTED):
+                unended.pop(event.job, None)
+    for earlier in unended:
+        log_event(job, event_log.aborted(earlier, now, "It left the queue while the DAG had no manager."))
+    submitted = event_log.submitted(JobId(job["ClusterId"], 0), now, socket.gethostname())
+    log_event(job, replace(submitted, details=(note,)))
+
+
+def _log_path(job: ClassAd) -> str:
+    path = job.get("UserLog")
+    return os.path.join(job["Iwd"], path) if isinstance(path, str) and path else ""

@@ -8,7 +8,6 @@ import asyncio
 import logging
 import os
 import signal
-import socket
 import sys
 import time
 from collections.abc import Awaitable, Callable
@@ -16,7 +15,7 @@ from contextlib import ExitStack, closing
 from typing import TypeVar
 
 from ...classad import ClassAd, dags
-from ...classad.vocabulary import JobId, JobStatus
+from ...classad.vocabulary import JobStatus
 from ...protocol.commands.dags import EndDag
 from ...protocol.commands.queue import QueryHistory
 from ...protocol.errors import PeerError
@@ -24,7 +23,7 @@ from ...protocol.formats import event_log
 from ...protocol.formats.dag_lock import DagLock
 from ...protocol.identity import Service
 from .._errors import PoolError
-from .._jobs.detached_dags import READY, Orders, log_event
+from .._jobs.detached_dags import READY, Orders, log_event, log_submit
 from .._rpc.async_transport import AsyncChannel, AsyncTransport
 from .._rpc.connect import LocalNode
 from .._rpc.transport import DaemonSilent
@@ -57,12 +56,14 @@ class _DetachedManager(Manager):
     def end_job(self, code: int) -> None:
         """Has the DAG's job leave the queue, and writes its last event."""
         if self._was_removed:
-            event = event_log.aborted(self._id, time.time(), "The DAG was removed.")
-        else:
-            self._persist(lambda: self._schedd.call(EndDag(self._id.cluster, code), None))
-            ending = ClassAd({"ExitBySignal": False, "ExitCode": code})
-            event = event_log.terminated(self._id, time.time(), ending, (0, 0))
-        log_event(self._job, event)
+            self.log_abort("The DAG was removed.")
+            return
+        self._persist(lambda: self._schedd.call(EndDag(self._id.cluster, code), None))
+        ending = ClassAd({"ExitBySignal": False, "ExitCode": code})
+        log_event(self._job, event_log.terminated(self._id, time.time(), ending, (0, 0)))
+
+    def log_abort(self, reason: str) -> None:
+        log_event(self._job, event_log.aborted(self._id, time.time(), reason))
 
     def _persist(self, work: Callable[[], Awaitable[T]]) -> T:
         """Does the work on a new connection, in a new event loop, until no outage cuts it short."""
@@ -119,7 +120,7 @@ def main() -> int:
             log = open_log(orders.job, orders.options)
             lock = held.enter_context(DagLock(orders.job[dags.DAG_FILE]))
             if not orders.is_resumed:
-                _log_submit(orders.job)
+                log_submit(orders.job)
         except OSError as error:
             print("another is running this DAG" if isinstance(error, BlockingIOError) else error)
             return 1
@@ -132,15 +133,12 @@ def main() -> int:
         except _JobIsGone:
             log.error("The DAG's job is no longer in the queue. Submit the DAG again to go on")
             lock.has_ended = True
+            manager.log_abort("The DAG's job is no longer in the queue.")
             return 1
         lock.has_ended = True
         log_exit(log, code)
     manager.end_job(code)  # Last, as whoever waits for it may submit the DAG again at once.
     return code
-
-
-def _log_submit(job: ClassAd) -> None:
-    log_event(job, event_log.submitted(JobId(job["ClusterId"], 0), time.time(), socket.gethostname()))
 
 
 def _report_ready() -> None:

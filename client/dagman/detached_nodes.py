@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from ...classad import ClassAd, Expr, dags
 from ...classad.vocabulary import JobId, JobStatus
 from ...config.errors import SubmitError
 from ...config.submit import Submission
+from ...protocol.commands.dags import NodeJob
 from ...protocol.commands.queue import QueryJobs, Selection
 from ...protocol.commands.spool import FETCHED, SPOOL_NAME
 from ...protocol.identity import Service
@@ -51,7 +52,7 @@ class DetachedNodes:
         except PoolError as error:
             self._log.error("%s: %s", orders.job[dags.DAG_FILE], error)
 
-    async def fetch(self, jobs: Iterable[JobId]) -> tuple[set[JobId], set[JobId]]:
+    async def fetch(self, jobs: Mapping[JobId, NodeJob]) -> tuple[set[JobId], set[JobId]]:
         """Brings finished jobs' outputs here. Gives the jobs that are yet to be fetched, and those lost."""
         # One that leave_in_queue keeps is heard of again, and a later step may have changed its outputs.
         fetched = await transfer_data(self.node, list(jobs), f"{FETCHED} is undefined")
@@ -60,7 +61,8 @@ class DetachedNodes:
         if not fetched.refused:
             return set(), set()
         for job, why in fetched.refused.items():
-            if self._complaints.get(job) != why:
+            # A removed job, such as every service, is expected to return nothing.
+            if self._complaints.get(job) != why and jobs[job].status != JobStatus.REMOVED:
                 self._log.warning("Job %s %s", job, why)
         self._complaints = fetched.refused
         ads = await list_jobs(

@@ -24,7 +24,7 @@ from ...protocol.commands.queue import (
     Selection,
     SubmitJobs,
 )
-from ...protocol.commands.spool import FETCHED, SPOOL_NAME
+from ...protocol.commands.spool import FETCHED, SPOOL_NAME, SUBMIT_IWD
 from ...protocol.errors import Cause, Refused
 from ...protocol.formats.file_notes import FILES_RENAMED
 from ...protocol.rpc.connection import Connection, Outgoing
@@ -46,7 +46,7 @@ _NEWS_ATTRIBUTES = [
     *("ClusterId", "ProcId", "TotalSubmitProcs", "JobStatus", dags.NODE_NAME, dags.NODE_RETRY),
     *("CompletionDate", "ExitBySignal", "ExitCode", "ExitSignal", SPOOL_NAME, FETCHED),
 ]
-_FILE_ATTRIBUTES = ["ClusterId", "ProcId", "Iwd", "Err", dags.DAG_FILE]
+_FILE_ATTRIBUTES = ["ClusterId", "ProcId", "Iwd", SUBMIT_IWD, "Err", dags.DAG_FILE]
 
 
 @dataclass

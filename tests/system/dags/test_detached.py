@@ -118,6 +118,8 @@ def test_what_finished_while_the_laptop_was_off_outlasts_the_dags_removal(site, 
     user.pool.remove(dag)
     user.resume("B.fails")
     assert "Node B: job" in say(user, "run", "t.dag", status=1)
+    assert user.events("t.dag.dagman.log") == [0, 9, 0, 5]  # Or `wait` never ends.
+    assert f"See {user.folder}/B.err" in user.read("t.dag.rescue001")
     assert (user.read("B.txt"), runs(user)) == ("in A B\n", ["A", "B"])
     assert list(user.folder.glob("B.err.*"))
     failed = max(ad["ClusterId"] for ad in user.pool.history(constraint="DAG_File isnt undefined"))
@@ -129,7 +131,12 @@ def test_what_finished_while_the_laptop_was_off_outlasts_the_dags_removal(site, 
 def test_roots_nodes_keep_a_spare_account_and_removal_runs_the_final_node(site, prepare):
     final = "FINAL last {\nshell = id -u\noutput = uid\n}"
     user = prepare(site.manager, step("A", "in"), step("B", "A"), "PARENT A CHILD B", final, gates="A")
-    dag = submit(user)
+    dag = submit(user, "-append", "hold = true")
+    (manager,) = managers(user)
+    manager.kill()
+    until(lambda: not is_running(str(user.folder / "t.dag")))
+    user.pool.release(dag)
+    assert submit(user) == dag
     user.paused("B")
     assert f"t.dag+{dag}" in say(user, "q")
     user.pool.remove(dag)
