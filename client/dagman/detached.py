@@ -11,7 +11,7 @@ import signal
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import TypeVar
 
 from ...classad import ClassAd, dags
@@ -22,6 +22,7 @@ from ...protocol.errors import PeerError
 from ...protocol.formats import event_log
 from ...protocol.formats.dag_lock import DagLock
 from ...protocol.identity import Service
+from .._display.table import text, whole
 from .._errors import PoolError
 from .._jobs.detached_dags import READY, Orders, log_event, log_submit
 from .._rpc.async_transport import AsyncChannel, AsyncTransport
@@ -46,6 +47,7 @@ class _DetachedManager(Manager):
         super().__init__(orders.job, orders.options, log, has_begun=orders.is_resumed)
         self._node = LocalNode(None, AsyncTransport(), orders.schedd)
         self._detached = DetachedNodes(self._node, orders.spools, log)
+        self._is_logged_as_held = False
 
     def run_to_end(self) -> int:
         """Gives the DAG's exit code. Raises _JobIsGone."""
@@ -89,9 +91,20 @@ class _DetachedManager(Manager):
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
 
     async def _run_when_released(self) -> int | None:
-        while await self._status() == JobStatus.HELD:
+        while (status := await self._status()) == JobStatus.HELD:
+            if not self._is_logged_as_held and (ad := await self._find(self._id)):
+                codes = whole(ad, "HoldReasonCode"), whole(ad, "HoldReasonSubCode")
+                self._log_hold(event_log.held(self._id, time.time(), text(ad, "HoldReason"), *codes))
             await asyncio.sleep(_RELEASE_POLL_S)
+        if self._is_logged_as_held and status != JobStatus.REMOVED:
+            self._log_hold(event_log.released(self._id, time.time(), "The DAG was released."))
         return await self._run_locked(recovers=self._has_begun)
+
+    def _log_hold(self, event: event_log.JobEvent) -> None:
+        """Tells whoever waits on the log of a hold or a release."""
+        self._is_logged_as_held = event.type == event_log.EventType.JOB_HELD
+        with suppress(OSError):  # It may be held because its folder is away.
+            log_event(self._job, event)
 
     async def _status(self) -> object:
         """That of the DAG's job. Raises _JobIsGone."""

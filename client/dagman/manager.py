@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from .detached_nodes import DetachedNodes
 
 _REPORT_GAP_S = 0.5
+_FOUND_ATTRIBUTES = ["JobStatus", "GlobalJobId", "HoldReason", "HoldReasonCode", "HoldReasonSubCode"]
 _LOG_LEVELS = (logging.ERROR, logging.WARNING, logging.INFO, logging.INFO)  # By -debug. Above them is DEBUG.
 
 
@@ -238,7 +239,7 @@ class Manager(ABC):
             await call.reply()
 
     async def _find(self, job: JobId, query: type[QueryJobs | QueryHistory] = QueryJobs) -> ClassAd | None:
-        with self._schedd.open(query(Selection([job]), ["JobStatus", "GlobalJobId"])) as call:
+        with self._schedd.open(query(Selection([job]), _FOUND_ATTRIBUTES)) as call:
             return next(iter([ad async for item in call for ad in from_listing(item)]), None)
 
 

@@ -60,10 +60,11 @@ def test_a_dag_that_runs_itself_twice_is_refused_with_do_recurse(cli):
         ("-outfile_dir missing", "Make that folder"),
         ("-load_save missing", "missing"),
         ("-append queue", "no queue line"),
+        ("-append a=1\nqueue", "no queue line"),
         ("-notification sometimes", "sometimes"),
     ],
 )
 def test_a_faulty_flag_leaves_nothing_written(cli, flags, words):
     write(nodes="A")
-    status, _, err = cli("submit-dag", "-no_submit", *flags.split(), "t.dag")
+    status, _, err = cli("submit-dag", "-no_submit", *flags.split(" "), "t.dag")
     assert status == 1 and words in err and not Path("t.dag.condor.sub").exists()

@@ -87,7 +87,7 @@ def _added_lines(options: Options) -> list[str]:
     if name := options.value("insert_sub_file"):
         lines += filter(None, decode_lines(read_file(name, "the file to insert", "-insert_sub_file"), name))
     lines += options.values("append")
-    if any(line.lower().split()[:1] == ["queue"] for line in lines):
+    if any(line.lower().split()[:1] == ["queue"] for line in "\n".join(lines).splitlines()):
         raise UsageError("a DAG has one job of its own, so no queue line can be added. Remove that line.")
     return lines
 

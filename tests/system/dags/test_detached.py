@@ -87,7 +87,7 @@ def test_a_laptops_dag_outlasts_an_outage_a_hold_and_a_restart(site, prepare):
     user.paused("A")
     assert "running already" in say(user, "submit-dag", "t.dag", status=1)
     user.pool.hold(dag)
-    until(lambda: "Stopping for now" in user.read("t.dag.dagman.out"))
+    until(lambda: user.events("t.dag.dagman.log") == [0, 12])  # So that `wait` says that it is held.
     user.pool.release(dag)
     site.manager.daemons()["schedd"].kill()
     user.resume("A")
