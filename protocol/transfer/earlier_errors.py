@@ -29,7 +29,8 @@ def keep_error_file(path: str, job: ClassAd) -> str | None:
         return None
 
     def create(name: str, flags: int) -> int:
-        return os.open(name, flags, stat.S_IMODE(status.st_mode) | stat.S_IWUSR)
+        # The job chose the mode, and the copy may be root's, so it must not be set-user-id.
+        return os.open(name, flags, status.st_mode & 0o666 | stat.S_IWUSR)
 
     part = f"{kept}.{os.urandom(4).hex()}.part"  # Two reruns may be copying it at once.
     with open(path, "rb", opener=open_promptly) as source:

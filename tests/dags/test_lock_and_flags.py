@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from pycondor.classad import ClassAd
 from pycondor.protocol.formats.dag_lock import DagLock, is_running, remove_unused_lock
+from pycondor.protocol.transfer.earlier_errors import keep_error_file
 from tests.dags.steps import write, write_step_files
 
 
@@ -68,3 +70,9 @@ def test_a_faulty_flag_leaves_nothing_written(cli, flags, words):
     write(nodes="A")
     status, _, err = cli("submit-dag", "-no_submit", *flags.split(" "), "t.dag")
     assert status == 1 and words in err and not Path("t.dag.condor.sub").exists()
+
+
+def test_the_copy_of_an_error_file_is_no_program():
+    """Root's manager copies files whose modes a job under a spare account has chosen."""
+    Path("err").write_text("text"), Path("err").chmod(0o6700)
+    assert Path(keep_error_file("err", ClassAd())).stat().st_mode & 0o7111 == 0
