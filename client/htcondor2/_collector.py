@@ -1,12 +1,12 @@
 """Querying the collector of this node's pool."""
 
-import socket
 from collections.abc import Iterable
 
 from ...classad import vocabulary
 from ...classad.printing import quote
-from ...config.home import read_roles
+from .._jobs.pool_names import own_manager, pool_address
 from .._pool import Pool
+from .._rpc.transport import run_blocking
 from ._arguments import attributes_of, constraint_of
 from ._enums import AdType, DaemonType
 from ._errors import HTCondorException, Partial, as_htcondor_errors, unsupported
@@ -34,8 +34,9 @@ class Collector(Partial):
         if security is not None:
             raise unsupported("Collector(security=...)")
         self._pool = Pool()
-        if pool is not None and pool != "" and not self._is_named(pool):
-            raise unsupported(f"asking another pool's collector ({pool!r}; set PYCONDOR_HOME to choose one)")
+        for each in pool if isinstance(pool, list | tuple) else [pool]:
+            if each is not None and each != "":
+                self._require_own(each)
 
     def query(
         self,
@@ -85,21 +86,18 @@ class Collector(Partial):
         """Where every daemon of the type is."""
         return self.query(_ad_type(daemon_type), projection=_LOCATION)
 
-    def _is_named(self, pool: object) -> bool:
-        if isinstance(pool, list | tuple):
-            return all(map(self._is_named, pool))
-        with as_htcondor_errors():
-            config = self._pool._node.config()
-        names = {config.text("CONDOR_HOST"), config.text("COLLECTOR_HOST")}
-        if read_roles(config.home_name) is None:  # A personal pool's collector may not be advertised yet.
-            names.add(config.text("FULL_HOSTNAME"))
-        for ad in self.locateAll(DaemonType.Collector):
-            names |= {ad.get("Name"), ad.get("Machine"), ad.get("MyAddress")}
-            if ad.get("Machine") == config.text("FULL_HOSTNAME"):
-                names |= {"localhost", "127.0.0.1", socket.gethostname()}
+    def _require_own(self, pool: str | ClassAd) -> None:
         name = pool.get("MyAddress") if isinstance(pool, ClassAd) else pool
-        port = f":{config.text('COLLECTOR_PORT')}"
-        return isinstance(name, str) and (name in names or name.removesuffix(port) in names)
+        given = pool_address(name) if isinstance(name, str) else None
+        with as_htcondor_errors():
+            manager, config = run_blocking(own_manager(self._pool._node)), self._pool._node.config()
+        # Scripts build the name from `param`, though a personal pool listens on a port of its own choice.
+        told = pool_address(config.text("COLLECTOR_HOST") or "")
+        hosts = [*manager.hosts, *([told.host] if told else [])]
+        hosts += [(config.text("FULL_HOSTNAME") or "").lower()] if manager.is_here else []
+        ports = [*manager.ports, int(config.text("COLLECTOR_PORT") or 0)]
+        if given is None or not manager._replace(hosts=hosts, ports=ports).is_at(given):
+            raise unsupported(f"asking another pool's collector ({pool!r}; set PYCONDOR_HOME to choose one)")
 
 
 def _ad_type(daemon_type: DaemonType) -> AdType:
