@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .._submit import Submit
 from ._dag import DAG
-from ._edges import End, JoinFactory, JoinNode
+from ._edges import BaseEdge, End, JoinFactory, JoinNode, Links
 from ._names import NodeNameFormatter, SimpleFormatter
 from ._nodes import BaseNode, FinalNode, NodeLayer, PathName, SubDAG, WalkOrder
 from .exceptions import DAGsException
@@ -38,6 +38,7 @@ class _Writer:
     def __init__(self, dag: DAG, folder: Path, formatter: NodeNameFormatter) -> None:
         self._dag, self._folder, self._formatter = dag, folder, formatter
         self._joins = JoinFactory()
+        self._stand_ins: dict[BaseNode, JoinNode] = {}
         self.files: dict[str, str] = {}
 
     def lines(self) -> Iterator[str]:
@@ -47,7 +48,7 @@ class _Writer:
             for index in range(len(node)):
                 yield from self._node(node, index)
             for child, edge in node._children.items():
-                for above, below in edge.get_edges(node, child, self._joins):
+                for above, below in self._links(node, child, edge):
                     parents, children = self._names(node, above), self._names(child, below)
                     if parents and children:
                         yield f"PARENT {parents} CHILD {children}"
@@ -56,6 +57,18 @@ class _Writer:
             yield f"JOB {self._formatter.generate(JOIN_LAYER, join.id)} {JOIN_LAYER}.sub NOOP"
         if self._dag._final_node is not None:
             yield from self._node(self._dag._final_node, 0)
+
+    def _links(self, parent: BaseNode, child: BaseNode, edge: BaseEdge) -> Links:
+        if len(parent) and len(child):
+            return edge.get_edges(parent, child, self._joins)
+        list(edge.get_edges(parent, child, JoinFactory()))  # It may refuse their sizes.
+        return [(self._whole(parent), self._whole(child))]
+
+    def _whole(self, node: BaseNode) -> End:
+        """A join node stands in for an empty layer, so that its children still wait for its parents."""
+        if not len(node) and node not in self._stand_ins:
+            self._stand_ins[node] = self._joins.get_join_node()
+        return self._stand_ins.get(node, range(len(node)))
 
     def _settings(self) -> Iterator[str]:
         dag = self._dag
@@ -76,6 +89,8 @@ class _Writer:
 
     def _node(self, node: BaseNode, index: int) -> Iterator[str]:
         name = node.name if isinstance(node, FinalNode) else self._formatter.generate(node.name, index)
+        if name.split() != [name]:
+            raise DAGsException(f"a DAG file cannot hold the node name {name!r}. Rename it, without spaces.")
         if isinstance(node, NodeLayer | FinalNode):
             command, source = "JOB" if isinstance(node, NodeLayer) else "FINAL", self._submit_file(node)
         elif isinstance(node, SubDAG):
@@ -97,6 +112,9 @@ class _Writer:
             return os.path.abspath(node.submit_description)
         name = f"{node.name}.sub"
         if name not in self.files:
+            for key, value in node.submit_description.items():
+                if "\n" in value.strip():
+                    raise ValueError(f"{name} cannot hold the line break in the value of {key}. Remove it.")
             self.files[name] = node.submit_description._file_text()
         return name if node.dir is None else str(self._folder / name)  # It is looked for in the node's DIR.
 
