@@ -10,11 +10,8 @@ from ..htcondor2 import (
     CredCheck,
     CredTypes,
     DaemonTypes,
-    FileTransferEventType,
     HTCondorException,
     JobAction,
-    JobEvent,
-    JobEventType,
     JobStatus,
     QueryOpts,
     SubmitResult,
@@ -34,7 +31,7 @@ from ._errors import (
     HTCondorTypeError,
     HTCondorValueError,
 )
-from ._others import Collector, Credd, JobEventLog
+from ._others import Collector, Credd, FileTransferEventType, JobEvent, JobEventLog, JobEventType
 from ._schedd import BlockingMode, QueryIterator, Schedd
 from ._submit import Submit
 from ._transaction import Transaction

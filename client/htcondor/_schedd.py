@@ -1,9 +1,9 @@
 """The older `Schedd`, with its transactions and its queries that give iterators."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import IntEnum
-from typing import Self
+from typing import Any, Self
 
 from ...protocol.commands.spool import SUBMIT_IWD
 from .. import htcondor2
@@ -62,7 +62,6 @@ class Schedd(htcondor2.Schedd):
             super().__init__(location_ad)
         self._transactions: dict[int, Transaction] = {}  # The latest of each thread.
 
-    query = with_older_errors(htcondor2.Schedd.query)
     act = with_older_errors(htcondor2.Schedd.act)
     edit = with_older_errors(htcondor2.Schedd.edit)
     retrieve = with_older_errors(htcondor2.Schedd.retrieve)
@@ -94,7 +93,7 @@ class Schedd(htcondor2.Schedd):
                 )
             if itemdata is not None:
                 raise TypeError("itemdata goes with a Submit, and not with a ClassAd")
-            recording, jobs = Description.from_ads([ClassAd(description)._ad] * count)._recording()
+            recording, jobs = Description.from_ads([ClassAd(description)._ad] * (count or 1))._recording()
             result = self._submit(recording, spool)
         if ad_results is not None:
             ad_results.extend(map(ClassAd._around, jobs))
@@ -108,6 +107,21 @@ class Schedd(htcondor2.Schedd):
                     f"ClusterId == {cluster} && {SUBMIT_IWD} =!= undefined", ["ProcId"], limit=1
                 ):
                     raise HTCondorException(f"cluster {cluster} was not submitted with spool=True")
+
+    def query(
+        self,
+        constraint: str | ExprTree | None = "true",
+        projection: Iterable[str] = (),
+        callback: Callable[[AnyAd], Any] | None = None,
+        limit: int = -1,
+        opts: int = 0,
+        *,
+        attr_list: Iterable[str] | None = None,
+    ) -> list[Any]:
+        """As `htcondor2`'s. `attr_list` is the former name of `projection`."""
+        with as_older_errors():
+            ads = super().query(constraint, projection if attr_list is None else attr_list, None, limit, opts)
+        return [each for each in (map(callback, ads) if callback else ads) if each is not None]
 
     def xquery(
         self,

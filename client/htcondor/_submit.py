@@ -4,10 +4,15 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any
 from weakref import WeakKeyDictionary
 
+from ... import classad as core
+from ...config.errors import SourceError
 from ...config.statements import MacroAssignment, Queue, Statement
 from ...config.submit import Submission, SubmitDescription
+from ...config.submit.items import read_items
 from ...protocol.host import own_account
 from .. import htcondor2
 from .._description import Description
@@ -29,6 +34,7 @@ class _Series:
     environ: dict[str, str] = field(default_factory=lambda: dict(os.environ))
     statements: list[Statement] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
+    size: int = 0
 
     def continues(self, submit: "Submit", txn: Transaction) -> bool:
         is_last = bool(txn._clusters) and txn._clusters[-1] is self.cluster
@@ -37,15 +43,47 @@ class _Series:
         )
 
     def add(self, count: int) -> None:
-        place, names = self.submit._queue.place, set(self.submit)
-        self.statements += [MacroAssignment(place, name, "") for name in self.names - names]
-        self.statements += [*self.submit._assignments(), Queue(place, str(count))]
-        self.names = names
+        """The ads are made on demand, as making all anew at each call would take quadratic time."""
+        self.statements += self._next(count)
+        self.names, self.size = set(self.submit), self.size + count
+        if self.size > count:
+            self.cluster.submission = cache(lambda: self._expand(self.statements))
 
-    def submission(self) -> Submission:
+    def check(self, count: int) -> None:
+        """Raises for a fault in the jobs that are about to be added."""
+        try:
+            Description._parsed(self.submit._description(count))._expand(self.cluster.inputs)
+        except SourceError:  # It may only be that their $(Process) started from 0.
+            self._expand([*self.statements, *self._next(count)])
+
+    def _next(self, count: int) -> list[Statement]:
+        place = self.submit._queue.place
+        deleted = [MacroAssignment(place, name, "") for name in self.names - set(self.submit)]
+        return [*deleted, *self.submit._assignments(), Queue(place, str(count))]
+
+    def _expand(self, statements: list[Statement]) -> Submission:
         config, cluster, owner, *_ = self.cluster.inputs
-        whole = SubmitDescription(self.submit._queue.place, self.cwd, self.statements)
+        whole = SubmitDescription(self.submit._queue.place, self.cwd, statements)
         return whole.expand(config, cluster=cluster, owner=owner, environ=self.environ, now=time.time())
+
+
+class _QueuedAd(ClassAd):
+    """A job's ad, which is taken from its cluster when it is first read."""
+
+    def __init__(self, cluster: Cluster, proc: int) -> None:
+        self._cluster, self._proc = cluster, proc
+
+    @cached_property
+    def _ad(self) -> core.ClassAd:  # type: ignore[override]
+        with as_older_errors():
+            return self._cluster.submission().jobs[self._proc].copy()
+
+    @classmethod
+    def _around(cls, ad: core.ClassAd) -> Any:
+        return ClassAd._around(ad)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ClassAd._around, (self._ad,)
 
 
 _LAST_SERIES: WeakKeyDictionary[Transaction, _Series] = WeakKeyDictionary()
@@ -75,21 +113,21 @@ class Submit(htcondor2.Submit):
     def queue(self, txn: Transaction, count: int = 0, ad_results: list[ClassAd] | None = None) -> int:
         """Adds jobs, and gives their cluster's number. `ad_results` gets their ads."""
         with as_older_errors():
-            description = Description._parsed(self._description(count))
             series = _LAST_SERIES.get(_checked(txn))
             has_items = super().itemdata() is not None
             if series and not has_items and series.continues(self, txn):
-                cluster, added = series.cluster, len(description._expand(series.cluster.inputs).jobs)
+                cluster, first = series.cluster, series.size
+                added = count or read_items(self._queue, self._macros(), []).repeats
+                series.check(added)
                 series.add(added)
-                cluster.submission = series.submission
             else:
-                cluster = txn._add(description)
+                cluster, first = txn._add(Description._parsed(self._description(count))), 0
                 added = len(cluster.submission().jobs)
                 if not has_items:
                     _LAST_SERIES[txn] = _Series(self, cluster)
                     _LAST_SERIES[txn].add(added)
-            if ad_results is not None and added:
-                ad_results.extend(ClassAd._around(job.copy()) for job in cluster.submission().jobs[-added:])
+        if ad_results is not None:
+            ad_results.extend(_QueuedAd(cluster, proc) for proc in range(first, first + added))
         return cluster.reserved.cluster
 
     def queue_with_itemdata(

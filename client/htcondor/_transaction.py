@@ -36,6 +36,7 @@ class Transaction:
         self._clusters: list[Cluster] = []
         self._channels: list[Channel] = []
         self._depth = 0
+        self._is_aborted = False
 
     def __enter__(self) -> Self:
         self._depth += 1
@@ -43,10 +44,17 @@ class Transaction:
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         self._depth -= 1
+        self._is_aborted |= kind is not None
         if self._depth:
             return
-        clusters, self._clusters = self._clusters, []
+        clusters, is_aborted = self._clusters, self._is_aborted
+        self._clusters, self._is_aborted = [], False
         try:
+            if kind is None and is_aborted:
+                raise HTCondorValueError(
+                    "nothing was queued, as a block that continued this transaction raised an exception. "
+                    "Leave out continue_txn to let that block fail alone."
+                )
             if kind is None:
                 with as_older_errors():
                     self._commit(clusters)

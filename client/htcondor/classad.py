@@ -8,7 +8,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar
 from ... import classad as core
 from ..htcondor2 import classad as newer
 from ..htcondor2._errors import missing
-from ..htcondor2.classad import ClassAdException, Parser, Value, quote, version
+from ..htcondor2.classad import ClassAdException, Parser, quote, version
 
 __all__ = [
     "Attribute",
@@ -65,6 +65,24 @@ class ClassAdTypeError(ClassAdException, TypeError, ValueError):
     """Never raised here."""
 
 
+class Value(newer._Valueless):
+    """The two values that Python has no type for. As a condition, Undefined is false and Error raises."""
+
+    Error = 1
+    Undefined = 2
+
+    def __bool__(self) -> bool:
+        if self is Value.Error:
+            raise ClassAdEvaluationError("the value is an error, which is neither true nor false")
+        return False
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __format__(self, spec: str) -> str:
+        return format(self.name, spec)
+
+
 def _operator(symbol: str, is_reflected: bool = False) -> Callable[[ExprTree, Any], Any]:
     def combine(self: ExprTree, other: Any) -> ExprTree:
         operands = [_operand(self), _operand(other)]
@@ -84,7 +102,9 @@ class ExprTree(newer.ExprTree):
     def eval(self, scope: newer.ClassAd | None = None, target: newer.ClassAd | None = None) -> Any:
         """Its value in `scope`, or else in the ad that it came from."""
         own = ClassAd() if self._scope is None else self._scope
-        return super().eval(own if scope is None else scope, target)
+        # The scope's class decides the value's, and the caller's ad may be of the newer one.
+        my = ClassAd._around(newer._checked(own if scope is None else scope, "scope")._ad)
+        return super().eval(my, target)
 
     def sameAs(self, other: newer.ExprTree) -> bool:
         """Whether the two have the same text."""
@@ -95,12 +115,13 @@ class ExprTree(newer.ExprTree):
     __add__, __sub__, __mul__, __truediv__, __mod__ = map(_operator, "+-*/%")
     __radd__, __rsub__, __rmul__, __rtruediv__, __rmod__ = (_operator(each, True) for each in "+-*/%")
     __and__, __or__, __xor__, __lshift__, __rshift__ = map(_operator, ("&", "|", "^", "<<", ">>"))
+    __rand__, __ror__, __rxor__ = (_operator(each, True) for each in "&|^")
 
     def __bool__(self) -> bool:
         value = self.eval()
         if value is Value.Error:
             raise ClassAdEvaluationError(f"{self} gives an error, which is neither true nor false")
-        return value is not Value.Undefined and bool(value)
+        return bool(value)
 
     def __int__(self) -> int:
         return self._number(int)
@@ -120,6 +141,7 @@ class ClassAd(newer.ClassAd):
     """Maps names, in any case, to Python values for literals and to ExprTrees for the rest."""
 
     _syntax_error = ClassAdParseError
+    _values = Value
 
     def _expression(self, expr: core.Expr) -> ExprTree:
         expression = ExprTree._around(expr)
@@ -129,12 +151,12 @@ class ClassAd(newer.ClassAd):
 
 def Attribute(name: str) -> ExprTree:
     """A reference to an attribute."""
-    return ExprTree(name)
+    return ExprTree("'" + quote(name)[1:-1].replace("'", r"\'") + "'")
 
 
 def Literal(obj: Any) -> ExprTree:
-    """A Python value, as an expression."""
-    return ExprTree(newer._literal(obj))
+    """A Python value, or an expression's value, as an expression."""
+    return ExprTree(newer._literal(obj.eval() if isinstance(obj, newer.ExprTree) else obj))
 
 
 def Function(name: str, *args: Any) -> ExprTree:
@@ -144,7 +166,7 @@ def Function(name: str, *args: Any) -> ExprTree:
 
 def unquote(input: str) -> str:
     """The string that a literal stands for."""
-    return newer._unquoted(ExprTree(input))
+    return newer._unquoted(ExprTree(input), ClassAdParseError)
 
 
 def parseAds(input: str | IO[str], parser: Parser = Parser.Auto) -> Iterator[ClassAd]:

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from ...classad import ClassAd
 from ...protocol.formats import event_log
@@ -18,12 +18,14 @@ from ._event_attributes import attributes_of
 class JobEvent(Mapping[str, Any]):
     """One event. Its keys, which ignore case, depend on its type."""
 
+    _types: Any = JobEventType
+
     def __init__(self, event: event_log.JobEvent) -> None:
         self._event, self._attributes = event, ClassAd(attributes_of(event))
 
     @property
     def type(self) -> JobEventType:
-        return JobEventType(self._event.type)
+        return cast(JobEventType, self._types(self._event.type))
 
     @property
     def cluster(self) -> int:
@@ -58,6 +60,8 @@ class JobEvent(Mapping[str, Any]):
 class JobEventLog:
     """An iterator over a log's events. It keeps its place when it runs out, and when it is pickled."""
 
+    _event_class = JobEvent
+
     def __init__(self, filename: str | os.PathLike[str]) -> None:
         if not os.fspath(filename):
             raise ValueError("the event log's name is empty")
@@ -86,7 +90,7 @@ class JobEventLog:
             if not self._unread:
                 self._unread.extend(reader.read())
             if self._unread:
-                return JobEvent(self._unread.popleft())
+                return self._event_class(self._unread.popleft())
             if self._deadline is not None and time.time() >= self._deadline:
                 break
             time.sleep(POLL_INTERVAL_S)

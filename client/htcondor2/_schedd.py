@@ -23,7 +23,7 @@ from ._arguments import JobSpec, attributes_of, check_flags, constraint_of, expr
 from ._enums import JobAction, QueryOpt
 from ._errors import HTCondorException, Partial, as_htcondor_errors, unsupported
 from ._submit import FROM_QUEUE_STATEMENT, ItemData, Submit
-from .classad import ClassAd, ExprTree
+from .classad import ClassAd, ExprTree, _literal, _Valueless
 
 _ID = ["ClusterId", "ProcId"]
 
@@ -201,9 +201,11 @@ class Schedd(Partial):
     def edit(self, job_spec: JobSpec, attr: str, value: str | ExprTree | float, flags: int = 0) -> int:
         """Sets an attribute to an expression, so a string needs its quotes. Returns how many jobs changed."""
         check_flags(flags, "Schedd.edit")
+        prints_otherwise = value is None or isinstance(value, _Valueless | list | tuple | dict)
+        edited = expression(_literal(value) if prints_otherwise else value)
         jobs, constraint = selection_of(job_spec)
         with as_htcondor_errors():
-            result = self._pool.edit(jobs, {attr: expression(value)}, constraint=constraint)
+            result = self._pool.edit(jobs, {attr: edited}, constraint=constraint)
         if result.refused and not result.changed:
             job, why = next(iter(result.refused.items()))
             raise HTCondorException(f"job {job} cannot be edited: {why}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager, suppress
 from enum import IntEnum
 from typing import IO, TYPE_CHECKING, Any, Self, TypeVar
@@ -35,7 +35,11 @@ class ClassAdException(Exception):
     """Text that is not an ad or an expression."""
 
 
-class Value(IntEnum):
+class _Valueless(IntEnum):
+    """The base of both bindings' `Value`."""
+
+
+class Value(_Valueless):
     """The two values that Python has no type for."""
 
     Error = 1
@@ -91,6 +95,7 @@ class ClassAd(Partial, MutableMapping[str, Any]):
     """Maps names, in any case, to Python values for literals and to ExprTrees for the rest."""
 
     _syntax_error: type[ClassAdException] = ClassAdException
+    _values: type[_Valueless] = Value
 
     def __init__(self, input: str | Mapping[str, Any] | None = None) -> None:
         with _reading(self._syntax_error):
@@ -164,7 +169,7 @@ class ClassAd(Partial, MutableMapping[str, Any]):
 
     def _shown(self, stored: Any) -> Any:
         if stored is core.UNDEFINED or stored is core.ERROR:
-            return Value.Undefined if stored is core.UNDEFINED else Value.Error
+            return self._values["Undefined" if stored is core.UNDEFINED else "Error"]
         if isinstance(stored, core.Expr):
             if isinstance(stored._tree, tree.List):
                 return [self._shown(tree_to_stored(item)) for item in stored._tree.children]
@@ -181,7 +186,7 @@ def quote(input: str) -> str:
 
 def unquote(input: str) -> str:
     """The string that a literal stands for."""
-    return _unquoted(ExprTree(input))
+    return _unquoted(ExprTree(input), ValueError)
 
 
 def parseAds(input: str | IO[str], parser: ParserType = ParserType.Auto) -> Iterator[ClassAd]:
@@ -204,10 +209,10 @@ def version() -> str:
     return ".".join(map(str, HTCONDOR_VERSION))
 
 
-def _unquoted(literal: ExprTree) -> str:
+def _unquoted(literal: ExprTree, fault: type[ValueError]) -> str:
     text = tree_to_stored(literal._expr._tree)
     if not isinstance(text, str):
-        raise literal._syntax_error(f"{str(literal)[:200]} is not a string in quotes")
+        raise fault(f"{str(literal)[:200]} is not a string in quotes")
     return text
 
 
@@ -227,7 +232,7 @@ def _merged_ads(kind: type[_Ad], input: str | IO[str], parser: ParserType) -> _A
 
 
 def _next_ad(kind: type[_Ad], input: str | IO[str], parser: ParserType) -> _Ad | None:
-    if isinstance(input, str):
+    if isinstance(input, str | bytes):
         return next(iter(_all_ads(kind, input, parser)), None)
     text = ""
     while line := input.readline():
@@ -262,13 +267,15 @@ def _literal(shown: Any) -> str:
 
 
 def _stored(shown: Any) -> Any:
-    if isinstance(shown, Value):
-        return core.UNDEFINED if shown is Value.Undefined else core.ERROR
+    if isinstance(shown, _Valueless):
+        return core.UNDEFINED if shown.name == "Undefined" else core.ERROR
+    if isinstance(shown, str | bytes):
+        return shown if isinstance(shown, str) else shown.decode(errors="surrogateescape")
     if isinstance(shown, ExprTree):
         return shown._expr
     if isinstance(shown, Mapping):
         return {name: _stored(value) for name, value in shown.items()}
-    return [_stored(item) for item in shown] if isinstance(shown, list | tuple) else shown
+    return [_stored(item) for item in shown] if isinstance(shown, Iterable) else shown
 
 
 if not TYPE_CHECKING:

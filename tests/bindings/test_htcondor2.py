@@ -1,4 +1,5 @@
 import io
+import pickle
 from pathlib import Path
 
 import pytest
@@ -175,6 +176,7 @@ def test_the_collector_lists_and_locates_daemons(pool):
     for kind in (DaemonType.Schedd, DaemonType.Master, DaemonType.Negotiator, DaemonType.Collector):
         (listed,) = until(lambda kind=kind: collector.locateAll(kind))
         assert collector.locate(kind) == listed
+    assert htcondor.Collector(collector.locate(DaemonType.Collector)).locateAll(DaemonType.Master)
     assert {"Machine", "Scheduler"} <= {ad["MyType"] for ad in collector.query()}
 
 
@@ -278,8 +280,49 @@ def test_successive_calls_of_queue_make_one_cluster(pool):
         description.queue(txn)
 
 
+def test_a_later_call_of_queue_is_checked_with_its_own_numbers_and_gives_the_queued_ads(pool):
+    schedd, ads = older.Schedd(), []
+    description = older.Submit({**HELD, "+Lot": "$RANDOM_INTEGER(1, 1000000000)"})
+    Path("in1").touch()
+    with schedd.transaction() as txn:
+        description.queue(txn, ad_results=ads)
+        description["input"] = "in$(Process)"
+        description.queue(txn, ad_results=ads)
+        with pytest.raises(older.HTCondorValueError, match="in2"):
+            description.queue(txn, ad_results=ads)
+    assert [ad["Lot"] for ad in pickle.loads(pickle.dumps(ads))] == [
+        ad["Lot"] for ad in schedd.query(attr_list=["Lot"])
+    ]
+    for value in (None, classad.Value.Undefined, older.classad.Value.Undefined):
+        schedd.edit("true", "Lot", value)
+        assert schedd.query()[0]["Lot"] is older.classad.Value.Undefined
+
+
+def test_the_older_bindings_values_act_as_htcondors_do():
+    ad = older.classad.ClassAd({"a b": b"x", "n": range(2), "u": older.classad.ExprTree("absent")})
+    assert not ad.eval("u") and f"{ad.eval('u')}" == "Undefined"
+    assert (older.classad.Attribute("a b").eval(ad), ad["n"]) == ("x", [0, 1])
+    Path("log").write_text("009 (001.000.000) 2026-01-01 00:00:00 Job was aborted.\n...\n")
+    kind = next(older.JobEventLog("log")).type
+    assert (str(kind), f"{kind}") == ("JOB_ABORTED",) * 2 and kind is older.JobEventType.values[9]
+
+
+def test_the_children_of_an_empty_layer_wait_for_its_parents():
+    dag = dags.DAG()
+    dag.layer(name="a").child_layer(name="b", vars=[]).child_layer(name="c")
+    links = [line for line in dags.write_dag(dag, ".").read_text().splitlines() if "CHILD" in line]
+    assert links == ["PARENT a:0 CHILD __JOIN__:0", "PARENT __JOIN__:0 CHILD c:0"]
+    dag.layer(name="d", submit_description=Submit(arguments="1\nhold = true"))
+    with pytest.raises(ValueError, match="line break"):
+        dags.write_dag(dag, ".")
+
+
 def test_a_transaction_that_fails_leaves_no_job(pool):
     schedd = older.Schedd()
+    with pytest.raises(older.HTCondorValueError, match="continue_txn"), schedd.transaction():  # noqa: SIM117
+        with pytest.raises(KeyError), schedd.transaction(continue_txn=True) as txn:
+            older.Submit(HELD).queue(txn)
+            raise KeyError
     with pytest.raises(older.HTCondorValueError, match="absent"), schedd.transaction() as txn:
         older.Submit(HELD).queue(txn)
         older.Submit(executable="absent").queue(txn)

@@ -81,6 +81,7 @@ c.ClassAd({"x": 1}).matches(c.ClassAd("[Requirements = TARGET.x == 1]"))
 c.ClassAd("[Requirements = TARGET.x == 1]").matches(c.ClassAd({"x": 1}))
 c.ClassAd("[x = 1; Requirements = y]").symmetricMatch(c.ClassAd("[y = true; Requirements = x > 0]"))
 c.ClassAd().matches({})
+c.unquote("a")
 c.ExprTree("x + 1").simplify(c.ClassAd({"x": 1}))
 [{k: int(v) for k, v in e.__members__.items()} for e in (h.QueryOpts, h.CredTypes, h.TransactionFlags)]
 [{k: int(v) for k, v in e.__members__.items()} for e in (h.FileTransferEventType, c.ParserType)]
