@@ -15,6 +15,9 @@ from bisect import bisect
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from ....classad import ClassAd, Expr
+from ....classad.matching import uses
+from ....classad.sharing import reads_only
 from ....protocol.commands.attempts import Assignment, Outcome, Turns
 from ....protocol.commands.claims import Follower
 from ....protocol.commands.interactive import is_interactive
@@ -41,6 +44,12 @@ _MOST_AD_BYTES = 2 * 2**20  # Of the followers in one request.
 _MOST_DISK_KIB = 4 * 1024  # For each follower's files, which are on the machine beside the running job's.
 _LEAST_SPOOL_ROOM_BYTES = 256 * 2**20  # With less, the quota decides on each start.
 _DELIVERY_TIMEOUT_S = 5.0
+
+
+@reads_only(("Requirements",))
+def _requirements_can_lapse(job: ClassAd) -> bool:
+    """Whether they depend on the time, and so could be false when the job's turn comes."""
+    return isinstance(requirements := job.get("Requirements"), Expr) and uses(requirements, job).volatile
 
 
 def ad_bytes(job: Job) -> int:
@@ -153,6 +162,8 @@ class Run:
         if not self.in_place and number(ad, "DiskUsage") > _MOST_DISK_KIB:
             return False
         if cluster.spool and self._services.quota.room_bytes(cluster.owner) < _LEAST_SPOOL_ROOM_BYTES:
+            return False
+        if _requirements_can_lapse(ad):
             return False
         return not ("DeferralTime" in ad or is_interactive(ad) or is_worker(ad) or CheckpointPlan.of(ad))
 
