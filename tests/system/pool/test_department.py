@@ -10,7 +10,7 @@ from pycondor.client import AsyncPool, Pool, RefusedError
 from tests.mail_server import Mailbox, make_certificate
 from tests.pool.harness import PATIENCE_S, until
 from tests.pool.site import Site
-from tests.pool.test_scheduling import HUNGRY
+from tests.system.pool.test_scheduling import HUNGRY
 from tests.system.pool.test_spool import said
 
 

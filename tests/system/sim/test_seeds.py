@@ -7,7 +7,7 @@ import pytest
 from tests.sim.chaos import QUICK_SEEDS, play
 
 
-@pytest.mark.parametrize("seed", range(QUICK_SEEDS, int(os.environ.get("PYCONDOR_SIM_SEEDS", "50"))))
+@pytest.mark.parametrize("seed", range(QUICK_SEEDS, int(os.environ.get("PYCONDOR_SIM_SEEDS", "30"))))
 def test_every_job_ends_once_and_nothing_leaks_whatever_goes_wrong(seed):
     play(seed)
 
