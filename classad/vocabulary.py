@@ -100,6 +100,7 @@ PYTHON_REQUIREMENTS = "PythonRequirements"
 PYTHON_BUILT = (PYTHON_ARCHIVES, PYTHON_PACKAGES, PYTHON_REQUIREMENTS)
 PLUGINS = "FileTransferPlugins"  # In a slot's ad: an ad for each.
 HAS_PLUGINS = "HasJobTransferPlugins"  # It runs a job's own, and sends outputs to URLs.
+SHARES_DESTINATION = "SharesOutputDestination"  # So its outputs also go home, where they are kept apart.
 WAIT_REASON = "WaitReason"  # Every idle or held job has one.
 ON_TRIAL = (
     "ProgramsOnTrial"  # In a slot's ad, until it is known whether they work: Apptainer, CRIU or an MPI.

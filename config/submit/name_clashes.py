@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ...classad import ClassAd
 from ...classad.privacy import public_url
+from ...classad.vocabulary import SHARES_DESTINATION
 from ..errors import shown
 from ..job_text import parse_remaps, split_file_list, url_scheme
 from ..paths import HERE, long_path
@@ -19,6 +20,10 @@ from .values import Attributes
 
 _INPUTS, _OUTPUTS, _REMAPS = "transfer_input_files", "transfer_output_files", "transfer_output_remaps"
 _URL_ATTRIBUTES = ("OutputDestination", "TransferOutput", "TransferOutputRemaps")
+_SHARED_DESTINATION = (
+    "several jobs have the same output_destination, where files with one name replace each other, so their "
+    "outputs also come home. To avoid that, put $(Process) in it, or list the outputs."
+)
 _STREAMS = ("output", "error")
 
 
@@ -177,9 +182,9 @@ def _names_in(folder: str) -> list[str]:
 
 
 def shared_urls(jobs: list[ClassAd]) -> list[str]:
-    """Gives a warning if jobs may send outputs to one URL. Raises ValueError if they certainly do."""
+    """Marks the jobs that may send outputs to one URL, with a warning. Raises ValueError if they must."""
     senders: dict[str, int] = {}
-    warnings = []
+    sharing: dict[str, list[ClassAd]] = {}
     for number, job in enumerate(jobs):
         destination, listed, text = (str(job.get(name, "")) for name in _URL_ATTRIBUTES)
         remaps = parse_remaps(text)
@@ -197,9 +202,9 @@ def shared_urls(jobs: list[ClassAd]) -> list[str]:
         is_known = "TransferOutput" in job and not any(
             is_pattern(name) or name.endswith("/") for name in names
         )
-        if destination and not is_known and senders.setdefault(destination, number) != number:
-            warnings = [
-                "several jobs have the same output_destination, where files with one name replace each "
-                "other. Put $(Process) in it, unless the jobs name their files apart."
-            ]
-    return warnings
+        if destination and not is_known:
+            sharing.setdefault(destination, []).append(job)
+    at_risk = [job for group in sharing.values() if len(group) > 1 for job in group]
+    for job in at_risk:
+        job[SHARES_DESTINATION] = True
+    return [_SHARED_DESTINATION] if at_risk else []

@@ -9,7 +9,7 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
 
-from ...classad.vocabulary import HoldCode
+from ...classad.vocabulary import SHARES_DESTINATION, HoldCode
 from ...protocol.commands.attempts import Hold
 from ...protocol.transfer import Source
 from ...protocol.transfer.sending import is_within
@@ -57,7 +57,7 @@ class UrlOutputs(Hook):
             )
             self._hold = Hold(HoldCode.TRANSFER_OUTPUT_ERROR.value, error.number, reason)
         else:
-            job.workspace.results.uploaded = sent
+            job.workspace.results.uploaded = set() if job.ad.get(SHARES_DESTINATION) is True else sent
 
     def _choose(self) -> tuple[list[Transfer], set[str]]:
         """Also gives the sources that need not go home. One does if any part of it has no URL to itself."""

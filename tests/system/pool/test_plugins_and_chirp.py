@@ -102,6 +102,13 @@ def test_file_and_http_destinations_need_no_plugin(user, tmp_path):
     assert kept == {"/put/b": b"2\n"} and names(tmp_path / "new") == ["a #%.txt", "err", "out"]
 
 
+def test_jobs_that_share_a_destination_lose_no_output(user, tmp_path):
+    commands = {"arguments": "$(Process)", "output_destination": (tmp_path / "to").as_uri()}
+    user.run("echo $1 > result", count=2, output="", error="", **commands)
+    assert names(tmp_path / "to") == ["result"]
+    assert sorted(map(user.read, names(user.folder))) == ["0\n", "1\n"]
+
+
 def test_a_job_that_is_evicted_during_its_upload_runs_again(user):
     plugin = user.script(
         '[ -e "$SIGNS/stuck.reached" ] || pause stuck; echo "[TransferSuccess = true]" > "$4"'
