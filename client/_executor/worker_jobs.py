@@ -20,6 +20,7 @@ from ...protocol.commands.workers import EXECUTOR, HAS_WORKERS, WORKER
 from .._description import Description
 from .._errors import PoolError
 from .._pool import Pool
+from .._python.machines import OWN_VERSION
 from .worker import ARGUMENTS
 
 _REFUSED_COMMANDS = {
@@ -29,7 +30,6 @@ _REFUSED_COMMANDS = {
     "a call cannot go on from a checkpoint": "checkpoint_exit_code checkpoint_interval",
 }
 _UNIVERSES = (Universe.VANILLA, Universe.LOCAL, Universe.SCHEDULER)
-_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"  # Pickled code needs the same.
 _LOCALE_VARIABLES = "LANG, LC_*, TZ"
 # What it takes to start the same interpreter.
 _INTERPRETER_VARIABLES = f"PATH, LD_LIBRARY_PATH, PYTHON*, VIRTUAL_ENV, CONDA_PREFIX, {_LOCALE_VARIABLES}"
@@ -92,7 +92,7 @@ class WorkerJobs:
         python, needs = self._own_python(), list(self._needs)
         if not self.has_own_python and "executable" not in self._given:
             python |= {
-                "executable": f"python{_VERSION}",
+                "executable": f"python{OWN_VERSION}",  # Pickled code needs the same version.
                 "python_environment": CURRENT,
                 "getenv": _PORTABLE_VARIABLES,
             }
@@ -134,7 +134,7 @@ class WorkerJobs:
             for slot in self._pool.ads(attributes=attributes):
                 domain, cores = str(slot.get("FileSystemDomain")), slot.get("Cpus", 0)
                 sharing += cores * (domain.lower() == self._config[knobs.FILESYSTEM_DOMAIN].lower())
-                fitting += cores * (_VERSION in slot.get(VERSIONS, ()))
+                fitting += cores * (OWN_VERSION in slot.get(VERSIONS, ()))
         self._has_sharing_machines = sharing > 0
         return sharing >= max(1, fitting)
 

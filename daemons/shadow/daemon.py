@@ -189,7 +189,8 @@ class Shadow:
         return await starter.relay_both_ways(RunVisit(assignment.attempt, proof, request.visit), call)
 
     async def _forward_kv_request(self, request: AskQuestion, call: Incoming) -> Answer:
-        running = (*self._nodes.values(), *(run.assignment for run, _ in self._attempts.values()))
+        run, _ = self._attempts.get(request.attempt, (None, None))
+        running = (*self._nodes.values(), run.assignment) if run else self._nodes.values()
         key = next((each.key for each in running if each.attempt == request.attempt), None)
         transcript = call.connection.established.transcript
         if not self._schedd or not key or not hmac.compare_digest(prove(key, transcript), request.proof):
