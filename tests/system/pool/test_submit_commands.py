@@ -296,3 +296,19 @@ def test_run_waits_for_a_release_that_will_come_and_passes_on_configuration_warn
 def test_a_policy_that_could_never_take_effect_draws_a_warning(user, command, value):
     (warning,) = user.submit("true", hold=True, **{command: value}).warnings
     assert command in warning
+
+
+@pytest.mark.parametrize("transfer", ["YES", "NO"])
+def test_a_template_and_a_table_make_jobs_whose_missing_folders_are_created(user, monkeypatch, transfer):
+    monkeypatch.setitem(user.node.environment, "_CONDOR_SUBMIT_TEMPLATE_NAMES", "Echo")
+    monkeypatch.setitem(user.node.environment, "_CONDOR_SUBMIT_TEMPLATE_Echo", "arguments = $(1)")
+    user.write("rows.txt", "title\nname|word\na|one\nb|two\n")
+    user.write(
+        "job.sub",
+        f"executable = /bin/echo\nshould_transfer_files = {transfer}\noutput = new/$(name)/out\n"
+        "use template : Echo($(word))\nqueue from table(sep=|, header=1) rows.txt\n",
+    )
+    submitted = user.node.command("pycondor", "submit", "-terse", "job.sub", cwd=user.folder)
+    assert submitted.returncode == 0, submitted.stderr
+    user.finished(submitted.stdout.partition(".")[0])
+    assert [user.read(f"new/{name}/out") for name in "ab"] == ["one\n", "two\n"]
